@@ -16,7 +16,7 @@ MORE_STEPS :=
 include $(wildcard make/*.mk)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test test-build lint loom fakes check-more assets
+.PHONY: help build demo test test-build lint loom fakes check-more assets lavapipe
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -25,15 +25,17 @@ help: ## List the targets
 build: ## Build the command, the samples and the plugins that this machine can build, into target/release
 	cargo build --profile $(PROFILE) --locked
 
-demo: build $(VENV)/.installed ## Fetch ResNet-18, ONNX Runtime and a few photos, and classify them on MULTI:ORT,CPU
-	$(FETCH) runtime photos resnet18
-	$(OUT)/infermux run -m target/models/resnet18.onnx -d MULTI:ORT,CPU --strict -i target/photos \
+demo: build $(VENV)/.installed ## Fetch the engines, ResNet-18 and a few photos, and classify them on every device here
+	$(FETCH) runtime engines photos resnet18
+	ln -sfn ../engines $(OUT)/engines
+	$(OUT)/infermux devices
+	$(OUT)/infermux run -m target/models/resnet18.onnx -d MULTI --strict -i target/photos \
 		--preprocess imagenet --labels target/models/labels.txt
 
 test: PROFILE := dev
 test: assets test-build loom $(TEST_STEPS) ## Run the tests
 	cargo test --workspace --locked
-	$(VENV)/bin/python -m pytest -q -rs tests/cli
+	$(VENV)/bin/python -m pytest -q -rs --numprocesses 2 --dist loadfile tests/cli
 
 test-build:
 	cargo build --workspace --locked
@@ -54,7 +56,12 @@ loom: ## Check every interleaving of the pool and completion paths
 	cargo test --locked -p infermux-multi --features loom --lib interleavings
 
 assets: $(VENV)/.installed
-	$(FETCH) runtime photos resnet18 minilm
+	$(FETCH) runtime engines photos resnet18 minilm
+
+lavapipe: ## Fetch Mesa's software Vulkan driver with micromamba, so that `make test` runs Vulkan with no GPU
+	test -e target/lavapipe/.installed || { rm -rf target/lavapipe && micromamba create --quiet --yes \
+		--root-prefix target/downloads/conda --prefix $(abspath target/lavapipe) --channel conda-forge \
+		--override-channels mesa-lavapipe libvulkan-loader && touch target/lavapipe/.installed; }
 
 $(VENV)/.installed: scripts/requirements.txt
 	$(PYTHON) -m venv $(VENV)

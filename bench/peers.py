@@ -109,11 +109,16 @@ def every_work() -> list[Work]:
         BOTH: ours(resnet, BOTH, "-api", "sync"),
         "ONNX Runtime": onnxruntime(resnet, IMAGE, [(1, 1, CORES)]),
     }
+    on_openvino = {
+        "OPENVINO": ours(resnet, "OPENVINO"),
+        "OpenVINO CPU": openvino(resnet, "CPU", "async", [CORES, 2 * CORES]),
+    }
     return [
         against_their_multi("Relu [1,8], blocking", relu(1, 8), "sync", [1], 0.1),
         against_their_multi("Relu [1,8], 16 in flight", relu(1, 8), "async", [16], 5),
         against_their_multi("Relu on a 1080p frame", relu(1, 3, 1080, 1920), "async", [1, 2, 4], 1.1, 10),
         *real_model("ResNet-18", "resnet18.onnx", IMAGE),
+        Work("ResNet-18 on OpenVINO", 3, dict(on_openvino), [("OPENVINO", "OpenVINO CPU", 0.97)], rounds=3 * ROUNDS),
         *real_model("ResNet-50", "resnet50.onnx", IMAGE),
         *real_model(
             "MiniLM, 128 tokens", "minilm.onnx", [f"{name}:i64:1x128" for name in SENTENCE], "-data_shape", shapes

@@ -8,6 +8,9 @@ PACKAGE_VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 # Expanded late, since the NVIDIA plugin is built only where TensorRT is.
 BUILT_PLUGINS = $(wildcard $(OUR_PLUGINS:%=$(OUT)/libinfermux_plugin_%.so))
 OUR_PLUGINS := dpu nvidia
+# Where `make demo` puts the libraries of the other engines.
+ENGINES := onnxruntime_ep_webgpu openvino/libs
+install_engine = install -D -t '$(TO)/lib/infermux/engines/$(1:$(OUT)/engines/%=%)' $(1)/*.so*
 DIST := infermux-$(PACKAGE_VERSION)-linux-$(shell uname -m)
 COMPLETIONS := bash:bash-completion/completions/infermux zsh:zsh/site-functions/_infermux \
 	fish:fish/vendor_completions.d/infermux.fish
@@ -22,6 +25,7 @@ install: ## Install the command, the C library, the plugins, the headers and the
 	@if command -v cargo >/dev/null; then $(MAKE) --no-print-directory install-build; fi
 	@$(MAKE) --no-print-directory install-files
 	$(foreach library,$(wildcard target/lib/infermux/libonnxruntime.so*),install $(library) '$(TO)/lib/infermux';)
+	$(foreach folder,$(wildcard $(ENGINES:%=$(OUT)/engines/%)),$(call install_engine,$(folder));)
 
 # What a program in C or C++ needs.
 install-library:
@@ -46,9 +50,9 @@ uninstall: ## Remove what `make install` put under PREFIX, and leave other peopl
 		include/infermux.h include/infermux_plugin.h $(OUR_PLUGINS:%=lib/infermux/libinfermux_plugin_%.so) \
 		$(patsubst target/%,%,$(wildcard target/lib/infermux/libonnxruntime.so*)) \
 		$(foreach each,$(COMPLETIONS),share/$(word 2,$(subst :, ,$(each)))) \
-		&& rm -rf share/infermux share/doc/infermux
+		&& rm -rf $(ENGINES:%=lib/infermux/engines/%) share/infermux share/doc/infermux
 
-dist: install-build ## Pack the same files, without ONNX Runtime, as a tarball in target/dist
+dist: install-build ## Pack the same files, without the engines, as a tarball in target/dist
 	rm -rf target/dist/$(DIST)
 	@$(MAKE) --no-print-directory install-files DESTDIR= PREFIX=target/dist/$(DIST)
 	tar -C target/dist --owner=0 --group=0 --sort=name -czf target/dist/$(DIST).tar.gz $(DIST)

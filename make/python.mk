@@ -20,12 +20,10 @@ python-snapshot: $(VENV)/.installed python-link ## Accept a change to the Python
 	PYTHONPATH=frontends/python $(VENV)/bin/python tests/python/surface.py > target/surface.txt
 	mv target/surface.txt tests/python/surface.txt
 
-# OpenVINO comes without its dependencies, one of which sends telemetry.
-python-bench: $(VENV)/.installed ## Measure a Python call beside OpenVINO's and ONNX Runtime's, in about 2 minutes
+python-bench: assets ## Measure a Python call beside OpenVINO's and ONNX Runtime's, in about 2 minutes
 	cargo build --release --locked -p infermux-python -p infermux-cli
 	$(call LINK_MODULE,target/release)
-	test -d target/peer/openvino || $(VENV)/bin/python -m pip install --quiet --no-deps --target target/peer openvino
-	PYTHONPATH=frontends/python:bench:target/peer $(VENV)/bin/python frontends/python/bench.py
+	PYTHONPATH=frontends/python:bench:target/engines $(VENV)/bin/python frontends/python/bench.py
 
 # Ray's defaults may contact outside addresses, so it gets a network that has only loopback.
 ray-test: $(RAY_VENV)/.installed python-link

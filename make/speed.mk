@@ -1,6 +1,7 @@
 .PHONY: bench speed-check scheduler-report bench-build
 
 PEER := target/peer
+OPENVINO := target/engines/openvino
 
 bench: bench-build $(PEER)/openvino_bench ## Measure beside OpenVINO and ONNX Runtime, in about 30 minutes
 	$(FETCH) resnet50
@@ -16,8 +17,7 @@ scheduler-report: ## Run the adaptive policy on 1,000 random machines that the t
 bench-build: assets
 	cargo build --release --locked -p infermux-cli -p infermux-samples -p infermux-probe -p infermux-null
 
-# Without its dependencies, one of which sends telemetry.
-$(PEER)/openvino_bench: bench/openvino_bench.cpp $(VENV)/.installed
-	test -d $(PEER)/openvino || $(VENV)/bin/python -m pip install --quiet --no-deps --target $(PEER) openvino
-	$(CXX) -O2 -std=c++17 -pthread $< -I$(PEER)/openvino/include $(PEER)/openvino/libs/libopenvino.so.* \
-		-Wl,-rpath,'$$ORIGIN/openvino/libs' -o $@
+$(PEER)/openvino_bench: bench/openvino_bench.cpp | assets
+	mkdir -p $(@D)
+	$(CXX) -O2 -std=c++17 -pthread $< -I$(OPENVINO)/include $(OPENVINO)/libs/libopenvino.so.* \
+		-Wl,-rpath,'$$ORIGIN/../engines/openvino/libs' -o $@

@@ -10,7 +10,8 @@ rust-surface: rust-docs
 	$(PYTHON) tests/surface/rust.py | diff -u tests/surface/rust.txt - || { echo 'if it is meant: make rust-snapshot'; false; }
 
 rust-snapshot: rust-docs ## Accept a change to the Rust API
-	$(PYTHON) tests/surface/rust.py > tests/surface/rust.txt
+	$(PYTHON) tests/surface/rust.py > target/rust.txt
+	mv target/rust.txt tests/surface/rust.txt
 
 command-snapshot: PROFILE := dev
 command-snapshot: $(VENV)/.installed nvidia-fakes ## Accept a change to the command's flags or JSON

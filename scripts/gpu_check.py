@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prepare the folder that checks the NVIDIA plugin on a machine with only a driver.
+"""Prepare the folder that checks the NVIDIA plugin, Vulkan and CUDA on a machine with only a driver.
 
 usage: gpu_check.py BUILD STAND_INS FOLDER
 """
@@ -14,7 +14,7 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 PLUGIN = "libinfermux_plugin_nvidia.so"
-LIMIT_BYTES = 50_000_000
+LIMIT_BYTES = 60_000_000
 SMALL, LARGE = [1, 10_001], [1, 1 << 20]
 
 
@@ -56,12 +56,20 @@ def main(build: Path, stand_ins: Path, folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["strip", "-o", folder / name, source], check=True)
     shutil.copy(Path(__file__).with_suffix(".sh"), folder / "run.sh")
+    for script in ("gpu_check_providers.py", "seeded_models.py", "export_resnet.py"):
+        shutil.copy(Path(__file__).with_name(script), folder)
+    shutil.copy(folder.parent / "engines/onnxruntime_ep_webgpu/libonnxruntime_providers_webgpu.so", folder)
+    # For a machine that has a GPU's driver but not Vulkan's loader, as containers often do.
+    loaders = [folder.parent / "lavapipe/lib/libvulkan.so.1", *Path("/usr/lib").glob("*/libvulkan.so.1")]
+    if loader := next(filter(Path.exists, loaders), None):
+        (folder / "loader").mkdir()
+        shutil.copy(loader, folder / "loader")
     write_models(folder)
 
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     if size > LIMIT_BYTES:
         sys.exit(f"{folder} has {size / 1e6:.0f} MB, and the limit is {LIMIT_BYTES / 1e6:.0f}")
-    print(f"{folder} has {size / 1e6:.0f} MB. Copy it to a machine with an NVIDIA driver, and run its run.sh.")
+    print(f"{folder} has {size / 1e6:.0f} MB. Copy it to a machine with a GPU, and run its run.sh.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Checks the NVIDIA plugin on this machine's driver, and measures it. It needs no Rust, TensorRT or network.
+# Checks the NVIDIA plugin, Vulkan and CUDA on this machine's drivers, and measures them. It needs no Rust, TensorRT or network.
 # usage: run.sh [SECONDS for each measurement] [MODEL.onnx for the real TensorRT]
+# PYTHON names an interpreter that has onnxruntime, and MODELS which of resnet18, resnet50 and encoder the providers get.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 seconds=${1:-3}
@@ -46,10 +47,21 @@ measure() {
         "$(figure upload)" "$(figure compute)" "$(figure download)"
 }
 
+finish() {
+    echo "== ONNX Runtime's providers"
+    if "${PYTHON:-python3}" -c 'import numpy, onnx, onnxruntime' 2>/dev/null; then
+        "${PYTHON:-python3}" "$here/gpu_check_providers.py" "$seconds" ${MODELS:-} || failures=$((failures + $?))
+    else
+        echo "skipped: ${PYTHON:-python3} lacks numpy, onnx or onnxruntime"
+    fi
+    echo "== $failures checks failed"
+    exit $((failures > 0))
+}
+
 echo "== This machine's driver, with a stand-in TensorRT that launches one PTX kernel"
 plugin=$here/plugins/10 cache=stand-in libraries=$here/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 with_plugin devices | grep '^GPU' | tee "$scratch/gpus"
-grep -q '^GPU\.0' "$scratch/gpus" || exit 2
+grep -q '^GPU\.0' "$scratch/gpus" || finish
 if grep -q simulated "$scratch/gpus"; then echo "The driver is a stand-in too: no figure below means anything."; fi
 
 with_plugin run -m "$here/small.onnx" -i "$here/inputs" -o "$scratch/expected" -d CPU >/dev/null
@@ -100,6 +112,4 @@ else
         fi
     fi
 fi
-
-echo "== $failures checks failed"
-[ "$failures" = 0 ]
+finish

@@ -192,9 +192,18 @@ static void release_blob(void *state, const InfermuxBlob *blob) {
     free(blob->data);
 }
 
+static InfermuxStatus describe(void *state, const char *family, int32_t index, InfermuxHardwareInfo *info,
+                               InfermuxErrorText *error) {
+    (void)state, (void)family, (void)index, (void)error;
+    *info = (InfermuxHardwareInfo){.kind = INFERMUX_DEVICE_KIND_CPU, .engine = "libjpeg-turbo", .hardware = "cpu"};
+    return INFERMUX_STATUS_OK;
+}
+
 static const void *get_extension(void *state, const char *name) {
     (void)state;
     static const InfermuxMemory memory = {.allocate = allocate, .release = release_blob};
+    static const InfermuxHardware hardware = {.describe = describe};
+    if (strcmp(name, INFERMUX_HARDWARE_EXTENSION) == 0) return &hardware;
     return strcmp(name, INFERMUX_MEMORY_EXTENSION) == 0 ? &memory : NULL;
 }
 

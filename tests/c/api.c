@@ -63,6 +63,21 @@ static void check_and_free(InfermuxResult *result, int tag, int sign) {
     infermux_result_free(result);
 }
 
+static void devices_say_what_they_are_made_of(void) {
+    InfermuxDevices *list;
+    ok(infermux_devices(OPTIONS(simulate), &list));
+    const InfermuxDevice *cpu = list->devices[0], *dla = NULL, *npu = NULL;
+    for (size_t at = 0; at < list->count; at++) {
+        if (!strcmp(list->devices[at]->name, "DLA.0")) dla = list->devices[at];
+        if (!strcmp(list->devices[at]->name, "NPU")) npu = list->devices[at];
+    }
+    CHECK(!strcmp(cpu->engine, "rten") && !strcmp(cpu->kind, "cpu") && !strcmp(cpu->hardware, "cpu") && cpu->available);
+    CHECK(dla && dla->simulated && !strcmp(dla->kind, "dla") && !strcmp(dla->hardware, "DLA.0"));
+    CHECK(npu && !npu->available && *npu->description && !*npu->engine);
+    infermux_devices_free(list);
+    CHECK(fails(infermux_devices(OPTIONS("simulate=/none"), &list), INFERMUX_ERROR_BAD_CONFIG, "/none") && !list);
+}
+
 static void a_model_describes_itself(void) {
     InfermuxModel *model = compile("CPU", NULL), *fixed = compile("CPU", OPTIONS("shape=x[3,8]", "hint=latency"));
     const InfermuxArray *x = infermux_model_input(model, 0);
@@ -172,6 +187,7 @@ int main(int argc, char **argv) {
     snprintf(own_file, sizeof own_file, "file=DLA=%s", argv[3]);
     snprintf(simulate, sizeof simulate, "simulate=%s", argv[4]);
 #define CASE(name) if (!strcmp(argv[1], #name)) return name(), 0
+    CASE(devices_say_what_they_are_made_of);
     CASE(a_model_describes_itself);
     CASE(results_name_their_device_and_outlive_their_model);
     CASE(each_callback_comes_once);

@@ -67,8 +67,9 @@ def reference(model, feed):
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
 
 
-def evaluate(folder, model, feed, device):
+def evaluate(folder, model, feed, device, env=None):
     """The outputs by name, or the message of a refusal."""
     np.savez(folder / "feed.npz", **feed)
-    result = infermux("run", "-m", model, "-d", device, "-i", folder / "feed.npz", "-o", folder / "out", status=None)
+    files = ["-m", model, "-i", folder / "feed.npz", "-o", folder / "out"]
+    result = infermux("run", "-d", device, *files, status=None, env=env)
     return result.stderr if result.returncode else dict(np.load(folder / "out" / "feed.npz"))

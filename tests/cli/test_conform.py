@@ -12,7 +12,7 @@ from test_nvidia_support import Machine
 
 # What no plugin can be excused.
 ALWAYS = {"entry", "extensions", "devices", "compile", "run", "outputs", "inputs", "bounds", "reuse", "ending"}
-ALWAYS |= {"bad-input", "threads", "lifetimes", "instances", "leaks"}
+ALWAYS |= {"bad-input", "threads", "lifetimes", "instances", "leaks", "hardware"}
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ def test_outputs_whose_size_depends_on_the_data(tmp_path, device):
 
 
 def test_with_no_fault_the_unruly_plugin_passes_every_rule_that_the_suite_can_try(unruly):
-    results = conform(unruly, env={"UNRULY": "memory batch submit give location"})
+    results = conform(unruly, env={"UNRULY": "memory batch submit give location hardware"})
     assert rules_that("skipped", results) == {"alignment", "device-memory"}
     assert "cannot read or write the memory of CUDA device 0" in results["device-memory", "UNRULY"]["reason"]
     assert {rule for rule, _ in results} == {rule for _, rule, _ in FAULTS} | {"device-memory"}
@@ -90,6 +90,9 @@ FAULTS = [
     ("latin1-description", "devices", "the description of UNRULY is not UTF-8"),
     ("listed-twice", "devices", "UNRULY is listed twice"),
     ("domain-only", "devices", 'lacks "memory.v1"'),
+    ("hardware unknown-kind", "hardware", "UNRULY has the unknown kind 99"),
+    ("hardware short-address", "hardware", '"0A:00.0", which is neither cpu nor an address'),
+    ("hardware endless-engine", "hardware", "is not UTF-8 that ends in NUL"),
     ("keeps-arguments", "compile", "points into the arguments of compile"),
     ("latin1-name", "compile", "a name in output 0 is not UTF-8"),
     ("bad-type", "compile", "unknown element type 99"),
@@ -149,7 +152,9 @@ def test_a_hang_fails_its_rule(unruly, fault, call):
 
 
 def test_after_a_crash_the_other_rules_still_run(unruly):
-    results = conform("UNRULY", env={"UNRULY": "needs-alignment", "INFERMUX_PLUGIN_PATH": str(unruly)}, status=1)
+    results = conform(
+        "UNRULY", env={"UNRULY": "needs-alignment hardware", "INFERMUX_PLUGIN_PATH": str(unruly)}, status=1
+    )
     assert rules_that("failed", results) == {"alignment"} and rules_that("passed", results) >= ALWAYS
 
 

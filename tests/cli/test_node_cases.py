@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from engines import environment_for
 from onnx import numpy_helper
 from support import evaluate, reference
 
@@ -27,7 +28,9 @@ def agree(got, expected):
     def close(a, b):
         if a.dtype.kind in "OU" or b.dtype.kind in "OU":
             return a.shape == b.shape and (a.astype(str) == b.astype(str)).all()
-        tolerance = {"rtol": 1e-3, "atol": 1e-5} if a.dtype.kind == "f" else {"rtol": 0, "atol": 0}
+        # A long sum, as in a DFT, is rounded in proportion to its largest result.
+        noise = 1e-5 + 1e-6 * np.abs(b[np.isfinite(b)]).max(initial=0) if a.dtype.kind == "f" else 0
+        tolerance = {"rtol": 1e-3, "atol": noise} if a.dtype.kind == "f" else {"rtol": 0, "atol": 0}
         return a.shape == b.shape and a.dtype == b.dtype and np.allclose(a, b, equal_nan=True, **tolerance)
 
     return isinstance(got, dict) and isinstance(expected, dict) and all(close(got[k], expected[k]) for k in expected)
@@ -50,11 +53,11 @@ class Case:
     def run(self, folder, device):
         (folder / self.name).mkdir()
         feed = {name: value.astype(str) if value.dtype == object else value for name, value in self.feed.items()}
-        return evaluate(folder / self.name, self.model, feed, device)
+        return evaluate(folder / self.name, self.model, feed, device, environment_for(device))
 
 
-@pytest.fixture(scope="module")
-def cases():
+@pytest.fixture(scope="module", name="cases")
+def cases_fixture():
     if not CASES.is_dir():
         assert not os.environ.get("CI"), "CI must have libonnx-testdata"
         pytest.skip("ONNX's node tests were NOT run: install libonnx-testdata")
@@ -66,9 +69,10 @@ def answers(cases, folder, device):
         return zip(cases, pool.map(lambda case: case.run(folder, device), cases), strict=True)
 
 
-def test_cpu_answers_rightly_or_refuses_by_name(cases, tmp_path):
+def judge(cases, folder, device):
+    """How many cases are right, which are wrong, and the refusals that name nothing of the model."""
     counts, wrong, nameless = Counter(), [], []
-    for case, got in answers(cases, tmp_path, "CPU"):
+    for case, got in answers(cases, folder, device):
         if isinstance(got, str):
             counts["refused"] += 1
             graph = onnx.load(case.model).graph
@@ -79,9 +83,14 @@ def test_cpu_answers_rightly_or_refuses_by_name(cases, tmp_path):
             counts["right"] += 1
         else:
             wrong.append(case.name)
-    print(dict(counts))
+    print(device, dict(counts))
+    return counts["right"], wrong, nameless
+
+
+def test_cpu_answers_rightly_or_refuses_by_name(cases, tmp_path):
+    right, wrong, nameless = judge(cases, tmp_path, "CPU")
     assert (wrong, nameless) == ([], [])
-    assert counts["right"] >= 540
+    assert right >= 540
 
 
 def test_ort_is_right_wherever_onnxruntime_itself_is(cases, tmp_path):

@@ -13,6 +13,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from engines import FOLDER, vulkan
 from support import CLASSIFY, MODELS, PHOTOS, ROOT
 
 CAT = PHOTOS / "chelsea.png"
@@ -23,8 +24,9 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
 ENVIRONMENT |= {"CARGO_TARGET_DIR": str(ROOT / "target"), "INFERMUX_PROFILE": "dev"}
 
 
-def run(*command, cwd="/"):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=ENVIRONMENT, cwd=cwd)
+def run(*command, cwd="/", env=None):
+    env = ENVIRONMENT | (env or {})
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=env, cwd=cwd)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -69,6 +71,8 @@ def test_the_tarball(tmp_path):
         assert b"infermux" in (prefix / name).read_bytes()
     check_command(prefix / "bin/infermux")
     devices = run(prefix / "bin/infermux", "devices", "--simulate", prefix / "share/infermux/profiles/unequal.toml")
+    (prefix / "lib/infermux/engines").symlink_to(FOLDER)
+    check_command(prefix / "bin/infermux", "MULTI:OPENVINO,CPU")
     assert "DLA.1" in devices and "no plugin for FPGA" not in devices
 
 
@@ -84,7 +88,7 @@ def test_the_wheel(tmp_path):
     run("make", "wheel", "PROFILE=dev", cwd=ROOT)
     (wheel,) = ROOT.glob(f"target/dist/infermux-{VERSION}-cp310-abi3-*.whl")
     assert {Path(name).name for name in zipfile.ZipFile(wheel).namelist()} >= {"py.typed", "_native.pyi", PLUGIN}
-    programs = pip_install(tmp_path, f"{wheel}[ort]", "pillow")
+    programs = pip_install(tmp_path, f"{wheel}[ort,vulkan,openvino]", "pillow")
     check_command(programs / "infermux", "MULTI:ORT,CPU")
     check_sample(programs / "python", ROOT / "samples/python/classify.py", devices="ORT")
     script = f"""
@@ -94,6 +98,18 @@ missing = [device for device in infermux.Core().devices() if "no plugin for FPGA
 print(model(numpy.zeros((3, 224, 224)))[0].shape, missing)
 """
     assert run(programs / "python", "-c", script) == "(1, 1000) []\n"
+
+    # Only the driver is named, as a machine with a GPU would not need to.
+    driver = {name: value for name, value in vulkan().items() if name != "INFERMUX_ENGINE_PATH"}
+    all_three = ["-d", "MULTI:VULKAN,OPENVINO,ORT", "--strict", "--policy", "round-robin", "--set", "VULKAN:hang_ms=0"]
+    said = run(programs / "infermux", "run", *CLASSIFY, *all_three, "-i", CAT, CAT, CAT, env=driver)
+    assert said.count("Egyptian cat") == 3 and all(f": {name}," in said for name in ("VULKAN.0", "OPENVINO", "ORT"))
+    script = """
+import infermux, sys
+names = set(infermux.Core().available_devices)
+print(names >= {"VULKAN.0", "OPENVINO"}, [name for name in sys.modules if name.startswith(("openvino", "onnxruntime"))])
+"""
+    assert run(programs / "python", "-c", script, env=driver) == "True []\n"
 
 
 def test_pip_install_from_git(tmp_path, git_url):

@@ -1,5 +1,5 @@
 /* The device UNRULY computes the Relu of the conformance suite's model. The words in the variable UNRULY give it
- * abilities (memory, batch, submit, give, location) and faults. With no fault it keeps every rule. */
+ * abilities (memory, batch, submit, give, location, hardware) and faults. With no fault it keeps every rule. */
 
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -222,6 +222,15 @@ static void release_blob(void *state, const InfermuxBlob *blob) {
     if (!is("leak-blob")) free(blob->handle);
 }
 
+static InfermuxStatus describe(void *state, const char *family, int32_t index, InfermuxHardwareInfo *info,
+                               InfermuxErrorText *error) {
+    info->kind = is("unknown-kind") ? 99 : is("npu") ? INFERMUX_DEVICE_KIND_NPU : INFERMUX_DEVICE_KIND_GPU;
+    strcpy(info->engine, "Unruly");
+    strcpy(info->hardware, is("short-address") ? "0A:00.0" : "0000:0a:00.0");
+    if (is("endless-engine")) memset(info->engine, 'e', sizeof info->engine);
+    return OK;
+}
+
 static void release(void *state) {
     if (is("global-end")) has_ended = 1;
 }
@@ -230,9 +239,11 @@ static const void *get_extension(void *state, const char *name) {
     static const InfermuxMemory memory = {allocate, import, release_blob}, hollow = {0};
     static const InfermuxBatch batch = {run_batch};
     static const InfermuxSubmit submission = {submit};
+    static const InfermuxHardware hardware = {describe};
     if (is("hollow-extension")) return &hollow;
     if (is("any-version") && !strncmp(name, "memory", 6)) return &memory;
     if (is("memory") && !strcmp(name, INFERMUX_MEMORY_EXTENSION)) return &memory;
+    if (is("hardware") && !strcmp(name, INFERMUX_HARDWARE_EXTENSION)) return &hardware;
     if (is("batch") && !strcmp(name, INFERMUX_BATCH_EXTENSION)) return &batch;
     return is("submit") && !strcmp(name, INFERMUX_SUBMIT_EXTENSION) ? &submission : NULL;
 }
@@ -247,6 +258,7 @@ __attribute__((constructor)) static void fill_table(void) {
     if (is("null-families")) table.families = NULL;
     if (is("wrong-size")) table.size += 8;
     if (is("taken-name")) table.families = "UNRULY,CPU";
+    if (is("engine-name")) table.families = "VULKAN";
     if (is("reserved-name")) table.families = "MULTI";
     if (is("latin1-family")) table.families = "CAF\xc9";
 }

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[2] / "target" / "doc"
+ACCEPTED = Path(__file__).with_suffix(".txt").read_text().splitlines()
 DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>|<h[34] class="code-header">(.*?)</h[34]>', re.DOTALL)
 
 
@@ -28,6 +29,20 @@ def declarations(page):
     yield from (line for line in found(automatic) if re.search(r" (Send|Sync|Unpin) for", line))
 
 
+def as_accepted(name, line):
+    """A struct that may grow keeps its accepted line while it has those fields, and each new field gets its own."""
+    head, brace, body = f"{name}: {line}".partition(" { ")
+    fields = lambda text: {"pub " + field.rstrip(", }") for field in text.split("pub ")[1:]}  # noqa: E731
+    accepted = next((old for old in ACCEPTED if old.startswith(head + brace)), None)
+    if (
+        "#[non_exhaustive]pub struct" in head
+        and accepted
+        and (old := fields(accepted.removeprefix(head))) <= fields(body)
+    ):
+        return [accepted, *(f"{name}: {field}" for field in sorted(fields(body) - old))]
+    return [head + brace + body]
+
+
 if __name__ == "__main__":
     for crate in ["infermux", "infermux_sdk"]:
         for path in sorted((DOCS / crate).rglob("*.*.html")):
@@ -35,4 +50,4 @@ if __name__ == "__main__":
                 continue
             name = "::".join([*path.relative_to(DOCS).parts[:-1], path.name.split(".")[1]])
             for line in sorted(set(declarations(path.read_text()))):
-                print(f"{name}: {line}")
+                print(*as_accepted(name, line), sep="\n")

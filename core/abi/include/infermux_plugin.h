@@ -195,7 +195,8 @@ typedef struct InfermuxDeviceInfo {
     /* The extensions of the model files that it takes, with commas between: `onnx,engine`. A bare `MULTI` picks the
      * device only for those. Null for a device that reads no model file. */
     const char *formats;
-    /* The keys of its own settings, with commas between. The host refuses any other. May be null. */
+    /* The keys of its own settings, with commas between. The host refuses any other, unless one of them is `*`. May
+     * be null. */
     const char *settings;
 } InfermuxDeviceInfo;
 
@@ -391,6 +392,48 @@ typedef struct InfermuxSubmit {
     InfermuxStatus (*submit)(void *slot, InfermuxRunArgs *args, const InfermuxCompletion *completion,
                              InfermuxErrorText *error);
 } InfermuxSubmit;
+
+/* The name of the InfermuxHardware extension. */
+#define INFERMUX_HARDWARE_EXTENSION "hardware.v1"
+
+/* The room for each name in an InfermuxHardwareInfo, with its NUL. */
+#define INFERMUX_HARDWARE_NAME_BYTES 128
+
+/* What kind of hardware a device computes on. Treat an unknown value as INFERMUX_DEVICE_KIND_OTHER. */
+typedef uint32_t InfermuxDeviceKind;
+/* None of the kinds below. */
+#define INFERMUX_DEVICE_KIND_OTHER 0
+/* The processor. */
+#define INFERMUX_DEVICE_KIND_CPU 1
+/* A graphics processor. */
+#define INFERMUX_DEVICE_KIND_GPU 2
+/* A neural processor. */
+#define INFERMUX_DEVICE_KIND_NPU 3
+/* NVIDIA's deep learning accelerator. */
+#define INFERMUX_DEVICE_KIND_DLA 4
+/* An FPGA. */
+#define INFERMUX_DEVICE_KIND_FPGA 5
+
+/* What a device is made of. The host zeroes it and `describe` fills it. */
+typedef struct InfermuxHardwareInfo {
+    /* Its kind. */
+    InfermuxDeviceKind kind;
+    /* The software that computes, such as `TensorRT`, with no version. It may be empty. */
+    char engine[INFERMUX_HARDWARE_NAME_BYTES];
+    /* `cpu` for the processor, or a PCI address in lower case, such as `0000:01:00.0`. Devices that give the same
+     * are engines on one piece of hardware, whichever their plugins. Empty for hardware that is the device's own. */
+    char hardware[INFERMUX_HARDWARE_NAME_BYTES];
+} InfermuxHardwareInfo;
+
+/* The extension of a plugin that says what its devices are made of. `get_extension` gives it for
+ * INFERMUX_HARDWARE_EXTENSION. Without it, each device has hardware of its own. */
+typedef struct InfermuxHardware {
+    /* Fills `info` for a device that `list_devices` has reported.
+     *
+     * Any thread, several at once; may block. After a failure the host offers none of the family's devices. */
+    InfermuxStatus (*describe)(void *state, const char *family, int32_t index, InfermuxHardwareInfo *info,
+                               InfermuxErrorText *error);
+} InfermuxHardware;
 
 /* The name under which a plugin exports its infermux_plugin_entry. */
 #define INFERMUX_ENTRY_SYMBOL "infermux_plugin_entry"

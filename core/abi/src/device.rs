@@ -30,7 +30,8 @@ c_struct! {
         /// The extensions of the model files that it takes, with commas between: `onnx,engine`. A bare `MULTI` picks
         /// the device only for those. Null for a device that reads no model file.
         pub formats: *const c_char,
-        /// The keys of its own settings, with commas between. The host refuses any other. May be null.
+        /// The keys of its own settings, with commas between. The host refuses any other, unless one of them
+        /// is `*`. May be null.
         pub settings: *const c_char,
     }
 }

@@ -13,6 +13,7 @@
 
 mod batch;
 mod device;
+mod hardware;
 #[cfg(feature = "layout")]
 pub mod layout;
 mod memory;
@@ -24,6 +25,7 @@ mod tensor;
 
 pub use batch::*;
 pub use device::*;
+pub use hardware::*;
 pub use memory::*;
 pub use model::*;
 pub use plugin::*;

@@ -2,18 +2,32 @@ use crate::memory::Domain;
 use crate::plugin::required;
 use crate::{Plugin, ffi};
 use infermux_abi::{self as abi, Opaque};
-use infermux_types::{DeviceName, Location, Result, bail};
+use infermux_types::{DeviceName, Hardware, Location, Result, bail, error};
+use serde::{Deserialize, Serialize};
+use std::ops::Deref;
 use std::sync::Arc;
 
 /// One device that a plugin offers.
 pub struct Device {
+    listed: Listed,
+    /// Where its tensors lie, unless it is isolated.
+    pub domain: Domain,
+    /// Whether its plugin works only in a child process.
+    pub must_be_isolated: bool,
+    pub(crate) plugin: Arc<Plugin>,
+}
+
+/// What a plugin says of a device.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Listed {
     /// As output writes it.
     pub name: DeviceName,
     /// One line for people.
     pub description: String,
-    /// Where its tensors lie, unless it is isolated.
-    pub domain: Domain,
-    /// Memory beyond the CPU's reach in which it also takes and leaves tensors.
+    /// Its engine, its kind, and what it shares with other devices.
+    pub hardware: Hardware,
+    /// Memory beyond the CPU's reach in which it also takes and leaves tensors. A child's is of no use to the host.
+    #[serde(skip)]
     pub location: Option<Location>,
     /// The extensions of the model files that it takes.
     pub formats: Vec<String>,
@@ -25,40 +39,59 @@ pub struct Device {
     pub simulated: bool,
     /// Whether its outputs mean nothing.
     pub timing_only: bool,
+    memory_domain: Option<String>,
     fault_domain: Option<String>,
-    pub(crate) plugin: Arc<Plugin>,
+}
+
+impl Deref for Device {
+    type Target = Listed;
+
+    fn deref(&self) -> &Listed {
+        &self.listed
+    }
 }
 
 struct Listing<'a> {
-    plugin: &'a Arc<Plugin>,
     family: &'a str,
-    devices: Vec<Device>,
+    devices: Vec<Listed>,
 }
 
 unsafe extern "C" fn add(listing: *mut Opaque, info: *const abi::DeviceInfo) {
     // SAFETY: the plugin passes back our context, during `list`, with a description that the ABI defines.
     unsafe {
         let (listing, Some(info)) = (&mut *listing.cast::<Listing>(), info.as_ref()) else { return };
-        listing.devices.push(Device {
+        listing.devices.push(Listed {
             name: DeviceName { family: listing.family.into(), index: info.index.try_into().ok() },
             description: ffi::string(info.description).unwrap_or_default(),
-            domain: ffi::string(info.memory_domain).map_or(Domain::HOST, |name| Domain::of(listing.plugin, &name)),
+            hardware: Hardware::default(),
             location: Location::from_abi(info.location),
             formats: ffi::comma_list(info.formats),
             settings: ffi::comma_list(info.settings),
             can_hang: info.flags & abi::DEVICE_CAN_HANG != 0,
             simulated: info.flags & abi::DEVICE_SIMULATED != 0,
             timing_only: info.flags & abi::DEVICE_TIMING_ONLY != 0,
+            memory_domain: ffi::string(info.memory_domain),
             fault_domain: ffi::string(info.fault_domain),
-            plugin: listing.plugin.clone(),
         });
     }
+}
+
+fn describe(plugin: &Plugin, name: &DeviceName) -> Result<Hardware> {
+    let Some(extension) = plugin.hardware else { return Ok(Hardware::default()) };
+    let (family, index) = (ffi::c_string(&*name.family)?, name.index.map_or(abi::NO_INDEX, |index| index as i32));
+    let mut info = Hardware::default().to_abi();
+    // SAFETY: the arguments outlive the call.
+    ffi::call(|error| unsafe {
+        required(extension.describe)(plugin.state(), family.as_ptr(), index, &mut info, error)
+    })?;
+    Hardware::from_abi(&info)
+        .ok_or_else(|| error!(Lost, "{} names the engine or hardware of {name} with something but text", plugin.origin))
 }
 
 impl Device {
     /// At least one device of a family, by index, or the reason that there is none.
     pub(crate) fn list(plugin: &Arc<Plugin>, family: &str) -> Result<Vec<Arc<Self>>> {
-        let mut listing = Listing { plugin, family, devices: Vec::new() };
+        let mut listing = Listing { family, devices: Vec::new() };
         let sink = abi::DeviceSink { context: (&raw mut listing).cast(), add };
         let c_family = ffi::c_string(family)?;
         // SAFETY: the arguments outlive the call.
@@ -73,15 +106,30 @@ impl Device {
         if let Some(pair) = devices.windows(2).find(|pair| pair[0].name.covers(&pair[1].name)) {
             bail!(Lost, "{origin} lists {} twice", pair[0].name);
         }
-        if plugin.memory.is_none() && devices.iter().any(|device| device.domain != Domain::HOST) {
+        if plugin.memory.is_none() && devices.iter().any(|device| device.memory_domain.is_some()) {
             bail!(Lost, "{origin} names a memory domain but lacks the extension {:?}", abi::MEMORY_EXTENSION);
         }
-        Ok(devices.into_iter().map(Arc::new).collect())
+        let complete = |mut listed: Listed| {
+            listed.hardware = describe(plugin, &listed.name)?;
+            let domain = listed.memory_domain.as_ref().map_or(Domain::HOST, |name| Domain::of(plugin, name));
+            Ok(Arc::new(Self { listed, domain, must_be_isolated: false, plugin: plugin.clone() }))
+        };
+        devices.into_iter().map(complete).collect()
+    }
+
+    /// A device that a child process has listed.
+    pub(crate) fn of_child(plugin: &Arc<Plugin>, listed: Listed) -> Arc<Self> {
+        Arc::new(Self { listed, domain: Domain::HOST, must_be_isolated: true, plugin: plugin.clone() })
     }
 
     /// Whether the two are lost together.
     pub fn shares_faults_with(&self, other: &Self) -> bool {
         let named_alike = self.fault_domain.is_some() && self.fault_domain == other.fault_domain;
         Arc::ptr_eq(&self.plugin, &other.plugin) && (named_alike || self.name == other.name)
+    }
+
+    /// Equal for the devices that are engines on one piece of hardware: an address, or else the device's own name.
+    pub fn hardware_name(&self) -> String {
+        self.hardware.address.clone().unwrap_or_else(|| self.name.to_string())
     }
 }

@@ -7,7 +7,6 @@
 mod convert;
 mod device;
 pub mod device_tensor;
-mod elf;
 mod ffi;
 mod fork;
 mod host;
@@ -24,13 +23,13 @@ mod submit;
 mod tensor;
 
 pub use convert::Conversion;
-pub use device::Device;
+pub use device::{Device, Listed};
 pub use device_tensor::DeviceTensor;
 pub use fork::Process;
 pub use memory::{Domain, Port};
 pub use model::{CompileArgs, Model, ModelInfo, Progress};
 pub use plugin::{Origin, Plugin};
-pub use registry::Registry;
+pub use registry::{Discovered, Opening, Registry};
 pub use slot::{Adapter, Inputs, Output, Row, Slot, Wire, Wiring};
 pub use tensor::Tensor;
 

@@ -1,8 +1,8 @@
+use crate::ffi;
 use crate::host::HOST;
-use crate::{elf, ffi};
 use abi_stable::abi_stability::check_layout_compatibility;
 use infermux_abi::{self as abi, ErrorText, Opaque, Status, layout};
-use infermux_types::{DeviceName, Result, bail, error};
+use infermux_types::{DeviceName, Result, bail, elf, error};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use serde::{Deserialize, Serialize};
 use std::error::Error as _;
@@ -45,6 +45,8 @@ pub struct Plugin {
     pub batch: Option<abi::Batch>,
     /// Likewise.
     pub submit: Option<abi::Submit>,
+    /// Likewise.
+    pub hardware: Option<abi::Hardware>,
     /// The families that it offers.
     pub families: Vec<String>,
     /// Where it came from.
@@ -139,6 +141,7 @@ impl Plugin {
                 memory: extension(&table, abi::MEMORY_EXTENSION),
                 batch: extension(&table, abi::BATCH_EXTENSION),
                 submit: extension(&table, abi::SUBMIT_EXTENSION),
+                hardware: extension(&table, abi::HARDWARE_EXTENSION),
                 families: ffi::comma_list(table.families),
                 table,
                 origin,
@@ -156,6 +159,7 @@ impl Plugin {
             ("run", self.table.run.is_some() || self.submit.is_some()),
             ("batch.run_batch", self.batch.is_none_or(|batch| batch.run_batch.is_some())),
             ("submit.submit", self.submit.is_none_or(|submit| submit.submit.is_some())),
+            ("hardware.describe", self.hardware.is_none_or(|hardware| hardware.describe.is_some())),
             ("memory.allocate", self.memory.is_none_or(|memory| memory.allocate.is_some())),
             ("memory.release", self.memory.is_none_or(|memory| memory.release.is_some())),
         ];

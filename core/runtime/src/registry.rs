@@ -1,6 +1,13 @@
 use crate::{Device, Plugin, isolate};
-use infermux_types::{Error, Result, bail, error, text};
+use infermux_types::{DeviceKind, DeviceName, Error, Hardware, Result, bail, error, text};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
+
+/// Names that mean every device of their kind, unless a plugin offers devices under them.
+const KIND_NAMES: [&str; 2] = ["GPU", "NPU"];
+
+/// Each family's name, with its plugin or the reason that it has none.
+pub type Discovered = Vec<(String, Result<Arc<Plugin>>)>;
 
 /// The families of devices that a program knows. A family is asked for its devices once, when they are first wanted.
 #[derive(Default)]
@@ -8,13 +15,47 @@ pub struct Registry {
     families: Vec<Family>,
     reserved: Vec<String>,
     refused: Vec<Error>,
+    discover: Option<Box<dyn Fn() -> Discovered + Send + Sync + UnwindSafe + RefUnwindSafe>>,
+    discovered: OnceLock<Vec<Family>>,
+}
+
+/// In which process a family's engine is opened.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Opening {
+    /// The application's.
+    Here,
+    /// The application's, once a child has lived through it: the engine loads drivers, which may be broken.
+    AfterTrial,
+    /// Only ever a child.
+    InChild,
 }
 
 struct Family {
     name: String,
     /// Or the reason that no plugin offers it.
     plugin: Result<Arc<Plugin>>,
+    opening: Opening,
     devices: OnceLock<Result<Vec<Arc<Device>>>>,
+}
+
+impl Family {
+    fn new(name: &str, plugin: Result<Arc<Plugin>>, opening: Opening) -> Self {
+        Self { name: name.into(), plugin, opening, devices: OnceLock::new() }
+    }
+
+    fn devices(&self) -> Result<&[Arc<Device>]> {
+        let list = || {
+            let plugin = self.plugin.as_ref().map_err(Error::clone)?;
+            match self.opening {
+                Opening::InChild => return isolate::list_in_child(plugin, &self.name),
+                Opening::AfterTrial => isolate::survive_listing(&plugin.origin, &self.name)?,
+                Opening::Here if plugin.may_abort() => isolate::try_listing(plugin, &self.name)?,
+                Opening::Here => {}
+            }
+            Device::list(plugin, &self.name)
+        };
+        self.devices.get_or_init(list).as_deref().map_err(|why| error!(Lost, "{why}"))
+    }
 }
 
 impl Registry {
@@ -37,7 +78,7 @@ impl Registry {
 
     fn check_unclaimed(&self, plugin: &Plugin) -> Result<()> {
         for name in &plugin.families {
-            if let Some(Ok(owner)) = self.family(name).map(|family| &family.plugin) {
+            if let Some(Ok(owner)) = self.added(name).map(|family| &family.plugin) {
                 bail!(BadConfig, "the name {name} is taken by {}", owner.origin);
             }
         }
@@ -50,7 +91,7 @@ impl Registry {
             bail!(BadConfig, "the name {name} is taken by infermux itself");
         }
         for name in &plugin.families {
-            let family = Family { name: name.clone(), plugin: Ok(plugin.clone()), devices: OnceLock::new() };
+            let family = Family::new(name, Ok(plugin.clone()), Opening::Here);
             match self.families.iter_mut().find(|known| known.name == *name) {
                 Some(known) => *known = family,
                 None => self.families.push(family),
@@ -59,24 +100,61 @@ impl Registry {
         Ok(())
     }
 
-    /// Makes a family known though no plugin offers it, so that it is not taken for a typo.
-    pub fn expect(&mut self, name: &str, reason: &str) {
-        if self.family(name).is_none() {
-            self.families.push(Family {
-                name: name.into(),
-                plugin: Err(error!(Lost, "{reason}")),
-                devices: OnceLock::new(),
-            });
+    /// Adds a family unless a plugin has its name. With no plugin it is still known, and so not taken for a typo.
+    pub fn offer(&mut self, name: &str, opening: Opening, plugin: Result<Arc<Plugin>>) {
+        if self.added(name).is_none() {
+            self.families.push(Family::new(name, plugin, opening));
         }
     }
 
-    fn family(&self, name: &str) -> Option<&Family> {
+    /// Adds families whose names only their engines know. `discover` waits until no other family will do.
+    pub fn offer_later(
+        &mut self,
+        discover: impl Fn() -> Discovered + Send + Sync + UnwindSafe + RefUnwindSafe + 'static,
+    ) {
+        self.discover = Some(Box::new(discover));
+    }
+
+    fn added(&self, name: &str) -> Option<&Family> {
         self.families.iter().find(|family| family.name == name)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Family> {
+        let discover = || {
+            let mut families = Vec::<Family>::new();
+            for (name, plugin) in self.discover.iter().flat_map(|discover| discover()) {
+                let is_taken = self.families.iter().chain(&families).any(|family| family.name == name);
+                if is_taken || self.reserved.contains(&name) {
+                    tracing::warn!("a second family named {name} is left out");
+                } else {
+                    families.push(Family::new(&name, plugin, Opening::Here));
+                }
+            }
+            families
+        };
+        let discovered = std::iter::once_with(move || self.discovered.get_or_init(discover)).flatten();
+        self.families.iter().chain(discovered)
+    }
+
+    fn family(&self, name: &str) -> Result<&Family> {
+        if let Some(family) = self.all().find(|family| family.name == name) {
+            return Ok(family);
+        }
+        let distance = |family: &&str| strsim::damerau_levenshtein(family, name);
+        let nearest = self.families().min_by_key(distance).filter(|family| distance(family) <= 1 + name.len() / 5);
+        let suggestion = nearest.map(|family| format!("; did you mean {family}?")).unwrap_or(".".into());
+        let nameless = self.discovered.get().into_iter().flatten().filter_map(|family| family.plugin.as_ref().err());
+        let refused: String = self.refused.iter().chain(nameless).map(|error| format!("; {error}")).collect();
+        bail!(
+            BadConfig,
+            "there is no device {name}{suggestion} The known ones are {}{refused}",
+            text::list(self.families())
+        )
     }
 
     /// Every known family, in the order that they were added.
     pub fn families(&self) -> impl Iterator<Item = &str> {
-        self.families.iter().map(|family| family.name.as_str())
+        self.all().map(|family| family.name.as_str())
     }
 
     /// Why each refused plugin was refused.
@@ -86,37 +164,78 @@ impl Registry {
 
     /// Fails, with a suggestion, for a family that nobody has heard of.
     pub fn check_known(&self, name: &str) -> Result<()> {
-        if self.family(name).is_some() {
-            return Ok(());
-        }
-        let distance = |family: &&str| strsim::damerau_levenshtein(family, name);
-        let nearest = self.families().min_by_key(distance).filter(|family| distance(family) <= 1 + name.len() / 5);
-        let suggestion = nearest.map(|family| format!("; did you mean {family}?")).unwrap_or(".".into());
-        let refused: String = self.refused.iter().map(|error| format!("; {error}")).collect();
-        bail!(
-            BadConfig,
-            "there is no device {name}{suggestion} The known ones are {}{refused}",
-            text::list(self.families())
-        )
+        self.family(name).map(drop)
     }
 
     /// The plugin that offers a family, or the reason that none does.
     pub fn plugin(&self, name: &str) -> Result<Arc<Plugin>> {
-        self.check_known(name)?;
-        self.family(name).expect("just checked").plugin.clone()
+        self.family(name)?.plugin.clone()
     }
 
-    /// At least one device of a family, or the reason that it has none.
+    /// At least one of a family's own devices, or the reason that it has none.
     pub fn devices(&self, name: &str) -> Result<&[Arc<Device>]> {
-        self.check_known(name)?;
-        let family = self.family(name).expect("just checked");
-        let list = || {
-            let plugin = family.plugin.as_ref().map_err(Error::clone)?;
-            if plugin.may_abort() {
-                isolate::try_listing(plugin, name)?;
-            }
-            Device::list(plugin, name)
-        };
-        family.devices.get_or_init(list).as_deref().map_err(|why| error!(Lost, "{why}"))
+        self.family(name)?.devices()
     }
+
+    /// Lists these families ahead of need: each vendor's library takes tens of milliseconds to open.
+    pub fn list_at_once<'a>(&self, families: impl Iterator<Item = &'a str>) {
+        let is_due = |family: &&Family| family.plugin.is_ok() && family.devices.get().is_none();
+        std::thread::scope(|scope| {
+            for family in families.flat_map(|name| self.family(name)).filter(is_due) {
+                // One that gets no thread is listed when it is needed.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(family.devices()));
+            }
+        });
+    }
+
+    /// At least one device that a name means, or the reason that it means none.
+    pub fn resolve(&self, name: &DeviceName) -> Result<Vec<Arc<Device>>> {
+        let own = self.devices(&name.family);
+        let (all, meant): (_, Vec<_>) = match own {
+            Ok(own) => (own.to_vec(), own.iter().filter(|device| name.covers(&device.name)).cloned().collect()),
+            Err(why) => {
+                let groups = self.stand_ins(&name.family);
+                if groups.is_empty() {
+                    return Err(why);
+                }
+                let is_meant = |(number, _): &(u32, _)| name.index.is_none_or(|index| index == *number);
+                (groups.concat(), (0..).zip(groups).filter(is_meant).flat_map(|(_, group)| group).collect())
+            }
+        };
+        if meant.is_empty() {
+            bail!(Lost, "this machine has only {}", text::list(all.iter().map(|device| &device.name)));
+        }
+        Ok(meant)
+    }
+
+    /// Whether a name means this device. It opens no engine for a device of another kind.
+    pub fn means(&self, name: &DeviceName, device: &Device) -> bool {
+        let may_stand_in = kind_named(&name.family).is_some_and(|kind| device.hardware.kind == Some(kind));
+        name.covers(&device.name)
+            || may_stand_in && self.resolve(name).is_ok_and(|meant| meant.iter().any(|it| it.name == device.name))
+    }
+
+    /// For `GPU` and `NPU`, the other families' devices of that kind, in a group for each piece of hardware.
+    fn stand_ins(&self, name: &str) -> Vec<Vec<Arc<Device>>> {
+        let Some(kind) = kind_named(name) else { return Vec::new() };
+        let may_have_one = |family: &&Family| {
+            DeviceKind::of_family(&family.name).is_none_or(|known| known == kind)
+                && family.plugin.as_ref().is_ok_and(|plugin| plugin.hardware.is_some())
+        };
+        let devices = self.all().filter(may_have_one).flat_map(|family| family.devices().unwrap_or_default());
+        let mut groups = Vec::<Vec<Arc<Device>>>::new();
+        for device in devices.filter(|device| device.hardware.kind == Some(kind)) {
+            // GPUs made of software all have the processor's address.
+            let address = device.hardware.address.as_ref().filter(|address| *address != Hardware::PROCESSOR);
+            match groups.iter_mut().find(|group| address.is_some() && group[0].hardware.address.as_ref() == address) {
+                Some(group) => group.push(device.clone()),
+                None => groups.push(vec![device.clone()]),
+            }
+        }
+        groups
+    }
+}
+
+fn kind_named(name: &str) -> Option<DeviceKind> {
+    DeviceKind::of_family(name).filter(|_| KIND_NAMES.contains(&name))
 }

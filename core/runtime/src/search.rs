@@ -29,9 +29,14 @@ fn own_folders() -> Vec<PathBuf> {
     folders
 }
 
-fn named_by_user() -> Vec<PathBuf> {
-    let paths = env::var_os("INFERMUX_PLUGIN_PATH").unwrap_or_default();
+/// The paths in a variable, which has colons between them.
+pub fn paths_in(variable: &str) -> Vec<PathBuf> {
+    let paths = env::var_os(variable).unwrap_or_default();
     env::split_paths(&paths).filter(|path| !path.as_os_str().is_empty()).collect()
+}
+
+fn named_by_user() -> Vec<PathBuf> {
+    paths_in("INFERMUX_PLUGIN_PATH")
 }
 
 fn installed() -> impl Iterator<Item = PathBuf> {
@@ -42,6 +47,12 @@ fn installed() -> impl Iterator<Item = PathBuf> {
 /// Every folder that may hold plugins, best first.
 pub fn folders() -> Vec<PathBuf> {
     named_by_user().into_iter().chain(own_folders()).chain(installed()).collect()
+}
+
+/// Every folder that may hold an engine's library, or the package from pip that it is in, best first.
+pub fn engine_folders(extra: &[PathBuf]) -> Vec<PathBuf> {
+    let with_plugins = extra.iter().cloned().chain(folders()).flat_map(|folder| [folder.join("engines"), folder]);
+    paths_in("INFERMUX_ENGINE_PATH").into_iter().chain(with_plugins).collect()
 }
 
 fn libraries_in(folder: &Path, prefix: &str) -> Vec<PathBuf> {

@@ -1,5 +1,5 @@
-use crate::Location;
 use crate::guard::c_text;
+use crate::{DeviceKind, Hardware, Location};
 use infermux_abi as abi;
 use std::ffi::CString;
 use std::ptr;
@@ -12,6 +12,13 @@ pub struct Device {
     pub index: Option<u32>,
     /// One line for people.
     pub description: String,
+    /// The software that computes, such as `TensorRT`, with no version.
+    pub engine: Option<String>,
+    /// What kind of hardware it computes on.
+    pub kind: Option<DeviceKind>,
+    /// `cpu`, or a PCI address in lower case, such as `0000:01:00.0`. Devices that give the same are engines on one
+    /// piece of hardware; `None` is hardware of its own.
+    pub hardware: Option<String>,
     /// Devices that give the same name can use one another's blobs; `None` is ordinary memory.
     pub memory_domain: Option<String>,
     /// Memory beyond the CPU's reach in which it also takes and leaves tensors.
@@ -20,7 +27,7 @@ pub struct Device {
     pub fault_domain: Option<String>,
     /// The extensions of the model files that it takes. A bare `MULTI` picks it only for those.
     pub formats: Vec<String>,
-    /// The keys of its own settings.
+    /// The keys of its own settings. With `*` among them, it is given any key.
     pub settings: Vec<String>,
     /// Whether a run may never return.
     pub can_hang: bool,
@@ -34,6 +41,17 @@ impl Device {
     /// A device with no index that works in ordinary memory and never hangs.
     pub fn new(description: impl Into<String>) -> Self {
         Self { description: description.into(), ..Self::default() }
+    }
+
+    /// The same device, as one of the processor's engines.
+    #[must_use]
+    pub fn on_processor(self, engine: impl Into<String>) -> Self {
+        let hardware = Some(Hardware::PROCESSOR.into());
+        Self { engine: Some(engine.into()), kind: Some(DeviceKind::Cpu), hardware, ..self }
+    }
+
+    pub(crate) fn hardware_info(&self) -> abi::HardwareInfo {
+        Hardware { engine: self.engine.clone(), kind: self.kind, address: self.hardware.clone() }.to_abi()
     }
 
     pub(crate) fn report(&self, add: impl FnOnce(&abi::DeviceInfo)) {

@@ -57,12 +57,12 @@ mod table;
 mod tensor;
 
 pub use device::Device;
-#[doc(hidden)]
-pub use infermux_types::NamedShapes;
 pub use infermux_types::{
-    DType, DeviceName, Dim, Element, Error, ErrorKind, Hint, Location, Phases, Quantization, Result, Shape, Signature,
-    TensorSpec, bail, error,
+    DType, DeviceKind, DeviceName, Dim, Element, Error, ErrorKind, Hint, Location, Phases, Quantization, Result, Shape,
+    Signature, TensorSpec, bail, error,
 };
+#[doc(hidden)]
+pub use infermux_types::{Hardware, NamedShapes, elf};
 pub use memory::{Blob, BlobOwner, Usage};
 pub use model::{CompileArgs, Model, ModelInfo};
 pub use plugin::Plugin;

@@ -43,6 +43,11 @@ impl<'a> CompileArgs<'a> {
         value.map(|value| value.parse().map_err(|why| error!(BadConfig, "{key}={value} is wrong: {why}"))).transpose()
     }
 
+    /// Each key that the user set, with its value.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.settings.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
     /// Tells the user how far a long step has come, from 0 to 1. Fails once the model is no longer wanted.
     pub fn progress(&self, step: &str, done: f32) -> Result<()> {
         // SAFETY: the callback is valid until `compile` returns, which `'a` cannot outlast.

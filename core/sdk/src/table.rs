@@ -2,10 +2,12 @@
 
 use crate::guard::{c_text, drop_handle, guard, into_handle, rust_text};
 use crate::model::Description;
-use crate::{BlobOwner, CompileArgs, Model, Plugin, Result, Slot, Usage, bail, slot};
+use crate::{BlobOwner, CompileArgs, Model, Plugin, Result, Slot, Usage, bail, error, slot};
 use infermux_abi::{self as abi, ErrorText, Opaque, Status};
+use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::{self, NonNull};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 struct Instance<P> {
     plugin: P,
@@ -13,7 +15,12 @@ struct Instance<P> {
     table: abi::Plugin,
     memory: abi::Memory,
     batch: abi::Batch,
+    hardware: abi::Hardware,
+    listed: Mutex<Listed>,
 }
+
+/// The hardware of each device that has been listed, by its family and index.
+type Listed = HashMap<(String, i32), abi::HardwareInfo>;
 
 struct Compiled<M> {
     model: M,
@@ -71,6 +78,8 @@ pub fn enter_linked<P: Plugin>(
                 release: Some(release_blob),
             },
             batch: abi::Batch { run_batch: Some(run_batch::<<P::Model as Model>::Slot>) },
+            hardware: abi::Hardware { describe: Some(describe::<P>) },
+            listed: Mutex::default(),
         }));
         // SAFETY: the box was made just above, and nothing else has seen it.
         unsafe {
@@ -91,6 +100,13 @@ unsafe fn plugin<'a, P>(state: *mut Opaque) -> &'a P {
     unsafe { &(*state.cast::<Instance<P>>()).plugin }
 }
 
+/// # Safety
+/// As for [`plugin`].
+unsafe fn listed<'a, P>(state: *mut Opaque) -> MutexGuard<'a, Listed> {
+    // SAFETY: the caller's promise.
+    unsafe { &(*state.cast::<Instance<P>>()).listed }.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 unsafe extern "C" fn list_devices<P: Plugin>(
     state: *mut Opaque,
     family: *const c_char,
@@ -101,8 +117,28 @@ unsafe extern "C" fn list_devices<P: Plugin>(
     unsafe {
         guard(error, || {
             for device in plugin::<P>(state).devices(&rust_text(family))? {
-                device.report(|info| ((*sink).add)((*sink).context, info));
+                device.report(|info| {
+                    listed::<P>(state).insert((rust_text(family), info.index), device.hardware_info());
+                    ((*sink).add)((*sink).context, info);
+                });
             }
+            Ok(())
+        })
+    }
+}
+
+unsafe extern "C" fn describe<P: Plugin>(
+    state: *mut Opaque,
+    family: *const c_char,
+    index: i32,
+    info: *mut abi::HardwareInfo,
+    error: *mut ErrorText,
+) -> Status {
+    // SAFETY: the host passes our state, a C string and room for the answer.
+    unsafe {
+        guard(error, || {
+            let found = listed::<P>(state).get(&(rust_text(family), index)).copied();
+            *info = found.ok_or_else(|| error!(Lost, "the device has not been listed"))?;
             Ok(())
         })
     }
@@ -166,6 +202,7 @@ unsafe extern "C" fn get_extension<P: Plugin>(state: *mut Opaque, name: *const c
         match CStr::from_ptr(name) {
             name if name == abi::MEMORY_EXTENSION => (&raw const (*instance).memory).cast(),
             name if name == abi::BATCH_EXTENSION => (&raw const (*instance).batch).cast(),
+            name if name == abi::HARDWARE_EXTENSION => (&raw const (*instance).hardware).cast(),
             _ => ptr::null(),
         }
     }

@@ -2,7 +2,9 @@
 
 mod bytes;
 mod dtype;
+pub mod elf;
 mod error;
+mod hardware;
 mod hint;
 mod location;
 mod name;
@@ -15,6 +17,7 @@ pub mod text;
 pub use bytes::AlignedBytes;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+pub use hardware::{DeviceKind, Hardware};
 pub use hint::Hint;
 pub use location::Location;
 pub use name::DeviceName;

@@ -86,6 +86,23 @@ typedef struct InfermuxResult {
     const InfermuxArray *const *outputs;
 } InfermuxResult;
 
+/* A device that is here, or a family that is not. A text that is not known is "". */
+typedef struct InfermuxDevice {
+    const char *name;
+    const char *description; /* what it is or, if it is not available, why */
+    const char *engine;      /* the software that computes, such as "TensorRT" */
+    const char *kind;        /* "cpu", "gpu", "npu", "dla" or "fpga" */
+    const char *hardware;    /* equal for engines on one piece of hardware: "cpu", a PCI address, or else its name */
+    bool available;
+    bool simulated;
+} InfermuxDevice;
+
+/* Everything in it lives until infermux_devices_free(). */
+typedef struct InfermuxDevices {
+    size_t count;
+    const InfermuxDevice *const *devices;
+} InfermuxDevices;
+
 /* Such as "0.1.0". */
 const char *infermux_version(void);
 
@@ -95,6 +112,11 @@ const char *infermux_version(void);
 void infermux_set_log(void (*log)(void *context, int32_t level, const char *message), void *context);
 
 void infermux_error_free(InfermuxError *error);
+
+/* What is here, what is not, and why. Of the options of infermux_compile(), simulate and plugin_path count. */
+InfermuxError *infermux_devices(const char *const *options, InfermuxDevices **devices);
+
+void infermux_devices_free(InfermuxDevices *devices);
 
 /* Compiles the model in `path` for a device, such as "CPU", or for many, such as "MULTI:GPU,DLA0,DLA1". It returns when
  * the first is ready, and the others join as they can. `options` is NULL, or strings up to a NULL:

@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "this is the edge to C")]
 
 mod array;
+mod devices;
 mod error;
 mod log;
 mod model;

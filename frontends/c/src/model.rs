@@ -31,11 +31,9 @@ unsafe extern "C" fn infermux_compile(
     crate::log::start();
     // SAFETY: each string is null, or ends in NUL.
     let string = |text: *const c_char| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
-    // SAFETY: the list ends in a null, and is read no further.
-    let option = |index| (!options.is_null()).then(|| unsafe { options.add(index).read() }).and_then(string);
     let compile = || {
-        let recipe = Recipe::new(string(path).map(CStr::to_bytes));
-        let recipe = (0..).map_while(option).try_fold(recipe, |recipe, option| recipe.with(option.to_bytes()))?;
+        // SAFETY: the list is null, or ends in a null.
+        let recipe = unsafe { Recipe::new(string(path).map(CStr::to_bytes)).with_each(options) }?;
         let compiled = recipe.compile(&required(string(devices), "the device string")?.to_string_lossy())?;
         Ok(Box::into_raw(Model::new(compiled)))
     };

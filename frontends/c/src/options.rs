@@ -2,7 +2,7 @@
 
 use infermux::internal::NamedShapes;
 use infermux::{CompileOptions, Core, CoreBuilder, Error, ErrorKind, Model, ModelFiles, Result};
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -39,7 +39,18 @@ impl Recipe {
         Self { core: Core::builder(), files, options: CompileOptions::new() }
     }
 
-    pub fn with(self, option: &[u8]) -> Result<Self> {
+    /// # Safety
+    /// `options` is null, or C strings up to a null.
+    pub unsafe fn with_each(self, options: *const *const c_char) -> Result<Self> {
+        // SAFETY: the caller's promise. The list is read no further than its null.
+        let option = |index| unsafe {
+            let text = if options.is_null() { std::ptr::null() } else { options.add(index).read() };
+            (!text.is_null()).then(|| CStr::from_ptr(text))
+        };
+        (0..).map_while(option).try_fold(self, |recipe, option| recipe.with(option.to_bytes()))
+    }
+
+    fn with(self, option: &[u8]) -> Result<Self> {
         self.apply(option).map_err(|why| why.about(format_args!("the option {:?}", String::from_utf8_lossy(option))))
     }
 
@@ -73,6 +84,10 @@ impl Recipe {
             }
         }
         Ok(Self { core, files, options })
+    }
+
+    pub fn core(self) -> Result<Core> {
+        self.core.build()
     }
 
     pub fn compile(self, devices: &str) -> Result<Model> {

@@ -6,6 +6,9 @@ fn as_json(device: &DeviceInfo) -> Value {
     let mut entry = json!({"name": device.name, "available": device.available, "simulated": device.simulated});
     entry[if device.available { "description" } else { "reason" }] = json!(device.description);
     if device.available {
+        entry["engine"] = json!(device.engine);
+        entry["kind"] = json!(device.kind.map(|kind| kind.to_string()));
+        entry["hardware"] = json!(device.hardware);
         entry["settings"] = json!(device.settings);
     }
     entry

@@ -1,4 +1,4 @@
-"""Runs the `infermux` command that lies in the package, with the onnxruntime package's library."""
+"""Runs the `infermux` command that lies in the package, with the engines that are installed beside it."""
 
 import os
 import signal
@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 from . import _native
-from ._core import onnxruntime_folder
+from ._engines import package_folders
 
 
 def main() -> None:
     command = Path(_native.__file__).resolve().with_name("infermux")
-    if (folder := onnxruntime_folder()) and not os.environ.get("ORT_DYLIB_PATH"):
-        os.environ["ORT_DYLIB_PATH"] = str(folder)
+    named = os.environ.get("INFERMUX_ENGINE_PATH", "")
+    os.environ["INFERMUX_ENGINE_PATH"] = os.pathsep.join([named, *map(str, package_folders())])
     # Python ignores this signal, and the command would inherit that.
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     os.execv(command, ["infermux", *sys.argv[1:]])

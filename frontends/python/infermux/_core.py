@@ -1,11 +1,10 @@
-import importlib.util
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from . import _log, _native
+from ._engines import package_folders
 from ._errors import BadConfigError
 from ._model import Model
 
@@ -14,23 +13,19 @@ FilePath = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
-    """A device that is here, or a family that is not. `description` says what it is, or why it is not available."""
+    """A device that is here, or a family that is not. `description` says what it is, or why it is not available.
+
+    Devices with the same `hardware` are engines on one piece of it: `cpu`, a PCI address, or else the device's name.
+    """
 
     name: str
     available: bool
     simulated: bool
     description: str
     settings: list[str]
-
-
-def onnxruntime_folder() -> Path | None:
-    """Where the onnxruntime package keeps its library, without importing it."""
-    try:
-        package = importlib.util.find_spec("onnxruntime")
-    except ValueError:
-        return None
-    folder = Path(package.origin).parent / "capi" if package and package.origin else None
-    return folder if folder and any(folder.glob("libonnxruntime.so*")) else None
+    engine: str | None = None
+    kind: Literal["cpu", "gpu", "npu", "dla", "fpga"] | None = None
+    hardware: str | None = None
 
 
 class Core:
@@ -45,7 +40,7 @@ class Core:
         # ONNX Runtime reads this before its API can be told anything.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         plugins = [plugin_paths] if isinstance(plugin_paths, (str, os.PathLike)) else list(plugin_paths)
-        self._handle = _native.Core(plugins, simulate, onnxruntime_folder())
+        self._handle = _native.Core(plugins, simulate, package_folders())
         _log.flush()
 
     @property

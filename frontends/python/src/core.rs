@@ -50,31 +50,32 @@ struct DeviceInfo {
     simulated: bool,
     description: String,
     settings: Vec<String>,
+    engine: Option<String>,
+    kind: Option<String>,
+    hardware: Option<String>,
 }
 
 #[pymethods]
 impl Core {
     #[new]
-    fn new(
-        py: Python,
-        plugins: Vec<PathBuf>,
-        profile: Option<PathBuf>,
-        onnxruntime: Option<PathBuf>,
-    ) -> PyResult<Self> {
+    fn new(py: Python, plugins: Vec<PathBuf>, profile: Option<PathBuf>, packages: Vec<PathBuf>) -> PyResult<Self> {
         let mut builder = plugins.iter().fold(infermux::Core::builder(), infermux::CoreBuilder::plugin_path);
         builder = profile.iter().fold(builder, infermux::CoreBuilder::simulate);
-        builder = onnxruntime.iter().fold(builder, infermux::CoreBuilder::onnxruntime_folder);
+        builder = packages.iter().fold(builder, infermux::CoreBuilder::onnxruntime_folder);
         py.detach(|| builder.build()).map(Self).map_err(raise)
     }
 
     fn devices(&self, py: Python) -> PyResult<Vec<DeviceInfo>> {
         let core = self.0.clone();
-        let describe = |infermux::DeviceInfo { name, available, simulated, description, settings, .. }| DeviceInfo {
-            name,
-            available,
-            simulated,
-            description,
-            settings,
+        let describe = |device: infermux::DeviceInfo| DeviceInfo {
+            name: device.name,
+            available: device.available,
+            simulated: device.simulated,
+            description: device.description,
+            settings: device.settings,
+            engine: device.engine,
+            kind: device.kind.map(|kind| kind.to_string()),
+            hardware: device.hardware,
         };
         Ok(waiting::aside(py, move || core.devices())?.into_iter().map(describe).collect())
     }

@@ -1,34 +1,91 @@
 //! The plugins that are linked in, so that `cargo add infermux` gives a working product.
 
 use infermux_cpu::Cpu;
-use infermux_ort::Ort;
-use infermux_runtime::{Origin, Plugin};
+use infermux_openvino::OpenVino;
+use infermux_ort::{AnyProvider, Cuda, Ort, Vulkan};
+use infermux_runtime::{Discovered, Opening, Origin, Plugin, Registry, isolate, search};
 use infermux_sim::{Profile, Sim};
-use infermux_types::{Result, bail};
+use infermux_types::{Result, bail, error};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) const CPU: &str = "CPU";
-/// Its configuration is the folders to search, one on each line.
+/// Its configuration, and that of the next three, is the folders to search, one on each line.
 pub(crate) const ORT: &str = "ORT";
+const CUDA: &str = "CUDA";
+const VULKAN: &str = "VULKAN";
+const OPENVINO: &str = "OPENVINO";
+/// Its configuration is its library, and then those folders.
+const PROVIDER: &str = "ONNX Runtime provider";
 /// Its configuration is the text of a profile.
 pub(crate) const SIM: &str = "SIM";
 
 /// Our families that need a loadable plugin, so that a missing one is not taken for a typo.
-pub(crate) const LOADABLE: [(&str, &str); 3] = [
+const LOADABLE: [(&str, &str); 3] = [
     ("GPU", "no plugin for NVIDIA GPUs is installed: build it with `make nvidia`, where TensorRT is installed"),
     ("DLA", "no plugin for NVIDIA DLAs is installed: build it with `make nvidia`, where TensorRT is installed"),
     ("DPU", "no plugin for FPGA DPUs is installed: build it with `make dpu`, where VART and its headers are installed"),
 ];
 
+/// Adds the families that give way to a loaded plugin's. Where several offer one GPU, `GPU` alone means the first.
+pub(crate) fn offer_the_rest(registry: &mut Registry, folders: String) {
+    for (family, reason) in LOADABLE {
+        registry.offer(family, Opening::Here, Err(error!(Lost, "{reason}")));
+    }
+    let openvino = link(OPENVINO, &folders);
+    registry.offer(OPENVINO, Opening::Here, openvino.clone());
+    registry.offer(CUDA, Opening::AfterTrial, link(CUDA, &folders));
+    registry.offer("INTEL_GPU", Opening::AfterTrial, openvino.clone());
+    registry.offer(VULKAN, Opening::InChild, link(VULKAN, &folders));
+    registry.offer("INTEL_NPU", Opening::AfterTrial, openvino);
+    registry.offer("NPU", Opening::Here, Err(error!(Lost, "no other family offers an NPU")));
+    let libraries = search::paths_in("INFERMUX_ORT_PROVIDERS").into_iter().flat_map(std::path::absolute);
+    let libraries: Vec<_> = libraries.collect();
+    registry.offer_later(move || libraries.iter().flat_map(|library| discover(library, &folders)).collect());
+}
+
+/// A provider that gives no name is listed under its file's.
+fn discover(library: &Path, folders: &str) -> Discovered {
+    let config = format!("{}\n{folders}", library.display());
+    let origin = Origin::Linked { name: PROVIDER.into(), config: config.clone() };
+    let tried = isolate::survive_listing(&origin, "").map_err(|why| why.about(library.display()));
+    match tried.and_then(|()| link(PROVIDER, &config)) {
+        Ok(plugin) => plugin.families.iter().map(|family| (family.clone(), Ok(plugin.clone()))).collect(),
+        Err(why) => {
+            let name = library.file_prefix().unwrap_or_default().to_string_lossy();
+            vec![(AnyProvider::family_for(name.trim_start_matches("lib")), Err(why))]
+        }
+    }
+}
+
+fn paths(config: &str) -> Vec<PathBuf> {
+    config.lines().map(Into::into).collect()
+}
+
 /// Starts one by name. An isolated child starts its own from the same two strings.
 pub(crate) fn link(name: &str, config: &str) -> Result<Arc<Plugin>> {
     let origin = Origin::Linked { name: name.into(), config: config.into() };
-    match name {
-        CPU => start(origin, Cpu { family: CPU }),
-        ORT => start(origin, Ort { folders: config.lines().map(Into::into).collect() }),
-        SIM => start(origin, Sim::new(Profile::parse(config)?)),
+    match (name, &paths(config)[..]) {
+        (CPU, _) => start(origin, Cpu { family: CPU }),
+        (ORT, folders) => start(origin, Ort { folders: folders.into() }),
+        (CUDA, folders) => start(origin, Cuda::find(folders.into())?),
+        (VULKAN, folders) => start(origin, Vulkan::find(folders.into())?),
+        (OPENVINO, folders) => start(origin, OpenVino::find(folders)?),
+        (PROVIDER, [library, folders @ ..]) => start(origin, AnyProvider::load(folders, library)?),
+        (SIM, _) => start(origin, Sim::new(Profile::parse(config)?)),
         _ => bail!(BadConfig, "there is no built-in plugin {name}"),
     }
+}
+
+/// As [`link`], in a child process that has nothing else to do.
+#[allow(unsafe_code, reason = "Vulkan is set up through the environment")]
+pub(crate) fn link_in_child(name: &str, config: &str) -> Result<Arc<Plugin>> {
+    if name != VULKAN {
+        return link(name, config);
+    }
+    // SAFETY: the child is the `infermux` command, and starts this one plugin.
+    let vulkan = unsafe { Vulkan::find(paths(config))?.in_own_process() };
+    start(Origin::Linked { name: name.into(), config: config.into() }, vulkan)
 }
 
 #[allow(unsafe_code, reason = "this joins the two sides of the ABI")]

@@ -18,10 +18,10 @@ pub fn locate_plugin(core: &Core, device: &str) -> Result<Origin> {
     Ok(plugin.origin.clone())
 }
 
-/// Starts a new instance. A library fails if it has a name that every [`Core`] would refuse.
+/// Starts a new instance, in a process that `conform` has to itself. A library fails if it has a name that every [`Core`] would refuse.
 pub fn start_plugin(origin: &Origin) -> Result<Arc<Plugin>> {
     match origin {
-        Origin::Linked { name, config } => builtin::link(name, config),
+        Origin::Linked { name, config } => builtin::link_in_child(name, config),
         Origin::Library(path) => {
             let (plugin, mut registry) = (Plugin::load(path.as_ref())?, Registry::default());
             infermux_multi::NAMES.iter().chain(&[builtin::CPU, builtin::ORT]).for_each(|name| registry.reserve(name));

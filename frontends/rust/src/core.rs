@@ -1,6 +1,7 @@
-use crate::{CompileOptions, Error, Model, ModelFiles, Result, builtin};
+use crate::{CompileOptions, DeviceKind, Error, Model, ModelFiles, Result, builtin};
 use infermux_runtime::{Plugin, Process, Registry, search};
 use infermux_sim::Profile;
+use infermux_types::text;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,7 +35,7 @@ pub struct Core {
 pub struct CoreBuilder {
     plugins: Vec<PathBuf>,
     profile: Option<PathBuf>,
-    onnxruntime: Option<PathBuf>,
+    packages: Vec<PathBuf>,
 }
 
 /// A device that is here, or a family that is not.
@@ -49,6 +50,13 @@ pub struct DeviceInfo {
     pub simulated: bool,
     /// What it is or, if it is not available, why.
     pub description: String,
+    /// The software that computes, such as `TensorRT`, if its plugin says.
+    pub engine: Option<String>,
+    /// What kind of hardware it computes on, if its plugin says.
+    pub kind: Option<DeviceKind>,
+    /// Equal for the devices that are engines on one piece of hardware: `cpu`, a PCI address, or the device's own name
+    /// if it shares with none. `None` if it is not available.
+    pub hardware: Option<String>,
     /// The keys of its own settings. Every device also has `workers`, `isolate`, `hang_ms`, `timeout_ms` and
     /// `model_layout`.
     pub settings: Vec<String>,
@@ -66,28 +74,24 @@ impl CoreBuilder {
         Self { profile: Some(profile.as_ref().into()), ..self }
     }
 
-    /// Also looks for ONNX Runtime's library in this folder, after the folders of plugins.
+    /// Also looks for ONNX Runtime and the other engines in this folder, after the folders of plugins.
     #[doc(hidden)]
-    pub fn onnxruntime_folder(self, folder: impl AsRef<Path>) -> Self {
-        Self { onnxruntime: Some(folder.as_ref().into()), ..self }
+    pub fn onnxruntime_folder(mut self, folder: impl AsRef<Path>) -> Self {
+        self.packages.push(folder.as_ref().into());
+        self
     }
 
     /// Fails only for a bad profile. A plugin that does not load costs only its own devices.
     pub fn build(self) -> Result<Core> {
         let mut registry = Registry::default();
         infermux_multi::NAMES.iter().for_each(|name| registry.reserve(name));
-        let folders = self
-            .plugins
-            .iter()
-            .cloned()
-            .chain(search::folders())
-            .chain(self.onnxruntime)
-            .filter_map(|folder| std::path::absolute(folder).ok());
-        let folders: Vec<_> = folders.map(|folder| folder.display().to_string()).collect();
+        let folders = search::engine_folders(&self.plugins).into_iter().chain(self.packages);
+        let folders = folders.filter(|folder| folder.is_dir()).filter_map(|folder| std::path::absolute(folder).ok());
+        let folders = folders.map(|folder| folder.display().to_string()).collect::<Vec<_>>().join("\n");
         registry.add(builtin::link(builtin::CPU, ""));
-        registry.add(builtin::link(builtin::ORT, &folders.join("\n")));
+        registry.add(builtin::link(builtin::ORT, &folders));
         search::plugins(&self.plugins).iter().for_each(|path| registry.add(Plugin::load(path)));
-        builtin::LOADABLE.iter().for_each(|(family, reason)| registry.expect(family, reason));
+        builtin::offer_the_rest(&mut registry, folders);
         let from_environment =
             || std::env::var_os("INFERMUX_SIMULATE").filter(|path| !path.is_empty()).map(PathBuf::from);
         if let Some(path) = self.profile.or_else(from_environment) {
@@ -114,25 +118,36 @@ impl Core {
     /// What is here, what is not, and why.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         self.process.check()?;
-        // Each vendor's library takes tens of milliseconds to open. A family with no thread is asked below.
-        std::thread::scope(|scope| {
-            for family in self.registry.families() {
-                let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(self.registry.devices(family)));
-            }
-        });
+        self.registry.list_at_once(self.registry.families());
         let of_family = |family: &str| match self.registry.devices(family) {
             Ok(devices) => Vec::from_iter(devices.iter().map(|device| DeviceInfo {
                 name: device.name.to_string(),
                 available: true,
                 simulated: device.simulated,
                 description: device.description.clone(),
+                engine: device.hardware.engine.clone(),
+                kind: device.hardware.kind,
+                hardware: Some(device.hardware_name()),
                 settings: device.settings.clone(),
             })),
             Err(why) => vec![DeviceInfo {
                 name: family.into(),
                 available: false,
                 simulated: false,
-                description: why.to_string(),
+                description: match family.parse().and_then(|name| self.registry.resolve(&name)) {
+                    Ok(meant) => {
+                        let own = (family == "GPU").then(|| format!(", and not TensorRT: {why}"));
+                        format!(
+                            "it means {} here{}",
+                            text::list(meant.iter().map(|it| &it.name)),
+                            own.unwrap_or_default()
+                        )
+                    }
+                    Err(_) => why.to_string(),
+                },
+                engine: None,
+                kind: None,
+                hardware: None,
                 settings: Vec::new(),
             }],
         };

@@ -39,7 +39,7 @@ pub use infermux_multi::{
 };
 pub use infermux_runtime::{DeviceTensor, Tensor};
 pub use infermux_types::{
-    DType, Dim, Element, Error, ErrorKind, Hint, Location, Phases, Quantization, Result, TensorSpec,
+    DType, DeviceKind, Dim, Element, Error, ErrorKind, Hint, Location, Phases, Quantization, Result, TensorSpec,
 };
 
 /// What the command and the other languages need beyond the public interface. It may change in any release.
@@ -55,7 +55,7 @@ pub mod internal {
     pub fn serve_if_isolated_child() {
         let mut arguments = std::env::args_os().skip(1);
         if arguments.next().is_some_and(|first| first == isolate::CHILD_ARGUMENT) {
-            isolate::serve(&arguments.next().unwrap_or_default().to_string_lossy(), crate::builtin::link);
+            isolate::serve(&arguments.next().unwrap_or_default().to_string_lossy(), crate::builtin::link_in_child);
         }
     }
 }

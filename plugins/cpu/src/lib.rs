@@ -39,7 +39,8 @@ impl Plugin for Cpu {
     }
 
     fn devices(&self, _family: &str) -> Result<Vec<Device>> {
-        let mut device = Device::new(format!("rten 0.28, {}, {} cores", instruction_set(), available_cores()));
+        let mut device =
+            Device::new(format!("rten 0.28, {}, {} cores", instruction_set(), available_cores())).on_processor("rten");
         device.formats = vec!["onnx".into()];
         device.settings = vec![Cores::SETTING.into()];
         Ok(vec![device])

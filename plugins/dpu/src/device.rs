@@ -4,7 +4,7 @@ use crate::card;
 use crate::facts::Core;
 use crate::firmware::{self, Firmware};
 use crate::vart::{self, PLACING_RUNNER, Vart};
-use infermux_sdk::{Device, Result, bail};
+use infermux_sdk::{Device, DeviceKind, Result, bail};
 use once_cell::sync::OnceCell;
 use std::env;
 use std::path::Path;
@@ -76,6 +76,8 @@ fn pinned(index: u32, Core { name, card, fingerprint, batch, .. }: &Core) -> Dev
 /// `own_name` is what the hardware calls itself.
 fn device(own_name: &str, description: String) -> Device {
     let mut device = Device::new(description);
+    device.engine = Some("VART".into());
+    device.kind = Some(DeviceKind::Fpga);
     // One process has all the cards, so under `isolate` they must share a child.
     device.fault_domain = Some("VART".into());
     device.formats = vec!["xmodel".into()];

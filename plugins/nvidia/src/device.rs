@@ -3,7 +3,7 @@
 use crate::cuda::Gpu;
 use crate::tensorrt::TensorRt;
 use crate::{dla, engine_file, gpu, memory, settings};
-use infermux_sdk::{Device, DeviceName, Location, Result, error};
+use infermux_sdk::{Device, DeviceKind, DeviceName, Location, Result, error};
 use std::fmt;
 
 /// What an engine is built for and runs on.
@@ -25,6 +25,10 @@ impl Target {
         let Gpu { ordinal, name, cuda: (major, minor), .. } = self.gpu;
         let mut device = Device::new(format!("{hardware}, CUDA {major}.{minor}, TensorRT {}", self.tensorrt.version));
         device.index = Some(self.dla_core.unwrap_or(*ordinal));
+        device.engine = Some("TensorRT".into());
+        device.kind = Some(if self.dla_core.is_some() { DeviceKind::Dla } else { DeviceKind::Gpu });
+        // A DLA computes beside its GPU, so their rates add.
+        device.hardware = self.dla_core.is_none().then(|| self.gpu.pci_address.clone());
         device.memory_domain = Some(memory::DOMAIN.into());
         device.location = Some(Location::cuda(*ordinal));
         device.fault_domain = Some(format!("context {ordinal}"));

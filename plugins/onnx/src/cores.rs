@@ -27,7 +27,12 @@ impl Cores {
         if let Some(threads) = threads.filter(|threads| !(1..=MAX_THREADS).contains(threads)) {
             bail!(BadConfig, "threads={threads} is wrong: it takes 1 to {MAX_THREADS}");
         }
-        Ok(Self::divide(available_cores(), args.hint, args.workers, threads))
+        Ok(Self::fill(args.hint, args.workers, threads))
+    }
+
+    /// Fills the cores with whichever of the two is `None`.
+    pub fn fill(hint: Hint, workers: Option<usize>, threads: Option<usize>) -> Self {
+        Self::divide(available_cores(), hint, workers, threads)
     }
 
     fn divide(cores: usize, hint: Hint, workers: Option<usize>, threads: Option<usize>) -> Self {

@@ -1,8 +1,13 @@
-//! What the plugins that run ONNX files on the processor share: reading a model's tensors, and dividing the cores.
+//! What the plugins that run ONNX files share: finding their engines, reading a model, and their common settings.
 
 mod cores;
+pub mod graph;
+pub mod installed;
+mod precision;
+pub mod proto;
 mod signature;
 mod wire;
 
 pub use cores::{Cores, available_cores};
+pub use precision::Precision;
 pub use signature::read_signature;

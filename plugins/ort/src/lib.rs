@@ -1,4 +1,5 @@
-//! The `ORT` device: ONNX Runtime, opened at run time. It is the tuned path on the processor.
+//! The `ORT` device: ONNX Runtime, opened at run time. It is the tuned path on the processor. Its plugin
+//! providers are devices too: [`Vulkan`], [`Cuda`] and [`AnyProvider`].
 //!
 //! It uses the raw C API, because the `ort` crate panics when the library is missing.
 
@@ -6,13 +7,17 @@
 
 mod library;
 mod model;
+mod options;
+mod provider;
 mod slot;
 mod value;
 
 use infermux_onnx::{Cores, available_cores};
 use infermux_sdk::{CompileArgs, Device, ModelInfo, Plugin, Result};
 use library::Runtime;
-use model::OrtModel;
+use model::{OrtModel, Session};
+use options::SessionOptions;
+pub use provider::{AnyProvider, Cuda, Vulkan};
 use std::path::PathBuf;
 
 /// The plugin.
@@ -30,7 +35,8 @@ impl Plugin for Ort {
 
     fn devices(&self, _family: &str) -> Result<Vec<Device>> {
         let version = &Runtime::get(&self.folders)?.version;
-        let mut device = Device::new(format!("ONNX Runtime {version}, {} cores", available_cores()));
+        let mut device =
+            Device::new(format!("ONNX Runtime {version}, {} cores", available_cores())).on_processor("ONNX Runtime");
         device.formats = vec!["onnx".into()];
         device.settings = vec![Cores::SETTING.into()];
         Ok(vec![device])
@@ -39,9 +45,13 @@ impl Plugin for Ort {
     fn compile(&self, args: &CompileArgs) -> Result<(OrtModel, ModelInfo)> {
         let cores = Cores::choose(args)?;
         let signature = infermux_onnx::read_signature(&args.path)?;
-        let model = OrtModel::load(Runtime::get(&self.folders)?, &args.path, &signature, cores)?;
+        let runtime = Runtime::get(&self.folders)?;
+        // Each caller computes too, and they share one pool of helpers.
+        let options = SessionOptions::new(runtime, cores.workers * (cores.threads - 1) + 1)?;
+        let mut session = Session::new(runtime, &signature, None)?;
+        session.open(&args.path, &options)?;
         let mut info = ModelInfo::new(signature.inputs, signature.outputs);
         info.workers = cores.workers;
-        Ok((model, info))
+        Ok((session.into(), info))
     }
 }

@@ -1,30 +1,39 @@
 //! Finds and opens the library, once for the process.
 
+use infermux_onnx::installed;
 use infermux_sdk::{Error, ErrorKind, Result, bail, error};
-use libloading::Library;
 use once_cell::sync::OnceCell;
 use ort_sys::{OrtApi, OrtApiBase, OrtEnv, OrtErrorCode, OrtLoggingLevel, OrtStatus, OrtStatusPtr};
-use std::error::Error as _;
-use std::ffi::{CStr, c_char, c_void};
-use std::mem::ManuallyDrop;
-use std::path::{Path, PathBuf};
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::mem::offset_of;
+use std::path::PathBuf;
 use std::ptr;
 
-const API_VERSION: u32 = 17;
+/// The versions of the C API that the processor needs, and that providers do. Each is that of the release 1.N.
+const OLDEST_API: u32 = 17;
+const PROVIDER_API: u32 = 24;
 const FILE_NAME: &str = "libonnxruntime.so";
 
 pub(crate) struct Runtime {
-    pub(crate) api: &'static OrtApi,
+    pub(crate) api: OrtApi,
     pub(crate) version: String,
+    api_version: u32,
     environment: OnceCell<Shared<OrtEnv>>,
 }
 
 /// A handle that ONNX Runtime lets any thread use.
 pub(crate) struct Shared<T>(pub(crate) *mut T);
-// SAFETY: only environments, sessions and memory descriptions are wrapped, and those are thread-safe.
+// SAFETY: only environments, sessions, devices, allocators and their memory are wrapped, and those are thread-safe.
 unsafe impl<T> Send for Shared<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Shared<T> {}
+
+impl<T> Copy for Shared<T> {}
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
 
 /// Calls a function of the C API and checks its status. The caller answers for the arguments.
 macro_rules! ort {
@@ -34,52 +43,93 @@ macro_rules! ort {
 }
 pub(crate) use ort;
 
-/// The library in a folder, under its plain name or with the version that a wheel gives it.
-fn in_folder(folder: &Path) -> Option<PathBuf> {
-    let is_library = |name: &str| name == FILE_NAME || name.starts_with(&format!("{FILE_NAME}."));
-    let entries = folder.read_dir().ok()?.flatten();
-    entries
-        .filter(|entry| is_library(&entry.file_name().to_string_lossy()))
-        .map(|entry| entry.path())
-        .filter(|path| path.is_file())
-        .min()
+pub(crate) fn c_string(bytes: &[u8]) -> Result<CString> {
+    CString::new(bytes).map_err(|_| error!(BadModel, "a name in the model holds a NUL character"))
 }
 
-fn open(path: &Path) -> Result<Library> {
-    // SAFETY: the user or the installation named this library, and so trusts its code.
-    unsafe { Library::new(path) }.map_err(|why| error!(Lost, "{}", why.source().unwrap_or(&why)))
+/// # Safety
+/// `text` must be null or a C string.
+pub(crate) unsafe fn text_of(text: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned() }
 }
 
-fn find(folders: &[PathBuf]) -> Result<Library> {
-    if let Some(named) = std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()).map(PathBuf::from) {
-        return open(&in_folder(&named).unwrap_or(named)).map_err(|why| why.about("ORT_DYLIB_PATH"));
+/// # Safety
+/// Unless `count` is 0, `first` must point at that many items, for as long as the slice is used.
+pub(crate) unsafe fn items<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
+}
+
+/// A whole table from one that may be of an older version, and so shorter.
+///
+/// # Safety
+/// `theirs` must be the library's table for `version`.
+unsafe fn copy_table(theirs: *const OrtApi, version: u32) -> OrtApi {
+    extern "system" fn lacking() {
+        unreachable!("the version is checked before a provider is used")
     }
-    if let Some(path) = folders.iter().find_map(|folder| in_folder(folder)) {
-        return open(&path);
+    const FUNCTIONS: usize = size_of::<OrtApi>() / size_of::<usize>();
+    let first_of_18 = offset_of!(OrtApi, SessionOptionsAppendExecutionProvider_VitisAI) / size_of::<usize>();
+    let mut table = [lacking as *const c_void; FUNCTIONS];
+    // SAFETY: a table is nothing but functions, and the library's has at least as many as are read.
+    unsafe {
+        ptr::copy(theirs.cast(), table.as_mut_ptr(), if version == PROVIDER_API { FUNCTIONS } else { first_of_18 });
+        std::mem::transmute::<[*const c_void; FUNCTIONS], OrtApi>(table)
     }
-    open(format!("{FILE_NAME}.1").as_ref()).or_else(|_| open(FILE_NAME.as_ref())).map_err(|_| {
-        error!(Lost, "{FILE_NAME} was not found: run `make demo`, or set ORT_DYLIB_PATH to ONNX Runtime 1.17 or later")
-    })
+}
+
+fn named_by_user() -> Option<PathBuf> {
+    let named = PathBuf::from(std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty())?);
+    Some(installed::in_folder(&named, FILE_NAME).unwrap_or(named))
 }
 
 impl Runtime {
+    /// The library's file, unless it is left to the loader to find.
+    pub(crate) fn locate(folders: &[PathBuf]) -> Option<PathBuf> {
+        named_by_user().or_else(|| installed::find(folders, "onnxruntime/capi", FILE_NAME))
+    }
+
     pub(crate) fn get(folders: &[PathBuf]) -> Result<&'static Self> {
         static RUNTIME: OnceCell<Runtime> = OnceCell::new();
         RUNTIME.get_or_try_init(|| {
-            let library = ManuallyDrop::new(find(folders)?);
+            let of_system =
+                || installed::open(format!("{FILE_NAME}.1").as_ref()).or_else(|_| installed::open(FILE_NAME.as_ref()));
+            let library = match Self::locate(folders) {
+                Some(path) if named_by_user().is_some() => {
+                    installed::open(&path).map_err(|why| why.about("ORT_DYLIB_PATH"))
+                }
+                Some(path) => installed::open(&path),
+                None => of_system().map_err(|_| {
+                    error!(
+                        Lost,
+                        "{FILE_NAME} was not found: pip install 'infermux[ort]', run `make demo`, or set ORT_DYLIB_PATH"
+                    )
+                }),
+            }?;
             // SAFETY: this is the C API's entry point, and the library is never unloaded, so its tables are static.
             unsafe {
-                let base = library.get::<unsafe extern "system" fn() -> *const OrtApiBase>(c"OrtGetApiBase");
-                let base = &*base
-                    .map_err(|why| error!(Lost, "the library is not ONNX Runtime: {}", why.source().unwrap_or(&why)))?(
-                );
-                let version = CStr::from_ptr((base.GetVersionString)()).to_string_lossy().into_owned();
-                match (base.GetApi)(API_VERSION).as_ref() {
-                    Some(api) => Ok(Self { api, version, environment: OnceCell::new() }),
-                    None => bail!(Lost, "ONNX Runtime {version} is too old: infermux needs 1.{API_VERSION} or later"),
-                }
+                let entry = library.get::<unsafe extern "system" fn() -> *const OrtApiBase>(c"OrtGetApiBase");
+                let base =
+                    &*entry.map_err(|_| error!(Lost, "the library is not ONNX Runtime: it lacks OrtGetApiBase"))?();
+                let version = text_of((base.GetVersionString)());
+                // Asked for a version that it lacks, the library prints to standard error.
+                let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+                let api_version = [PROVIDER_API, OLDEST_API].into_iter().find(|&api| numbers >= vec![1, api]);
+                let table = api_version.map(|api| (api, (base.GetApi)(api))).filter(|(_, table)| !table.is_null());
+                let Some((api_version, table)) = table else {
+                    bail!(Lost, "ONNX Runtime {version} is too old: infermux needs 1.{OLDEST_API} or later")
+                };
+                Ok(Self { api: copy_table(table, api_version), version, api_version, environment: OnceCell::new() })
             }
         })
+    }
+
+    pub(crate) fn check_takes_providers(&self) -> Result<()> {
+        if self.api_version < PROVIDER_API {
+            bail!(Lost, "ONNX Runtime {} is too old for providers, which need 1.{PROVIDER_API} or later", self.version);
+        }
+        Ok(())
     }
 
     /// Made when the first model needs it, so that listing devices stays quick.
@@ -113,14 +163,25 @@ impl Runtime {
             let code = std::mem::transmute::<GetCode<OrtErrorCode>, GetCode<i32>>(self.api.GetErrorCode)(status.0);
             let message = CStr::from_ptr((self.api.GetErrorMessage)(status.0)).to_string_lossy().trim().to_owned();
             (self.api.ReleaseStatus)(status.0);
-            let kind = match code {
-                _ if code == OrtErrorCode::ORT_NOT_IMPLEMENTED as i32 => ErrorKind::Unsupported,
-                _ if message.contains("bad_alloc") || message.contains("Failed to allocate") => ErrorKind::Transient,
-                // On the processor, whatever else fails will fail again.
-                _ => ErrorKind::BadRequest,
-            };
-            Err(Error::new(kind, message))
+            Err(Error::new(kind_of(code, &message), message))
         }
+    }
+}
+
+/// Whose fault an error is. Providers give most of theirs the code that a wrong shape has, so words must tell them apart.
+fn kind_of(code: i32, message: &str) -> ErrorKind {
+    use OrtErrorCode::*;
+    const DEVICE_IS_GONE: [&str; 5] =
+        ["device lost", "device is lost", "device_lost", "illegal memory access", "unspecified launch failure"];
+    const DEVICE_FAILED: [&str; 6] =
+        ["bad_alloc", "failed to allocate", "out of memory", "cuda failure", "cudnn failure", "cublas failure"];
+    let (message, is) = (message.to_lowercase(), |known: OrtErrorCode| code == known as i32);
+    let says = |words: &[&str]| words.iter().any(|words| message.contains(words));
+    match () {
+        () if is(ORT_DEVICE_RESET) || says(&DEVICE_IS_GONE) => ErrorKind::Lost,
+        () if is(ORT_EP_FAIL) || is(ORT_ENGINE_ERROR) || says(&DEVICE_FAILED) => ErrorKind::Transient,
+        () if is(ORT_NOT_IMPLEMENTED) => ErrorKind::Unsupported,
+        () => ErrorKind::BadRequest,
     }
 }
 

@@ -1,13 +1,14 @@
-use crate::library::{Runtime, Shared, ort};
+use crate::library::{Runtime, Shared, c_string, ort};
+use crate::options::SessionOptions;
+use crate::provider::Offer;
 use crate::slot::OrtSlot;
-use infermux_onnx::Cores;
-use infermux_sdk::{Model, Result, Signature, TensorSpec, error};
+use infermux_sdk::{DeviceKind, ErrorKind, Model, Result, Signature, TensorSpec, error};
 use ort_sys::{OrtAllocatorType, OrtMemType, OrtMemoryInfo, OrtSession};
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 /// One session, which every slot runs at once, so that they share its weights.
 pub struct OrtModel(Arc<Session>);
@@ -15,58 +16,65 @@ pub struct OrtModel(Arc<Session>);
 pub(crate) struct Session {
     pub(crate) runtime: &'static Runtime,
     pub(crate) handle: Shared<OrtSession>,
-    pub(crate) memory: Shared<OrtMemoryInfo>,
+    /// Describes ordinary memory.
+    memory: Shared<OrtMemoryInfo>,
+    /// The provider's device and its kind, unless it is ONNX Runtime's own code on the processor.
+    pub(crate) provider: Option<(Offer, DeviceKind)>,
     pub(crate) input_names: Vec<CString>,
     pub(crate) output_names: Vec<CString>,
     pub(crate) outputs: Vec<TensorSpec>,
 }
 
-fn c_string(bytes: &[u8]) -> Result<CString> {
-    CString::new(bytes).map_err(|_| error!(BadModel, "a name in the model holds a NUL character"))
-}
-
-impl OrtModel {
-    pub(crate) fn load(runtime: &'static Runtime, path: &Path, signature: &Signature, cores: Cores) -> Result<Self> {
+impl Session {
+    /// One that is still to be opened.
+    pub(crate) fn new(
+        runtime: &'static Runtime,
+        signature: &Signature,
+        provider: Option<(Offer, DeviceKind)>,
+    ) -> Result<Self> {
         let names =
             |specs: &[TensorSpec]| specs.iter().map(|spec| c_string(spec.name().as_bytes())).collect::<Result<_>>();
-        let mut session = Session {
+        let mut session = Self {
             runtime,
             handle: Shared(ptr::null_mut()),
             memory: Shared(ptr::null_mut()),
+            provider,
             input_names: names(&signature.inputs)?,
             output_names: names(&signature.outputs)?,
             outputs: signature.outputs.clone(),
         };
-        let (path, environment) = (c_string(path.as_os_str().as_bytes())?, runtime.environment()?);
-        // Each caller computes too, and they share one pool of helpers.
-        let threads = cores.workers * (cores.threads - 1) + 1;
-        let mut options = ptr::null_mut();
-        // SAFETY: each call gets live handles and C strings. The options are released on every path.
-        unsafe {
-            ort!(
-                runtime,
-                CreateCpuMemoryInfo(
-                    OrtAllocatorType::OrtDeviceAllocator,
-                    OrtMemType::OrtMemTypeDefault,
-                    &mut session.memory.0
-                )
-            )?;
-            ort!(runtime, CreateSessionOptions(&mut options))?;
-            let created = ort!(runtime, SetIntraOpNumThreads(options, threads as i32))
-                // Helpers that spin between requests would take cores from other devices.
-                .and_then(|()| {
-                    ort!(
-                        runtime,
-                        AddSessionConfigEntry(options, c"session.force_spinning_stop".as_ptr(), c"1".as_ptr())
-                    )
-                })
-                .and_then(|()| {
-                    ort!(runtime, CreateSession(environment, path.as_ptr(), options, &mut session.handle.0))
-                });
-            (runtime.api.ReleaseSessionOptions)(options);
-            created.map_err(|why| error!(Unsupported, "{why}"))?;
-        }
-        Ok(Self(Arc::new(session)))
+        let (allocator, kind) = (OrtAllocatorType::OrtDeviceAllocator, OrtMemType::OrtMemTypeDefault);
+        // SAFETY: the session releases the handle.
+        unsafe { ort!(runtime, CreateCpuMemoryInfo(allocator, kind, &mut session.memory.0))? };
+        Ok(session)
+    }
+
+    pub(crate) fn open(&mut self, path: &Path, options: &SessionOptions) -> Result<()> {
+        let (path, environment) = (c_string(path.as_os_str().as_bytes())?, self.runtime.environment()?);
+        // SAFETY: the call gets live handles and a C string.
+        unsafe { ort!(self.runtime, CreateSession(environment, path.as_ptr(), options.handle, &mut self.handle.0)) }
+            .map_err(|why| if why.kind() == ErrorKind::Lost { why } else { error!(Unsupported, "{why}") })
+    }
+
+    /// Describes the provider's own memory, or ordinary memory.
+    pub(crate) fn memory(&self, is_lent: bool) -> *const OrtMemoryInfo {
+        let lent = self.provider.as_ref().and_then(|(offer, _)| offer.memory).filter(|_| is_lent);
+        lent.map_or(self.memory.0, |memory| memory.info.0)
+    }
+
+    /// Whether the provider copies each tensor that is in ordinary memory to a buffer of its own.
+    pub(crate) fn copies_ordinary_memory(&self) -> bool {
+        self.provider.as_ref().is_some_and(|(_, kind)| *kind != DeviceKind::Cpu)
+    }
+
+    pub(crate) fn take_turn(&self) -> Option<MutexGuard<'static, ()>> {
+        self.provider.as_ref()?.0.take_turn()
+    }
+}
+
+impl From<Session> for OrtModel {
+    fn from(session: Session) -> Self {
+        Self(Arc::new(session))
     }
 }
 
@@ -80,6 +88,7 @@ impl Model for OrtModel {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        let _turn = self.take_turn();
         // SAFETY: the handles are ours or null, which these functions accept, and no slot is left.
         unsafe {
             (self.runtime.api.ReleaseSession)(self.handle.0);

@@ -1,7 +1,8 @@
 use crate::library::ort;
 use crate::model::Session;
+use crate::provider::Lent;
 use crate::value::Value;
-use infermux_sdk::{DType, Request, Result, Slot};
+use infermux_sdk::{DType, Error, ErrorKind, Request, Result, Slot, error};
 use ort_sys::OrtValue;
 use std::ffi::{CString, c_char};
 use std::ptr;
@@ -46,21 +47,27 @@ impl OrtSlot {
     fn attempt(&mut self, request: &mut Request, in_place: bool) -> Result<()> {
         let (session, runtime) = (&*self.session, self.session.runtime);
         self.values.clear();
+        let mut ordinary_bytes = 0;
         for input in request.inputs {
+            let is_lent = input.blob::<Lent>().is_some();
+            ordinary_bytes += if is_lent { 0 } else { input.bytes().len() };
             self.values.push(match input.dtype() {
                 DType::String => {
                     Value::of_strings(runtime, input).inspect(|_| request.copied_bytes += input.bytes().len() as u64)?
                 }
                 // SAFETY: the value is used only in this call, and the library does not write to inputs.
-                dtype => unsafe { Value::over(session, dtype, &input.shape(), input.bytes())? },
+                dtype => unsafe { Value::over(session, dtype, &input.shape(), input.bytes(), is_lent)? },
             });
         }
         for ((output, spec), &is_written) in request.outputs.iter_mut().zip(&session.outputs).zip(&self.is_written) {
             self.values.push(match spec.shape().filter(|_| in_place && is_written && spec.dtype() != DType::String) {
-                // SAFETY: the value is used only in this call.
-                Some(shape) => unsafe {
-                    Value::over(session, spec.dtype(), shape, ptr::from_mut(output.bytes_mut(shape)?))?
-                },
+                Some(shape) => {
+                    let memory = ptr::from_mut(output.bytes_mut(shape)?);
+                    let is_lent = output.blob::<Lent>().is_some();
+                    ordinary_bytes += if is_lent { 0 } else { memory.len() };
+                    // SAFETY: the value is used only in this call.
+                    unsafe { Value::over(session, spec.dtype(), shape, memory, is_lent)? }
+                }
                 None => Value { runtime, handle: ptr::null_mut() },
             });
         }
@@ -68,6 +75,7 @@ impl OrtSlot {
         self.handles.extend(self.values.iter().map(|value| value.handle));
         let (inputs, outputs) = self.handles.split_at_mut(request.inputs.len());
         let (input_names, output_names) = (self.input_names.as_ptr(), self.output_names.as_ptr());
+        let turn = session.take_turn();
         // SAFETY: each list is as long as its names, and a session may be run by several threads at once.
         unsafe {
             ort!(
@@ -84,6 +92,7 @@ impl OrtSlot {
                 )
             )?;
         }
+        drop(turn);
 
         let allocated =
             outputs.iter().zip(&self.values[inputs.len()..]).enumerate().filter(|(_, (_, ours))| ours.handle.is_null());
@@ -95,8 +104,13 @@ impl OrtSlot {
             for (index, value) in allocated {
                 let address = value.address();
                 let alone = addresses.iter().filter(|&&other| other == address).count() == 1;
-                request.copied_bytes += value.give(&mut request.outputs[index], alone)?;
+                let given = value.give(&mut request.outputs[index], alone)?;
+                ordinary_bytes += given.bytes;
+                request.copied_bytes += if given.was_copied { given.bytes as u64 } else { 0 };
             }
+        }
+        if session.copies_ordinary_memory() {
+            request.copied_bytes += ordinary_bytes as u64;
         }
         Ok(())
     }
@@ -106,11 +120,13 @@ impl Slot for OrtSlot {
     fn run(&mut self, request: &mut Request) -> Result<()> {
         let mut result = self.attempt(request, self.trusts_shapes);
         let any_in_place = self.trusts_shapes && self.session.outputs.iter().any(|spec| spec.shape().is_some());
-        if result.is_err() && any_in_place {
+        if any_in_place && result.as_ref().is_err_and(|why| why.kind() == ErrorKind::BadRequest) {
             result = self.attempt(request, false);
             self.trusts_shapes = result.is_err();
         }
         self.values.clear();
-        result
+        // A provider reports its own limits as it does a bad input, so another device gets to try.
+        let may_work_elsewhere = |why: &Error| why.kind() == ErrorKind::BadRequest && self.session.provider.is_some();
+        result.map_err(|why| if may_work_elsewhere(&why) { error!(Unsupported, "{why}") } else { why })
     }
 }

@@ -13,6 +13,12 @@ pub(crate) struct Value {
     pub(crate) handle: *mut OrtValue,
 }
 
+/// How an output was handed over.
+pub(crate) struct Given {
+    pub(crate) bytes: usize,
+    pub(crate) was_copied: bool,
+}
+
 // SAFETY: a value may be used and released on any thread.
 unsafe impl Send for Value {}
 
@@ -27,8 +33,14 @@ fn dims(shape: &[usize]) -> [i64; MAX_RANK] {
 
 impl Value {
     /// # Safety
-    /// `memory` must outlive every use of the value.
-    pub(crate) unsafe fn over(session: &Session, dtype: DType, shape: &[usize], memory: *const [u8]) -> Result<Self> {
+    /// `memory` must outlive every use of the value. It is the provider's own if `is_lent`.
+    pub(crate) unsafe fn over(
+        session: &Session,
+        dtype: DType,
+        shape: &[usize],
+        memory: *const [u8],
+        is_lent: bool,
+    ) -> Result<Self> {
         let (runtime, mut handle, dims) = (session.runtime, ptr::null_mut(), dims(shape));
         let (data, bytes) = (memory.cast_mut().cast(), memory.len());
         // SAFETY: the caller's promise; the library checks the size against the shape.
@@ -36,7 +48,7 @@ impl Value {
             ort!(
                 runtime,
                 CreateTensorWithDataAsOrtValue(
-                    session.memory.0,
+                    session.memory(is_lent),
                     data,
                     bytes,
                     dims.as_ptr(),
@@ -103,28 +115,28 @@ impl Value {
         text::pack(starts.windows(2).map(|range| &bytes[range[0]..range[1]]))
     }
 
-    /// Hands over a value that the library allocated, and returns how many bytes that copied.
-    pub(crate) fn give(self, output: &mut Output, alone: bool) -> Result<u64> {
+    /// Hands over a value that the library allocated.
+    pub(crate) fn give(self, output: &mut Output, alone: bool) -> Result<Given> {
         let shape = self.shape()?;
         if output.dtype() == DType::String {
             let packed = self.packed_strings(shape.elements())?;
-            let copied = packed.len() as u64;
-            return output.give(&shape, packed).map(|()| copied);
+            let bytes = packed.len();
+            return output.give(&shape, packed).map(|()| Given { bytes, was_copied: true });
         }
         let bytes = shape.bytes(output.dtype())?;
         if bytes == 0 {
-            return output.bytes_mut(&shape).map(|_| 0);
+            return output.bytes_mut(&shape).map(|_| Given { bytes, was_copied: false });
         }
         let memory = NonNull::slice_from_raw_parts(self.data()?, bytes);
         // SAFETY: the session checked the type against the model's, so the value holds this many initialised bytes,
         // for as long as it lives. They are given away only if nothing else refers to them.
         unsafe {
             if alone {
-                return output.give_raw(&shape, memory, self).map(|()| 0);
+                return output.give_raw(&shape, memory, self).map(|()| Given { bytes, was_copied: false });
             }
             output.bytes_mut(&shape)?.copy_from_slice(memory.as_ref());
         }
-        Ok(bytes as u64)
+        Ok(Given { bytes, was_copied: true })
     }
 
     fn data(&self) -> Result<NonNull<u8>> {

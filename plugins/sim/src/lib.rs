@@ -6,7 +6,7 @@ mod slot;
 mod world;
 
 use infermux_cpu::CpuModel;
-use infermux_sdk::{Blob, BlobOwner, CompileArgs, Device, ModelInfo, Plugin, Result, Usage, error};
+use infermux_sdk::{Blob, BlobOwner, CompileArgs, Device, DeviceKind, ModelInfo, Plugin, Result, Usage, error};
 pub use profile::Profile;
 use slot::{Machine, SimModel};
 use std::ptr::NonNull;
@@ -41,6 +41,8 @@ impl Plugin for Sim {
             let mut device =
                 Device::new(format!("simulated, {} ms a request, in {} memory", spec.service * 1e3, spec.memory));
             device.index = spec.name.index;
+            device.engine = Some("simulator".into());
+            device.kind = DeviceKind::of_family(family);
             device.memory_domain = Some(spec.memory.clone()).filter(|memory| memory != profile::HOST_MEMORY);
             device.fault_domain = Some(spec.fault_domain.clone());
             device.formats = vec!["onnx".into()];

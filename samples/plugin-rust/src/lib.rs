@@ -20,7 +20,8 @@ impl Plugin for Relu {
 
     /// Open the vendor's library here. If there is no device, say why: `bail!(Lost, "no card was found")`.
     fn devices(&self, _family: &str) -> Result<Vec<Device>> {
-        let mut device = Device::new("sets negative numbers to 0");
+        let mut device = Device::new("sets negative numbers to 0").on_processor("Relu");
+        // An accelerator sets `device.engine`, `device.kind` and `device.hardware` instead.
         device.settings = vec!["slope".into()];
         // A device that reads model files lists their extensions in `device.formats`.
         Ok(vec![device])

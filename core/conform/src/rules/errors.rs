@@ -37,7 +37,7 @@ pub(super) fn bad_setting(subject: &Subject) -> Check {
     if subject.device.settings.is_empty() {
         skip!("it has no settings");
     }
-    for key in &subject.device.settings {
+    for key in subject.device.settings.iter().filter(|key| *key != "*") {
         for value in ["", "-99999999999999999999 ü %s"] {
             let compiled = Model::compile(&subject.instance, &subject.args.clone().with(key, value));
             when(format_args!("with {key}={value:?}"), allow(&[Status::BAD_SETTING], compiled))?;

@@ -46,6 +46,7 @@ static RULES: &[Rule] = &[
     vital("entry", "it loads, with a whole table and usable names", Plugin(plugin::entry)),
     rule("extensions", "it denies extensions that it does not know", Plugin(plugin::extensions)),
     vital("devices", "its devices are well described, the same each time", Family(plugin::devices)),
+    rule("hardware", "its engine, kind and hardware are well named", Device(plugin::hardware)),
     vital("compile", "a model compiles, and is well described", Device(compiling::compile)),
     rule("cancel", "a cancelled compile does no harm", Device(compiling::cancel)),
     rule("bad-model", "a missing or damaged model is the caller's fault", Device(errors::bad_model)),

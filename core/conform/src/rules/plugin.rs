@@ -1,9 +1,9 @@
 use super::at_once;
 use crate::stop::{Check, Stop, broken, skip};
-use crate::subject::Trial;
+use crate::subject::{Subject, Trial};
 use crate::suite::Found;
 use infermux_abi::{self as abi, Status};
-use infermux_types::DeviceName;
+use infermux_types::{DeviceKind, DeviceName, Hardware};
 
 pub(super) fn entry(trial: &Trial) -> Check<Vec<Found>> {
     let instance = trial.start()?;
@@ -21,7 +21,9 @@ pub(super) fn entry(trial: &Trial) -> Check<Vec<Found>> {
 pub(super) fn extensions(trial: &Trial) -> Check<Vec<Found>> {
     let instance = trial.start()?;
     // Near misses catch a comparison that stops early.
-    for name in [c"", c"no-such-extension.v1", c"memory", c"memory.v1000", c"batch.v1000", c"submit.v1000"] {
+    for name in
+        [c"", c"no-such-extension.v1", c"memory", c"memory.v1000", c"batch.v1000", c"submit.v1000", c"hardware.v1000"]
+    {
         if instance.extension(name) != 0 {
             broken!("get_extension gave a table for {name:?}, which does not exist");
         }
@@ -52,4 +54,24 @@ pub(super) fn devices(trial: &Trial, family: &str) -> Check<Vec<Found>> {
     }
     let found = devices.into_iter().map(|it| Found { simulated: it.flags & abi::DEVICE_SIMULATED != 0, name: it.name });
     Ok(found.collect())
+}
+
+pub(super) fn hardware(subject: &Subject) -> Check {
+    let name = &subject.device.name;
+    let Some(info) = subject.instance.describe(name)? else { skip!("it lacks {:?}", abi::HARDWARE_EXTENSION) };
+    let Some(hardware) = Hardware::from_abi(&info) else {
+        broken!("the engine or the hardware of {name} is not UTF-8 that ends in NUL")
+    };
+    if hardware.kind.is_none() && info.kind != abi::DeviceKind::OTHER {
+        broken!("{name} has the unknown kind {}", info.kind.0);
+    }
+    match hardware.address.as_deref() {
+        Some(address) if !Hardware::is_address(address) => {
+            broken!("the hardware of {name} is {address:?}, which is neither cpu nor an address such as 0000:0a:00.0")
+        }
+        Some(address) if hardware.kind == Some(DeviceKind::Cpu) && address != Hardware::PROCESSOR => {
+            broken!("{name} is the processor, so its hardware is cpu, not {address}")
+        }
+        _ => Ok(()),
+    }
 }

@@ -3,7 +3,7 @@
 use super::arena::{Mapping, Region};
 use super::wire::{self, Channel, Compiling, Contents, Order, PROTOCOL, Ran, Run};
 use crate::memory::{Blob, Owner};
-use crate::{Device, Domain, Model, Origin, Output, Plugin, Row, Slot, Tensor, Wiring, lock};
+use crate::{Device, Domain, Listed, Model, Origin, Output, Plugin, Row, Slot, Tensor, Wiring, lock};
 use infermux_types::{DType, DeviceName, Result, Shape, error};
 use std::collections::HashMap;
 use std::io;
@@ -81,6 +81,10 @@ impl Server {
     fn serve_model(self: Arc<Self>, mut channel: Channel) -> io::Result<()> {
         let (origin, name, args) = match channel.receive()? {
             Order::List(origin, family) => return channel.send(&self.devices(&origin, &family).map(drop)),
+            Order::Describe(origin, family) => {
+                let listed = |devices: Vec<Arc<Device>>| Vec::from_iter(devices.iter().map(|it| Listed::clone(it)));
+                return channel.send(&self.devices(&origin, &family).map(listed));
+            }
             Order::Compile(origin, name, args) => (origin, name, args),
         };
         let shared = Mutex::new(&mut channel);

@@ -12,4 +12,5 @@ mod wire;
 pub use child::{CHILD_ARGUMENT, serve};
 pub use parent::Isolator;
 pub(crate) use parent::{RemoteModel, RemoteSlot};
-pub(crate) use trial::{try_listing, try_model};
+pub use trial::survive_listing;
+pub(crate) use trial::{list_in_child, try_listing, try_model};

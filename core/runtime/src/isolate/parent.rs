@@ -5,11 +5,13 @@ use super::arena::{Arena, Region};
 use super::wire::{self, Channel, Compiling, Contents, Order, PROTOCOL, Ran, Run};
 use crate::memory::{Kind, Owner};
 use crate::slot::Tensors;
-use crate::{CompileArgs, Device, Domain, ModelInfo, Origin, Progress, Tensor, lock, search};
+use crate::{CompileArgs, Device, Domain, ModelInfo, Progress, Tensor, lock, search};
 use infermux_types::{DType, Error, Result, Shape, bail, error};
 use rustix::process::{Pid, Resource, Rlimit};
+use serde::de::DeserializeOwned;
 use std::collections::HashMap;
 use std::fs::File;
+use std::io::{BufRead, BufReader, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -28,12 +30,32 @@ pub struct Isolator {
     closed: AtomicBool,
     /// The longest that each device has taken to compile, whether or not it finished.
     compile_times: Mutex<HashMap<String, Duration>>,
-    /// For a trial, whose child may well die: it writes here, and not to standard error.
-    pub(super) transcript: Option<File>,
+    pub(super) chatter: Chatter,
+}
+
+/// Where a child's standard output and error go. They must not land among the results.
+pub(super) enum Chatter {
+    /// To standard error, as they would if the user had not asked for a child.
+    Shown,
+    /// To the log, for finding faults.
+    Logged,
+    /// For a trial, whose child may well die.
+    Transcript(File),
+}
+
+/// A pipe whose lines reach the log, until its last writer has gone.
+fn log_pipe() -> io::Result<PipeWriter> {
+    let (reader, writer) = io::pipe()?;
+    std::thread::Builder::new().name("infermux-child".into()).spawn(|| {
+        for line in BufReader::new(reader).split(b'\n').map_while(io::Result::ok) {
+            tracing::debug!("a device's process wrote: {}", String::from_utf8_lossy(&line));
+        }
+    })?;
+    Ok(writer)
 }
 
 /// The `infermux` command: where plugins are, in a `bin` beside their `lib`, or on the `PATH`.
-fn find_command() -> Result<PathBuf> {
+pub(super) fn find_command() -> Result<PathBuf> {
     if let Some(command) = env::var_os("INFERMUX_COMMAND").filter(|command| !command.is_empty()) {
         return Ok(command.into());
     }
@@ -58,8 +80,14 @@ impl Isolator {
             child: Mutex::default(),
             closed: false.into(),
             compile_times: Mutex::default(),
-            transcript: None,
+            chatter: Chatter::Shown,
         })
+    }
+
+    /// The same, but what its children print goes only to the log.
+    #[must_use]
+    pub fn quiet(self) -> Self {
+        Self { chatter: Chatter::Logged, ..self }
     }
 
     /// The memory that the host shares with each of the children.
@@ -95,21 +123,24 @@ impl Isolator {
     fn spawn(&self) -> io::Result<Child> {
         let (socket, theirs) = UnixStream::pair()?;
         wire::send_descriptor(&socket, self.arena.file.as_fd())?;
-        let log = || {
-            self.transcript.as_ref().map_or_else(|| Ok(io::stderr().into()), |file| file.try_clone().map(Stdio::from))
+        let is_trial = matches!(self.chatter, Chatter::Transcript(_));
+        let chatter: Option<OwnedFd> = match &self.chatter {
+            Chatter::Shown => None,
+            Chatter::Logged => Some(log_pipe()?.into()),
+            Chatter::Transcript(file) => Some(file.try_clone()?.into()),
         };
+        let log = || chatter.as_ref().map_or_else(|| Ok(io::stderr().into()), |to| to.try_clone().map(Stdio::from));
         let process = Command::new(&self.command)
             .args([CHILD_ARGUMENT, PROTOCOL])
             // A plugin may rehearse there without its device, which the application may be holding.
-            .envs(self.transcript.as_ref().map(|_| ("INFERMUX_TRIAL", "1")))
+            .envs(is_trial.then_some(("INFERMUX_TRIAL", "1")))
             .stdin(OwnedFd::from(theirs))
-            // A vendor's chatter must not land among the results.
             .stdout(log()?)
             .stderr(log()?)
             // Ctrl-C is for the host, which may want to finish what it has started.
             .process_group(0)
             .spawn()?;
-        if self.transcript.is_some() {
+        if is_trial {
             let no_dumps = Rlimit { current: Some(0), maximum: Some(0) };
             let _ = rustix::process::prlimit(Some(Pid::from_child(&process)), Resource::Core, no_dumps);
         }
@@ -121,11 +152,12 @@ impl Isolator {
         lock(&self.child).as_ref().is_some_and(|child| !matches!(lock(&child.process).try_wait(), Ok(None)))
     }
 
-    pub(super) fn list(&self, origin: &Origin, family: &str) -> Result<()> {
+    /// Gives an order that has one answer.
+    pub(super) fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
         let child = self.child()?;
         let gone = |why| child.gone(why);
         let mut channel = wire::open_channel(&child.socket).map_err(gone)?;
-        channel.send(&Order::List(origin.clone(), family.into())).and_then(|()| channel.receive()).map_err(gone)?
+        channel.send(order).and_then(|()| channel.receive()).map_err(gone)?
     }
 
     pub(crate) fn compile(

@@ -1,11 +1,14 @@
 //! Tries a step in a throwaway child first, for plugins whose vendor runtime aborts where others return an error.
 
 use super::Isolator;
-use crate::{CompileArgs, Device, Model, Output, Plugin, Progress, Row, Slot, Tensor, Wiring};
+use super::parent::{Chatter, find_command};
+use super::wire::Order;
+use crate::{CompileArgs, Device, Listed, Model, Origin, Output, Plugin, Progress, Row, Slot, Tensor, Wiring};
 use infermux_types::{Error, ErrorKind, Result, error};
 use rustix::fs::MemfdFlags;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -13,8 +16,28 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(60);
 const TRANSCRIPT_TAIL: u64 = 16 << 10;
 
+const LISTING: &str = "looking for devices";
+
 pub(crate) fn try_listing(plugin: &Plugin, family: &str) -> Result<()> {
-    in_child(ErrorKind::Lost, "looking for devices", |isolator, _| isolator.list(&plugin.origin, family))
+    in_child(ErrorKind::Lost, LISTING, |isolator, _| isolator.ask(&Order::List(plugin.origin.clone(), family.into())))
+}
+
+/// Fails only if starting the plugin, or listing the family, ends or hangs a child. A program that was installed without
+/// the command has no child to ask.
+pub fn survive_listing(origin: &Origin, family: &str) -> Result<()> {
+    if find_command().is_err() {
+        return Ok(());
+    }
+    in_child(ErrorKind::Lost, LISTING, |isolator, _| {
+        let listed = isolator.ask(&Order::List(origin.clone(), family.into()));
+        if isolator.child_has_ended() { listed } else { Ok(()) }
+    })
+}
+
+pub(crate) fn list_in_child(plugin: &Arc<Plugin>, family: &str) -> Result<Vec<Arc<Device>>> {
+    let order = Order::Describe(plugin.origin.clone(), family.into());
+    let listed: Vec<Listed> = in_child(ErrorKind::Lost, LISTING, |isolator, _| isolator.ask(&order))?;
+    Ok(listed.into_iter().map(|listed| Device::of_child(plugin, listed)).collect())
 }
 
 pub(crate) fn try_model(device: &Device, args: &CompileArgs, progress: Progress) -> Result<()> {
@@ -31,12 +54,17 @@ pub(crate) fn try_model(device: &Device, args: &CompileArgs, progress: Progress)
 }
 
 /// `kind` is that of the error if the child dies.
-fn in_child(kind: ErrorKind, doing: &str, step: impl FnOnce(&Isolator, &mpsc::Sender<()>) -> Result<()>) -> Result<()> {
+fn in_child<T>(
+    kind: ErrorKind,
+    doing: &str,
+    step: impl FnOnce(&Isolator, &mpsc::Sender<()>) -> Result<T>,
+) -> Result<T> {
     let no_resources = |why: std::io::Error| error!(Exhausted, "cannot try it in a child process: {why}");
     let mut isolator = Isolator::new()?;
     let transcript =
         rustix::fs::memfd_create("infermux-trial", MemfdFlags::CLOEXEC).map_err(|why| no_resources(why.into()))?;
-    isolator.transcript = Some(transcript.into());
+    let transcript = File::from(transcript);
+    isolator.chatter = Chatter::Transcript(transcript.try_clone().map_err(no_resources)?);
     let isolator = &isolator;
     std::thread::scope(|scope| {
         let (still_alive, signs) = mpsc::channel();
@@ -55,7 +83,7 @@ fn in_child(kind: ErrorKind, doing: &str, step: impl FnOnce(&Isolator, &mpsc::Se
                 format_args!("the vendor's runtime hung for {PATIENCE:?} while {doing}, in a child process"),
             )),
             Err(why) if isolator.child_has_ended() => {
-                let cause = isolator.transcript.as_ref().and_then(last_words).unwrap_or_else(|| why.to_string());
+                let cause = last_words(&transcript).unwrap_or_else(|| why.to_string());
                 Err(Error::new(
                     kind,
                     format_args!("the vendor's runtime crashed while {doing}, in a child process: {cause}"),

@@ -12,7 +12,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-/// The child may come from another installation than the host. Change this whenever a message changes.
+/// The child may come from another installation than the host. So a message never changes: new ones are
+/// added at the end of their enum, and an older child hangs up on them.
 pub(super) const PROTOCOL: &str = "1";
 
 /// A child that has corrupted its own memory must not make the host allocate gigabytes.
@@ -25,6 +26,8 @@ pub(super) enum Order {
     List(Origin, String),
     /// The socket is then the model's.
     Compile(Origin, DeviceName, CompileArgs),
+    /// The answer is a `Result<Vec<Listed>>`.
+    Describe(Origin, String),
 }
 
 #[derive(Serialize, Deserialize)]

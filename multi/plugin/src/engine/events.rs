@@ -1,6 +1,8 @@
 //! Tells the log and the application when a device's state changes: in order, and off the devices' threads.
 
 use super::Engine;
+use super::books::MemberBooks;
+use crate::setup::Member;
 use crate::{Change, DeviceEvent};
 use infermux_runtime::lock;
 use std::collections::VecDeque;
@@ -50,9 +52,18 @@ impl Engine {
         state.queue.pop_front()
     }
 
+    fn is_untried(&self, label: &str) -> bool {
+        let is_untried = |(member, books): (&Member, &MemberBooks)| {
+            member.label == label && member.config.hang_after.is_none() && books.completed == 0
+        };
+        self.members.iter().zip(&self.books().members).any(is_untried)
+    }
+
     fn publish(&self, event: &DeviceEvent) {
         let device = &event.device;
         match &event.change {
+            // Many engines build their kernels in the first run.
+            Change::Overdue if self.is_untried(device) => tracing::info!("the first request on {device} is overdue"),
             Change::Overdue => {
                 tracing::warn!("a request on {device} is overdue, and goes to another device if there is one")
             }

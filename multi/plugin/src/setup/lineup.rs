@@ -6,7 +6,8 @@ use super::{CompileOptions, Layout, ModelFiles};
 use infermux_runtime::isolate::Isolator;
 use infermux_runtime::{CompileArgs, Device, Domain, Registry};
 use infermux_sched::{DeviceConfig, MAX_DEVICES, NEVER, Nanos, SECOND};
-use infermux_types::{DeviceName, Error, Result, Shape, bail, error, text};
+use infermux_types::{DeviceName, Error, Result, Shape, bail, error};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -76,22 +77,27 @@ impl Member {
 }
 
 /// Values that the user addressed to devices or to families.
-struct Addressed<T>(Vec<(DeviceName, T)>);
+struct Addressed<'r, T> {
+    registry: &'r Registry,
+    values: Vec<(DeviceName, T)>,
+}
 
-impl<T> Addressed<T> {
-    fn parse<'a>(registry: &Registry, values: impl Iterator<Item = (&'a String, T)>) -> Result<Self> {
+impl<'r, T> Addressed<'r, T> {
+    fn parse<'a>(registry: &'r Registry, values: impl Iterator<Item = (&'a String, T)>) -> Result<Self> {
         let parse = |(name, value): (&String, T)| {
             let name: DeviceName = name.parse()?;
             registry.check_known(&name.family).map(|()| (name, value))
         };
         let mut values = values.map(parse).collect::<Result<Vec<_>>>()?;
         values.sort_by_key(|(name, _)| name.index.is_some());
-        Ok(Self(values))
+        Ok(Self { registry, values })
     }
 
-    /// The family's values, then the device's own.
-    fn of<'a>(&'a self, device: &'a Device) -> impl Iterator<Item = &'a T> {
-        self.0.iter().filter(|(name, _)| name.covers(&device.name)).map(|(_, value)| value)
+    /// The values of its kind, then its family's, then its own. Each comes with the name that it was given to.
+    fn of(&self, device: &Device) -> Vec<&(DeviceName, T)> {
+        let mut values: Vec<_> = self.values.iter().filter(|(name, _)| self.registry.means(name, device)).collect();
+        values.sort_by_key(|(name, _)| name.family == device.name.family);
+        values
     }
 }
 
@@ -113,7 +119,7 @@ impl Lineup {
         if options.max_requests == Some(0) {
             bail!(BadConfig, "max_requests must be at least 1");
         }
-        let file_of = |device: &Device| own_files.of(device).last().copied().or(files.common.as_ref());
+        let file_of = |device: &Device| own_files.of(device).last().map(|(_, path)| *path).or(files.common.as_ref());
 
         let mut lineup = Self { members: Vec::new(), absent: Vec::new() };
         let mut chosen = match list.items.iter().all(|item| item.excluded) {
@@ -125,7 +131,12 @@ impl Lineup {
                 .flat_map(|item| lineup.find(registry, item, list.is_list))
                 .collect(),
         };
-        chosen.retain(|choice| !list.items.iter().any(|item| item.excluded && item.name.covers(&choice.device.name)));
+        chosen.retain(|choice| {
+            !list.items.iter().any(|item| item.excluded && registry.means(&item.name, &choice.device))
+        });
+        // `GPU` may mean a device that the list also names.
+        let mut seen = HashSet::new();
+        chosen.retain(|choice| seen.insert(choice.device.name.clone()));
         if chosen.len() > MAX_DEVICES {
             bail!(BadConfig, "{devices} has {} devices, and the limit is {MAX_DEVICES}", chosen.len());
         }
@@ -136,21 +147,24 @@ impl Lineup {
                 continue;
             };
             let mut own = Settings { workers: choice.workers, ..Settings::default() };
-            settings.of(&choice.device).try_for_each(|(key, value)| own.set(&choice.device, key, value))?;
-            isolated.push(own.isolate);
+            for (name, (key, value)) in settings.of(&choice.device) {
+                // What was meant for TensorRT's GPU must not stop the program where another engine stands in.
+                if name.family != choice.device.name.family && !Settings::has(&choice.device, key) {
+                    tracing::warn!("{name} means {} here, which has no setting {key:?}", choice.device.name);
+                } else {
+                    own.set(&choice.device, key, value)?;
+                }
+            }
+            isolated.push(own.isolate || choice.device.must_be_isolated);
             lineup.members.push(member(choice, path, Some(path) == files.common.as_ref(), own, options)?);
         }
         lineup.group(&isolated)?;
         if lineup.members.is_empty() && lineup.absent.is_empty() {
             bail!(BadConfig, "{} leaves no device that can take the model", devices.trim());
         }
-        for name in settings.0.iter().map(|(name, _)| name).chain(own_files.0.iter().map(|(name, _)| name)) {
-            let mut known = lineup
-                .members
-                .iter()
-                .map(|member| &member.device.name)
-                .chain(lineup.absent.iter().map(|(name, _)| name));
-            if !known.any(|device| name.covers(device) || device.covers(name)) {
+        for name in settings.values.iter().map(|(name, _)| name).chain(own_files.values.iter().map(|(name, _)| name)) {
+            let is_used = lineup.members.iter().any(|member| registry.means(name, &member.device));
+            if !is_used && !lineup.absent.iter().any(|(absent, _)| name.covers(absent) || absent.covers(name)) {
                 tracing::warn!("{name} was given a setting or a file, but {} does not use it", devices.trim());
             }
         }
@@ -158,20 +172,9 @@ impl Lineup {
     }
 
     fn find(&mut self, registry: &Registry, item: &Item, is_list: bool) -> Vec<Choice> {
-        let found = registry.devices(&item.name.family).and_then(|family| {
-            let covered = family.iter().filter(|device| item.name.covers(&device.name)).take(if is_list {
-                usize::MAX
-            } else {
-                1
-            });
-            let found: Vec<_> =
-                covered.map(|device| Choice { device: device.clone(), named: true, workers: item.workers }).collect();
-            if found.is_empty() {
-                bail!(Lost, "this machine has only {}", text::list(family.iter().map(|device| &device.name)));
-            }
-            Ok(found)
-        });
-        found.map_err(|why| self.absent.push((item.name.clone(), why))).unwrap_or_default()
+        let found = registry.resolve(&item.name).map_err(|why| self.absent.push((item.name.clone(), why)));
+        let found = found.unwrap_or_default().into_iter().take(if is_list { usize::MAX } else { 1 });
+        found.map(|device| Choice { device, named: true, workers: item.workers }).collect()
     }
 
     /// Works out who shares memory and faults. Isolating one device isolates its fault domain, in one child.
@@ -182,6 +185,9 @@ impl Lineup {
                 || (0..members.len()).filter(|&other| members[other].device.shares_faults_with(&members[index].device));
             let first_mate = mates().next().unwrap_or(index);
             let isolator = match mates().any(|mate| isolated[mate]) {
+                true if first_mate == index && members[index].device.must_be_isolated => {
+                    Some(Arc::new(Isolator::new()?.quiet()))
+                }
                 true if first_mate == index => Some(Arc::new(Isolator::new()?)),
                 _ => members[first_mate].isolator.clone(),
             };
@@ -209,10 +215,9 @@ fn every_able_device<'a>(
 ) -> Vec<Choice> {
     let is_excluded =
         |family: &&str| list.items.iter().any(|item| item.name.family == *family && item.name.index.is_none());
-    let here = registry
-        .families()
-        .filter(|family| !is_excluded(family))
-        .flat_map(|family| registry.devices(family).unwrap_or_default());
+    let families = || registry.families().filter(|family| !is_excluded(family));
+    registry.list_at_once(families());
+    let here = families().flat_map(|family| registry.devices(family).unwrap_or_default());
     let here: Vec<_> = here.filter(|device| options.timing_only || !device.timing_only).collect();
     let takes = |device: &Device, path: &Path| {
         device.formats.iter().any(|format| path.extension().is_some_and(|e| e.eq_ignore_ascii_case(format)))

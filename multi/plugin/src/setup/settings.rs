@@ -7,6 +7,8 @@ use infermux_sched::{MILLISECOND, NEVER, Nanos};
 use infermux_types::{Result, bail, error, text};
 
 const COMMON_KEYS: [&str; 5] = ["workers", "isolate", "hang_ms", "timeout_ms", "model_layout"];
+/// Listed by a device that hands its settings on to an engine, which alone knows the keys.
+const ANY_KEY: &str = "*";
 
 #[derive(Default)]
 pub(super) struct Settings {
@@ -19,6 +21,11 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    /// Whether the device is known to have a key.
+    pub(super) fn has(device: &Device, key: &str) -> bool {
+        COMMON_KEYS.contains(&key) || device.settings.iter().any(|known| known == key)
+    }
+
     /// A later value of a key replaces an earlier one.
     pub(super) fn set(&mut self, device: &Device, key: &str, value: &str) -> Result<()> {
         let wrong = |takes: &str| error!(BadConfig, "{}: {key}={value} is wrong: it takes {takes}", device.name);
@@ -38,7 +45,7 @@ impl Settings {
             "model_layout" if value.eq_ignore_ascii_case("nchw") => self.layout = Some(Layout::ChannelsFirst),
             "model_layout" if value.eq_ignore_ascii_case("nhwc") => self.layout = Some(Layout::ChannelsLast),
             "model_layout" => return Err(wrong("nchw or nhwc")),
-            _ if device.settings.iter().any(|known| known == key) => {
+            _ if device.settings.iter().any(|known| known == key || known == ANY_KEY) => {
                 self.own.retain(|(earlier, _)| earlier != key);
                 self.own.push((key.into(), value.into()));
             }

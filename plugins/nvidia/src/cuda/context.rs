@@ -1,7 +1,7 @@
 use super::api::{Api, cu, is_sticky};
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::{CUcontext, CUdevice};
-use infermux_sdk::{Error, Result, bail, error};
+use infermux_sdk::{Error, Hardware, Result, bail, error};
 use once_cell::sync::OnceCell;
 use std::ffi::CStr;
 use std::marker::PhantomData;
@@ -13,6 +13,7 @@ use std::sync::Mutex;
 pub(crate) struct Gpu {
     pub(crate) ordinal: u32,
     pub(crate) name: String,
+    pub(crate) pci_address: String,
     pub(crate) capability: (i32, i32),
     pub(crate) multiprocessors: i32,
     pub(crate) memory_bytes: usize,
@@ -70,6 +71,12 @@ impl Gpu {
         Ok(Self {
             ordinal: ordinal as u32,
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+            pci_address: Hardware::pci_address(
+                attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)? as u32,
+                attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)? as u32,
+                attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)? as u32,
+                0,
+            ),
             capability: (
                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,

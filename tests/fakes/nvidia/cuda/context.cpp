@@ -48,12 +48,15 @@ CUresult cuDeviceGetName(char* name, int room, CUdevice) {
 
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return answer(bytes, size_t{8} << 30); }
 
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
     switch (attribute) {
         case CU_DEVICE_ATTRIBUTE_INTEGRATED: return answer(value, is_jetson());
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return answer(value, 8);
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return answer(value, is_jetson() ? 7 : 6);
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return answer(value, 16);
+        case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
+        case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: return answer(value, 0);
+        case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return answer(value, is_jetson() ? 0 : 0x1a + device);
         default: return CUDA_ERROR_INVALID_VALUE;
     }
 }

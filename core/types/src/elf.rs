@@ -1,3 +1,5 @@
+//! Shared libraries as files.
+
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -5,7 +7,7 @@ use std::path::Path;
 
 /// Whether a 64-bit library ends before its segments do. The loader would map it and die of SIGBUS.
 /// It reports every other defect by itself.
-pub(crate) fn is_cut_off(path: &Path) -> io::Result<bool> {
+pub fn is_cut_off(path: &Path) -> io::Result<bool> {
     let file = File::open(path)?;
     let length = file.metadata()?.len();
     let field = |offset: u64, bytes: usize| {

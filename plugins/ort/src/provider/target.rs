@@ -1,0 +1,114 @@
+//! Compiles a model for one of a provider's devices.
+
+use super::Offer;
+use super::placement::Placement;
+use crate::library::{c_string, ort};
+use crate::model::{OrtModel, Session};
+use crate::options::SessionOptions;
+use infermux_onnx::{Cores, Precision};
+use infermux_sdk::{CompileArgs, DeviceKind, ModelInfo, Result, bail, error};
+use std::ffi::CString;
+
+const FALLBACK: &str = "cpu_fallback";
+
+/// The keys that every provider's device has. Any other is one of the provider's options.
+pub(super) const SETTINGS: [&str; 2] = [Precision::SETTING, FALLBACK];
+
+/// A captured graph replays its first request's buffers, and so silently repeats that answer.
+const CAPTURES: [&str; 2] = ["enableGraphCapture", "enable_cuda_graph"];
+
+pub(super) struct Target<'a> {
+    offer: &'a Offer,
+    kind: DeviceKind,
+    cpu_fallback: bool,
+    pub(super) options: Vec<(String, String)>,
+}
+
+impl<'a> Target<'a> {
+    pub(super) fn new(offer: &'a Offer, kind: DeviceKind, args: &CompileArgs) -> Result<Self> {
+        Precision::choose(args)?;
+        if let Some((key, _)) = args.settings().find(|(key, _)| CAPTURES.contains(key)) {
+            bail!(BadConfig, "{key} cannot be set: a captured graph gives wrong answers for the host's tensors");
+        }
+        let options = args.settings().filter(|(key, _)| !SETTINGS.contains(key));
+        let options = options.map(|(key, value)| (key.into(), value.into())).collect();
+        Ok(Self { offer, kind, cpu_fallback: args.setting(FALLBACK)?.unwrap_or(true), options })
+    }
+
+    pub(super) fn compile(&self, args: &CompileArgs) -> Result<(OrtModel, ModelInfo)> {
+        self.compile_after(args, || Ok(()))
+    }
+
+    /// `prepare` runs under the provider's lock, and what it returns is kept until the session has been made.
+    pub(super) fn compile_after<T>(
+        &self,
+        args: &CompileArgs,
+        prepare: impl FnOnce() -> Result<T>,
+    ) -> Result<(OrtModel, ModelInfo)> {
+        let (runtime, signature) = (self.offer.runtime, infermux_onnx::read_signature(&args.path)?);
+        let mut session = Session::new(runtime, &signature, Some((self.offer.clone(), self.kind)))?;
+        let opened = {
+            let _turn = self.offer.take_turn();
+            let _prepared = prepare()?;
+            self.session_options(&self.options).and_then(|options| session.open(&args.path, &options))
+        };
+        opened.map_err(|why| self.blame(args, why))?;
+        // SAFETY: the session is open.
+        let placement = unsafe { Placement::of(runtime, session.handle.0) }?;
+        placement.check(self.cpu_fallback)?;
+
+        let mut info = ModelInfo::new(signature.inputs, signature.outputs);
+        info.notes = placement.to_string();
+        if self.kind == DeviceKind::Cpu {
+            info.workers = Cores::fill(args.hint, args.workers, None).workers;
+        } else {
+            // One prepares its request while the other computes.
+            (info.workers, info.units) = (2, Some(1));
+        }
+        Ok((OrtModel::from(session), info))
+    }
+
+    fn session_options(&self, options: &[(String, String)]) -> Result<SessionOptions> {
+        let runtime = self.offer.runtime;
+        // The nodes that stay on the processor are mostly arithmetic on shapes.
+        let session = SessionOptions::new(runtime, 1)?;
+        session.set(c"session.record_ep_graph_assignment_info", c"1")?;
+        let texts = |text: fn(&(String, String)) -> &String| -> Result<Vec<CString>> {
+            options.iter().map(|option| c_string(text(option).as_bytes())).collect()
+        };
+        let (keys, values) = (texts(|(key, _)| key)?, texts(|(_, value)| value)?);
+        let pointers = |texts: &[CString]| Vec::from_iter(texts.iter().map(|text| text.as_ptr()));
+        let (environment, device) = (runtime.environment()?, self.offer.device.0.cast_const());
+        // SAFETY: the handles are alive, and both lists have as many C strings as there are options.
+        unsafe {
+            ort!(
+                runtime,
+                SessionOptionsAppendExecutionProvider_V2(
+                    session.handle,
+                    environment,
+                    &device,
+                    1,
+                    pointers(&keys).as_ptr(),
+                    pointers(&values).as_ptr(),
+                    options.len()
+                )
+            )?;
+        }
+        Ok(session)
+    }
+
+    /// A provider fails in the same way for an option as for a model, so the smallest of models is tried with the options.
+    fn blame(&self, args: &CompileArgs, why: infermux_sdk::Error) -> infermux_sdk::Error {
+        let is_users = |option: &&(String, String)| args.settings().any(|(key, _)| key == option.0);
+        let (users, ours): (Vec<_>, Vec<_>) = self.options.iter().partition(is_users);
+        let works = |options: &[(String, String)]| {
+            let _turn = self.offer.take_turn();
+            self.session_options(options).is_ok_and(|options| options.can_open_a_model())
+        };
+        if !users.is_empty() && !works(&self.options) && works(&Vec::from_iter(ours.into_iter().cloned())) {
+            let users = users.iter().map(|(key, value)| format!("{key}={value}"));
+            return error!(BadConfig, "the provider refuses {}: {why}", infermux_sdk::text::list(users));
+        }
+        why
+    }
+}
