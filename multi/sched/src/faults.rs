@@ -42,6 +42,7 @@ impl Scheduler {
                 let books = self.books(id);
                 books.job.allowed.set(device, outcome != Outcome::Unsupported);
                 books.failed_on.set(device, true);
+                books.refusals += u32::from(outcome == Outcome::Unsupported);
                 books.losses += u32::from(outcome == Outcome::Lost);
                 actions.push(Action::Retry(id));
                 self.retry(id, actions);
@@ -63,14 +64,15 @@ impl Scheduler {
         let books = *self.books(id);
         let untried = books.job.allowed - books.failed_on;
         // Quick failures must not use up every attempt before a device that may do better has compiled.
-        if books.attempts + 1 == MAX_ATTEMPTS
+        if books.attempts - books.refusals + 1 == MAX_ATTEMPTS
             && untried.iter().any(|device| self.devices[device].health == Health::Compiling)
         {
             self.books(id).job.allowed = untried;
         }
         let books = *self.books(id);
         let exists = |device: usize| self.devices[device].health != Health::Unavailable;
-        let may_try = books.attempts < MAX_ATTEMPTS && (books.job.allowed - books.running_on).iter().any(exists);
+        let may_try =
+            books.attempts - books.refusals < MAX_ATTEMPTS && (books.job.allowed - books.running_on).iter().any(exists);
         if may_try && (books.running_on - self.overdue).is_empty() {
             self.enqueue(id);
         } else if books.running_on.is_empty() {
@@ -157,6 +159,21 @@ impl Scheduler {
     pub(crate) fn expire(&mut self, actions: &mut Vec<Action>) {
         while let Some(&(_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= self.now) {
             self.fail(id, Failure::Expired, actions);
+        }
+    }
+
+    /// Moves the start of each run, and of each loss, past a time in which nothing could happen.
+    pub(crate) fn discount(&mut self, time: Nanos) {
+        let later = |since: Nanos| since.saturating_add(time).min(self.now);
+        for device in &mut self.devices {
+            device.lost_at = later(device.lost_at);
+            // A run that spanned it may have been reported first, and is no sign of large inputs.
+            if device.longest >= time as f64 / 2.0 && device.last_finished + time / 2 > self.now {
+                device.longest = 0.0;
+            }
+            for run in &mut device.runs {
+                (run.issued, run.began) = (later(run.issued), later(run.began));
+            }
         }
     }
 

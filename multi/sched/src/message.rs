@@ -87,6 +87,8 @@ pub enum Event {
     Pause(usize, bool),
     /// No more requests will come. Those that no working device can finish are cancelled.
     Close,
+    /// The whole process has stood still for about this long, which is not to be held against any device.
+    Suspended(Nanos),
     /// [`Scheduler::wake_at`](crate::Scheduler::wake_at) has come.
     Tick,
 }

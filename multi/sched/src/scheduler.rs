@@ -15,6 +15,8 @@ pub(crate) struct Books {
     pub(crate) running_on: DeviceSet,
     pub(crate) failed_on: DeviceSet,
     pub(crate) attempts: u32,
+    /// The attempts that a device declined. They are no failures, and each leaves one device fewer to try.
+    pub(crate) refusals: u32,
     pub(crate) losses: u32,
 }
 
@@ -86,6 +88,7 @@ impl Scheduler {
                 self.refresh(device);
             }
             Event::Close => self.closing = true,
+            Event::Suspended(time) => self.discount(time),
             Event::Tick => self.tick(actions),
         }
         // A tick may come late, and an expired request must not start meanwhile.
@@ -219,8 +222,16 @@ impl Scheduler {
             self.jobs.resize(id + 1, None);
         }
         let none = DeviceSet::EMPTY;
-        self.jobs[id] =
-            Some(Books { job, ticket, queued: None, running_on: none, failed_on: none, attempts: 0, losses: 0 });
+        self.jobs[id] = Some(Books {
+            job,
+            ticket,
+            queued: None,
+            running_on: none,
+            failed_on: none,
+            attempts: 0,
+            refusals: 0,
+            losses: 0,
+        });
         self.load.requests += 1;
         // With nobody to overtake, it need not pass through the queue.
         if self.queue.lanes.is_empty() && job.deadline > self.now {

@@ -236,3 +236,45 @@ fn a_request_that_must_run_alone_does_not_wait_behind_a_hung_neighbour() {
     // The watchdog allows ten times the usual time.
     assert!(first.ended < 4500 * MILLISECOND && world.endings.len() > 15, "{}", first.ended);
 }
+
+#[test]
+fn refusals_use_up_no_attempts() {
+    let config = |index| DeviceConfig { memory_domain: 0, fault_domain: index, hang_after: None, timeout: NEVER };
+    let (mut scheduler, mut actions) = (Scheduler::new(Policy::Priority, &Vec::from_iter((0..20).map(config))), vec![]);
+    (0..20).for_each(|device| scheduler.step(0, Event::Ready { device, slots: 1, units: 1 }, &mut actions));
+    scheduler.step(0, Event::Submit(0, Job::default()), &mut actions);
+    while let Some(Action::Run(_, attempt)) = actions.last().copied() {
+        let outcome = if attempt.device == 19 { Outcome::Done } else { Outcome::Unsupported };
+        scheduler.step(0, Event::Finished(attempt, outcome), &mut actions);
+    }
+    assert_eq!(actions.last(), Some(&Action::Deliver(0)));
+}
+
+#[test]
+fn the_time_for_which_the_process_stood_still_is_held_against_no_device() {
+    let config = DeviceConfig { memory_domain: 0, fault_domain: 0, hang_after: Some(SECOND), timeout: 60 * SECOND };
+    let (mut scheduler, mut actions) = (Scheduler::new(Policy::Priority, &[config]), Vec::new());
+    scheduler.step(0, Event::Ready { device: 0, slots: 1, units: 1 }, &mut actions);
+    scheduler.step(0, Event::Submit(0, Job::default()), &mut actions);
+    scheduler.step(3600 * SECOND, Event::Suspended(3600 * SECOND), &mut actions);
+    for (seconds, state) in [(3600, State::Serving), (3602, State::Overdue), (3661, State::Lost)] {
+        scheduler.step(seconds * SECOND, Event::Tick, &mut actions);
+        assert_eq!(scheduler.state(0), state);
+    }
+}
+
+#[test]
+fn a_run_that_spans_a_suspension_does_not_slow_the_watchdog() {
+    let config = DeviceConfig { memory_domain: 0, fault_domain: 0, hang_after: None, timeout: NEVER };
+    let (mut scheduler, mut actions) = (Scheduler::new(Policy::Priority, &[config]), Vec::new());
+    scheduler.step(0, Event::Ready { device: 0, slots: 1, units: 1 }, &mut actions);
+    for (start, end) in [(0, 1), (1, 2), (2, 3), (3, 3_600_000)] {
+        scheduler.step(start * MILLISECOND, Event::Submit(0, Job::default()), &mut actions);
+        let Some(Action::Run(_, attempt)) = actions.pop() else { panic!("it did not start") };
+        scheduler.step(end * MILLISECOND, Event::Finished(attempt, Outcome::Done), &mut actions);
+    }
+    scheduler.step(3600 * SECOND, Event::Suspended(3600 * SECOND), &mut actions);
+    scheduler.step(3600 * SECOND, Event::Submit(0, Job::default()), &mut actions);
+    scheduler.step(3602 * SECOND, Event::Tick, &mut actions);
+    assert_eq!(scheduler.state(0), State::Overdue);
+}
