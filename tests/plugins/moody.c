@@ -15,6 +15,9 @@ static const InfermuxTensorInfo X = {
 static const InfermuxTensorInfo Y = {
     .name = "y", .element_type = INFERMUX_ELEMENT_TYPE_FLOAT32, .rank = 2, .dims = {1, ELEMENTS}};
 
+static const InfermuxTensorInfo FLAT_X = {
+    .name = "x", .element_type = INFERMUX_ELEMENT_TYPE_FLOAT32, .rank = 1, .dims = {ELEMENTS}};
+
 static int is(const char *mood) {
     char path[4096];
     snprintf(path, sizeof path, "%s/%s", getenv("MOODS"), mood);
@@ -25,7 +28,9 @@ static int is(const char *mood) {
 static void tell(const char *what, int number) {
     char path[4096];
     snprintf(path, sizeof path, "%s/%s-%d", getenv("MOODS"), what, number);
-    fclose(fopen(path, "w"));
+    /* A scratch request may come after the test has ended. */
+    FILE *file = fopen(path, "w");
+    if (file) fclose(file);
 }
 
 static void wait_while(const char *mood) {
@@ -50,6 +55,7 @@ static InfermuxStatus compile(void *state, const InfermuxCompileArgs *args, Infe
                               InfermuxErrorText *error) {
     hang_if("compile-hangs");
     *info = (InfermuxModelInfo){.inputs = &X, .input_count = 1, .outputs = &Y, .output_count = 1, .workers = 1, .batch = 4};
+    if (is("flat")) info->inputs = &FLAT_X;
     return INFERMUX_STATUS_OK;
 }
 
@@ -64,6 +70,7 @@ static InfermuxStatus run(void *slot, InfermuxRunArgs *args, InfermuxErrorText *
     tell("ran", (int)x[0]);
     wait_while("stuck");
     if (is("aborts")) _exit(1);
+    if (is("spoils")) return memset(args->inputs[0].data, 0, ELEMENTS * sizeof *x), INFERMUX_STATUS_TRANSIENT;
     if (x[0] == POISON) return INFERMUX_STATUS_TRANSIENT;
     for (int i = 0; i < ELEMENTS; i++) y[i] = -x[i];
     return INFERMUX_STATUS_OK;
@@ -77,6 +84,7 @@ static InfermuxStatus run_batch(void *slot, InfermuxRunArgs *requests, uint32_t 
 
 static InfermuxStatus allocate(void *state, const char *domain, const InfermuxBlobUsage *usage, InfermuxBlob *blob,
                                InfermuxErrorText *error) {
+    wait_while("allocation-hangs");
     if (is("no-memory") || posix_memalign(&blob->data, INFERMUX_BLOB_ALIGNMENT, blob->bytes)) return INFERMUX_STATUS_LOST;
     blob->handle = blob->data;
     return INFERMUX_STATUS_OK;

@@ -30,7 +30,7 @@ def declarations(page):
 
 
 def as_accepted(name, line):
-    """A struct that may grow keeps its accepted line while it has those fields, and each new field gets its own."""
+    """A type that may grow keeps its accepted line while it has those members, and each new one has its own."""
     head, brace, body = f"{name}: {line}".partition(" { ")
     fields = lambda text: {"pub " + field.rstrip(", }") for field in text.split("pub ")[1:]}  # noqa: E731
     accepted = next((old for old in ACCEPTED if old.startswith(head + brace)), None)
@@ -40,6 +40,12 @@ def as_accepted(name, line):
         and (old := fields(accepted.removeprefix(head))) <= fields(body)
     ):
         return [accepted, *(f"{name}: {field}" for field in sorted(fields(body) - old))]
+    if (
+        "#[non_exhaustive]pub enum" in head
+        and accepted
+        and (head + brace + body).startswith(accepted.removesuffix("}"))
+    ):
+        return [accepted]
     return [head + brace + body]
 
 

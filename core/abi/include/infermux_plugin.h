@@ -95,6 +95,11 @@ typedef uint32_t InfermuxElementType;
 #define INFERMUX_ELEMENT_TYPE_UINT64 13
 /* 16-bit brain float. */
 #define INFERMUX_ELEMENT_TYPE_BFLOAT16 16
+/* Not ONNX's: an output that is a sequence, a map or an optional, as bytes along one dimension. A value is 64-bit
+ * numbers, of which the first is 0 for nothing; 1 for a tensor, then its type, rank, dimensions and length in bytes,
+ * and those bytes, padded to 8; 2 for a sequence, then its length and its values; or 3 for a map, then a tensor of
+ * keys and one of values. */
+#define INFERMUX_ELEMENT_TYPE_NESTED 256
 
 /* A kind of memory. Those beyond the CPU's reach are numbered as DLPack does, and any of its numbers may be used. */
 typedef uint32_t InfermuxMemoryKind;

@@ -39,6 +39,11 @@ c_enum! {
         UINT64 = 13,
         /// 16-bit brain float.
         BFLOAT16 = 16,
+        /// Not ONNX's: an output that is a sequence, a map or an optional, as bytes along one dimension. A value is 64-bit
+        /// numbers, of which the first is 0 for nothing; 1 for a tensor, then its type, rank, dimensions and length in
+        /// bytes, and those bytes, padded to 8; 2 for a sequence, then its length and its values; or 3 for a map, then a
+        /// tensor of keys and one of values.
+        NESTED = 256,
     }
 }
 

@@ -122,10 +122,15 @@ impl Device {
         Arc::new(Self { listed, domain: Domain::HOST, must_be_isolated: true, plugin: plugin.clone() })
     }
 
+    /// Whether one plugin offers both.
+    pub fn shares_plugin_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.plugin, &other.plugin)
+    }
+
     /// Whether the two are lost together.
     pub fn shares_faults_with(&self, other: &Self) -> bool {
         let named_alike = self.fault_domain.is_some() && self.fault_domain == other.fault_domain;
-        Arc::ptr_eq(&self.plugin, &other.plugin) && (named_alike || self.name == other.name)
+        self.shares_plugin_with(other) && (named_alike || self.name == other.name)
     }
 
     /// Equal for the devices that are engines on one piece of hardware: an address, or else the device's own name.

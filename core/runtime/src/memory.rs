@@ -68,6 +68,13 @@ impl Domain {
         tensor.blob.domain == *self
     }
 
+    /// Whether [`fit`](Self::fit) would call a plugin's code.
+    #[inline]
+    pub fn must_ask_plugin(&self, tensor: &Tensor, dtype: DType, shape: &[usize]) -> bool {
+        let bytes = || shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
+        matches!(self.0, Kind::Plugin(_)) && !(self.holds(tensor) && tensor.blob.bytes >= bytes())
+    }
+
     /// Makes `tensor` a dense one of this type and shape in this domain. It keeps its memory if that will do.
     #[inline]
     pub fn fit(&self, tensor: &mut Tensor, dtype: DType, shape: &[usize]) -> Result<()> {

@@ -215,6 +215,15 @@ impl Registry {
             || may_stand_in && self.resolve(name).is_ok_and(|meant| meant.iter().any(|it| it.name == device.name))
     }
 
+    /// Whether `-name` leaves this device out. `-GPU` frees the GPUs, through whichever engine they would be used.
+    pub fn excludes(&self, name: &DeviceName, device: &Device) -> bool {
+        let is_of_kind = kind_named(&name.family).is_some_and(|kind| device.hardware.kind == Some(kind));
+        let address = device.hardware.address.as_ref().filter(|address| *address != Hardware::PROCESSOR);
+        let shares = |other: &Arc<Device>| address.is_some() && other.hardware.address.as_ref() == address;
+        self.means(name, device)
+            || is_of_kind && (name.index.is_none() || self.resolve(name).is_ok_and(|meant| meant.iter().any(shares)))
+    }
+
     /// For `GPU` and `NPU`, the other families' devices of that kind, in a group for each piece of hardware.
     fn stand_ins(&self, name: &str) -> Vec<Vec<Arc<Device>>> {
         let Some(kind) = kind_named(name) else { return Vec::new() };

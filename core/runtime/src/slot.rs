@@ -2,7 +2,7 @@ use crate::isolate::RemoteSlot;
 use crate::model::Place;
 use crate::native_slot::NativeSlot;
 use crate::{Conversion, Domain, Model, Port, Tensor, device_tensor};
-use infermux_types::{Phases, Result, Shape, Signature, TensorSpec, bail};
+use infermux_types::{LEFT_OUT, Phases, Result, Shape, Signature, TensorSpec, bail};
 use std::sync::Arc;
 
 /// Where one output of a request goes.
@@ -37,6 +37,8 @@ pub struct Wiring {
     pub inputs: Vec<Wire>,
     /// In the model's order.
     pub outputs: Vec<Wire>,
+    /// The index and name of each input with a default that the model cannot be given. A request must leave those out.
+    pub unread: Vec<(usize, String)>,
 }
 
 /// Joins one of a model's tensors to one of a request's.
@@ -64,7 +66,7 @@ impl Wiring {
     pub fn straight(signature: &Signature) -> Self {
         let wires =
             |specs: &[TensorSpec]| (0..specs.len()).map(|index| Wire { index, adapter: Adapter::Plain }).collect();
-        Self { inputs: wires(&signature.inputs), outputs: wires(&signature.outputs) }
+        Self { inputs: wires(&signature.inputs), outputs: wires(&signature.outputs), unread: Vec::new() }
     }
 }
 
@@ -244,6 +246,13 @@ impl Slot {
         let (inputs, outputs, count) = (self.wiring.inputs.len(), self.wiring.outputs.len(), rows.len());
         let mut tensors = Tensors { model: &self.model, rows, stages: &mut self.stages, wiring: &self.wiring };
         for row in 0..count {
+            let is_given = |(index, _): &&(usize, String)| tensors.rows[row].inputs.tensor(*index).shape() != LEFT_OUT;
+            if let Some((_, name)) = self.wiring.unread.iter().find(is_given) {
+                bail!(
+                    Unsupported,
+                    "input {name:?} was given, but this device has only its default: ORT takes such inputs"
+                );
+            }
             (0..inputs).try_for_each(|index| tensors.bring_input(row, index))?;
             (0..outputs).try_for_each(|index| tensors.offer_output(row, index))?;
         }

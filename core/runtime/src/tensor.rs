@@ -1,7 +1,7 @@
 use crate::device_tensor;
 use crate::memory::{Blob, Domain, Owner};
 use infermux_abi as abi;
-use infermux_types::{DType, Element, Location, Result, Shape, TensorSpec, bail, text};
+use infermux_types::{DType, Element, Location, Nested, Result, Shape, TensorSpec, bail, text};
 use std::borrow::Cow;
 use std::fmt;
 use std::ptr::{self, NonNull};
@@ -99,6 +99,22 @@ impl Tensor {
             bail!(BadRequest, "it holds {}, not string", self.dtype);
         }
         Ok(text::unpack(self.bytes()).map(String::from_utf8_lossy).collect())
+    }
+
+    /// What it holds, if it is an output that is a sequence, a map or an optional. The tensors in that are copies.
+    pub fn nested(&self) -> Result<Nested<Self>> {
+        if self.dtype != DType::Nested {
+            bail!(BadRequest, "it holds {}, not a sequence or a map", self.dtype);
+        }
+        Nested::read(self.bytes(), |dtype, shape, bytes| {
+            let (mut tensor, shape) = (Self::default(), Shape::new(shape)?);
+            if dtype != DType::String && shape.bytes(dtype)? != bytes.len() {
+                bail!(BadRequest, "{} bytes do not fit {dtype} {shape:?}", bytes.len());
+            }
+            Domain::HOST.fit_bytes(&mut tensor, dtype, shape, bytes.len(), &|| None)?;
+            tensor.bytes_mut().copy_from_slice(bytes);
+            tensor.check_strings().map(|()| tensor)
+        })
     }
 
     /// Its elements as bytes, in the machine's order. Each string ends in NUL.

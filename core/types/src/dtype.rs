@@ -55,6 +55,7 @@ dtypes! {
     U64 UINT64 "uint64" 8,
     Bool BOOL "bool" 1,
     String STRING "string" 1,
+    Nested NESTED "nested" 1,
 }
 
 impl DType {
@@ -67,7 +68,7 @@ impl DType {
     #[doc(hidden)]
     #[inline]
     pub fn expect<T: Element>(self) -> Result<()> {
-        if self != T::DTYPE && (self, T::DTYPE) != (Self::Bool, Self::U8) {
+        if self != T::DTYPE && !matches!((self, T::DTYPE), (Self::Bool | Self::Nested, Self::U8)) {
             bail!(BadRequest, "it holds {self}, not {}", T::DTYPE);
         }
         Ok(())

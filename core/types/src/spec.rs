@@ -2,6 +2,13 @@ use crate::{DType, Shape};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
+/// The setting of a device that can take the inputs which have defaults in the model's file. The host turns it on, and the
+/// device then lists those after the others.
+pub const OVERRIDES_SETTING: &str = "overridable_inputs";
+
+/// The shape in which such an input comes when the request leaves it out.
+pub const LEFT_OUT: [usize; crate::MAX_RANK] = [0; crate::MAX_RANK];
+
 /// One dimension of a model's input or output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -57,6 +57,10 @@ enum {
     INFERMUX_BFLOAT16 = 16
 };
 
+/* The type of an output that is a sequence or a map. Its bytes are as INFERMUX_ELEMENT_TYPE_NESTED describes them, in
+ * infermux_plugin.h. */
+#define INFERMUX_NESTED 256
+
 typedef struct InfermuxError {
     int32_t kind;
     const char *message; /* names the thing at fault */

@@ -1,7 +1,6 @@
 """Runs the `infermux` command that lies in the package, with the engines that are installed beside it."""
 
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -13,8 +12,6 @@ def main() -> None:
     command = Path(_native.__file__).resolve().with_name("infermux")
     named = os.environ.get("INFERMUX_ENGINE_PATH", "")
     os.environ["INFERMUX_ENGINE_PATH"] = os.pathsep.join([named, *map(str, package_folders())])
-    # Python ignores this signal, and the command would inherit that.
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     os.execv(command, ["infermux", *sys.argv[1:]])
 
 

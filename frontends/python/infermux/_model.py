@@ -22,7 +22,7 @@ class Model:
 
     def __init__(self, handle: _native.Model) -> None:
         self._handle = handle
-        self._inputs = Ports("input", handle.name(), handle.inputs())
+        self._inputs = Ports("input", handle.name(), handle.inputs(), handle.optional_inputs())
         self._outputs = Ports("output", handle.name(), handle.outputs())
         self._is_quick = False
         _exit.models.add(handle)
@@ -35,7 +35,12 @@ class Model:
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
         """What a request supplies."""
-        return self._inputs.specs
+        return self._inputs.specs[: self._inputs.required]
+
+    @property
+    def optional_inputs(self) -> tuple[TensorSpec, ...]:
+        """What a request may supply too, by name, in the place of a weight of the file. It then runs only on `ORT`."""
+        return self._inputs.specs[self._inputs.required :]
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:

@@ -95,7 +95,7 @@ class Request:
 
     def _fill(self, inputs: Any) -> "Request":
         """Sets all the inputs, or else gives the lease back."""
-        count = len(self._inputs.specs)
+        count = self._inputs.required
         try:
             if type(inputs) is np.ndarray and count == 1:
                 self.set_input(0, inputs)
@@ -108,7 +108,7 @@ class Request:
             elif count == 1:
                 self.set_input(0, inputs)
             else:
-                names = ", ".join(f'"{spec.name}"' for spec in self._inputs.specs)
+                names = ", ".join(f'"{spec.name}"' for spec in self._inputs.specs[:count])
                 raise BadRequestError(f"{self._inputs.model} takes {count} inputs, as a dict or a list: {names}")
         except BaseException:
             self._handle = None

@@ -7,14 +7,32 @@ import numpy as np
 from . import _fork, _native
 from ._arrays import view
 from ._dlpack import DeviceTensor
-from ._spec import Key, Ports
+from ._spec import Key, Ports, dtype_named
+
+
+def _opened(value: Any) -> Any:
+    """A sequence as a list, and a map as a dict, as ONNX Runtime gives them."""
+    match value:
+        case list():
+            return [_opened(item) for item in value]
+        case (keys, values):
+            return dict(zip(_opened(keys).tolist(), _opened(values).tolist(), strict=True))
+        case ("string", shape, texts):
+            return np.array(texts, dtype=object).reshape(shape)
+        case (dtype, shape, contents):
+            return np.frombuffer(contents, dtype_named(dtype)).reshape(shape)
+    return None
+
+
+def _summary(value: Any) -> str:
+    return f"{value.dtype} {list(value.shape)}" if hasattr(value, "shape") else type(value).__name__
 
 
 class Result(Mapping[str, Any]):
     """A request's outputs, by name, index or `TensorSpec`, and where they came from.
 
     Each output is a NumPy array over the device's own buffer, which is not used again while the array lives. One that
-    was kept on the device is a `DeviceTensor`.
+    was kept on the device is a `DeviceTensor`. A sequence is a list, and a map is a dict.
     """
 
     __slots__ = ("_answer", "_ports", "_values")
@@ -27,6 +45,8 @@ class Result(Mapping[str, Any]):
         for index, spec in enumerate(ports.specs):
             if index in on_device:
                 self._values.append(DeviceTensor(answer.take_device_output(index), spec.dtype))
+            elif index in ports.nested:
+                self._values.append(_opened(answer.nested(index)))
             elif spec.dtype.hasobject:
                 texts, shape = answer.strings(index)
                 self._values.append(np.array(texts, dtype=object).reshape(shape))
@@ -79,5 +99,5 @@ class Result(Mapping[str, Any]):
         return None, {"_answer": SimpleNamespace(**facts), "_ports": self._ports, "_values": self._values}
 
     def __repr__(self) -> str:
-        outputs = ", ".join(f"{name}: {value.dtype} {list(value.shape)}" for name, value in self.items())
+        outputs = ", ".join(f"{name}: {_summary(value)}" for name, value in self.items())
         return f"<Result {outputs} from {self.device}{' (simulated)' if self.simulated else ''}>"

@@ -1,6 +1,7 @@
 """A model's inputs and outputs, and the keys that name them."""
 
 import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,8 @@ class TensorSpec:
     """One input or output, as the model declares it.
 
     In `shape`, a dynamic dimension is its name, or "?". It is None if even their number is open. A tensor of strings
-    has the type `object`. If it is quantised, each integer stands for `(element - zero_point) * scale`.
+    has the type `object`, and so has an output that is a sequence or a map. If
+    it is quantised, each integer stands for `(element - zero_point) * scale`.
     """
 
     name: str
@@ -28,24 +30,28 @@ class TensorSpec:
 Key = str | int | TensorSpec
 
 
-def _dtype(name: str) -> np.dtype[Any]:
+def dtype_named(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
         try:
             importlib.import_module("ml_dtypes")
         except ImportError:
             raise UnsupportedError("NumPy has no bfloat16 of its own: pip install ml_dtypes") from None
-    return np.dtype(object if name == "string" else name)
+    return np.dtype(object if name in ("string", "nested") else name)
 
 
 class Ports:
     """The inputs of one model, or its outputs."""
 
-    def __init__(self, kind: str, model: str, described: list["_native.Spec"]) -> None:
-        self.kind, self.model = kind, model
+    def __init__(
+        self, kind: str, model: str, required: list["_native.Spec"], optional: Sequence["_native.Spec"] = ()
+    ) -> None:
+        self.kind, self.model, self.required = kind, model, len(required)
+        described = [*required, *optional]
+        self.nested = {index for index, (_, dtype, _, _) in enumerate(described) if dtype == "nested"}
         self.specs = tuple(
             TensorSpec(
                 name=name,
-                dtype=_dtype(dtype),
+                dtype=dtype_named(dtype),
                 shape=None if shape is None else tuple(shape),
                 scale=quantization[0] if quantization else None,
                 zero_point=quantization[1] if quantization else None,

@@ -2,8 +2,10 @@
 
 use crate::dlpack::DeviceTensor;
 use crate::raise;
-use infermux::Completed;
+use infermux::{Completed, Nested, Tensor};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 #[derive(Clone)]
@@ -60,6 +62,27 @@ pub struct Answer {
     may_be_shared: bool,
 }
 
+/// Its type, its shape, and its strings or its bytes.
+fn unpacked<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+    let contents = match tensor.strings() {
+        Ok(strings) => strings.into_bound_py_any(py)?,
+        Err(_) => PyByteArray::new(py, tensor.bytes()).into_any(),
+    };
+    (tensor.dtype().to_string(), tensor.shape(), contents).into_bound_py_any(py)
+}
+
+/// A tensor as a tuple of three, a map as a pair of those, and a sequence as a list.
+fn opened<'py>(py: Python<'py>, value: &Nested<Tensor>) -> PyResult<Bound<'py, PyAny>> {
+    match value {
+        Nested::Tensor(tensor) => unpacked(py, tensor),
+        Nested::Map(keys, values) => (unpacked(py, keys)?, unpacked(py, values)?).into_bound_py_any(py),
+        Nested::Sequence(items) => {
+            items.iter().map(|item| opened(py, item)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
+        }
+        _ => Ok(py.None().into_bound(py)),
+    }
+}
+
 #[pymethods]
 impl Answer {
     /// An output's address, which is valid while this object lives, and its shape.
@@ -74,6 +97,11 @@ impl Answer {
             Ok((tensor.strings()?.into_iter().map(String::from).collect(), tensor.shape().to_vec()))
         });
         found.map_err(raise)
+    }
+
+    fn nested<'py>(&self, py: Python<'py>, index: usize) -> PyResult<Bound<'py, PyAny>> {
+        let found = self.completed.lock().output_tensor(index).and_then(Tensor::nested);
+        opened(py, &found.map_err(raise)?)
     }
 
     fn take_device_output(&self, index: usize) -> PyResult<DeviceTensor> {

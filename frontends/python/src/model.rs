@@ -98,6 +98,10 @@ impl Model {
         self.inner.inputs().iter().map(describe).collect()
     }
 
+    fn optional_inputs(&self) -> Vec<Spec> {
+        self.inner.optional_inputs().iter().map(describe).collect()
+    }
+
     fn outputs(&self) -> Vec<Spec> {
         self.inner.outputs().iter().map(describe).collect()
     }

@@ -83,7 +83,8 @@ impl Request {
         self.fill(|request, lent| {
             let earlier = lent.iter().find(|(other, _)| *other == index);
             if let Some((_, earlier)) = earlier.filter(|(_, earlier)| *earlier != shape) {
-                let name = self.model.get().inner.inputs()[index].name();
+                let model = &self.model.get().inner;
+                let name = model.inputs().iter().chain(model.optional_inputs()).nth(index).map_or("", |it| it.name());
                 return Err(bad_request(format_args!("input {name:?} has shape {earlier:?} already, not {shape:?}")));
             }
             let bytes = request.input_bytes_mut(index, &shape)?;

@@ -1,4 +1,6 @@
 use crate::{CompileOptions, DeviceKind, Error, Model, ModelFiles, Result, builtin};
+use infermux_multi::Stated;
+use infermux_onnx::Declarations;
 use infermux_runtime::{Plugin, Process, Registry, search};
 use infermux_sim::Profile;
 use infermux_types::text;
@@ -169,8 +171,20 @@ impl Core {
     /// As [`compile`](Self::compile), with options.
     pub fn compile_with(&self, files: impl Into<ModelFiles>, devices: &str, options: CompileOptions) -> Result<Model> {
         self.process.check()?;
-        infermux_multi::compile(&self.registry, &files.into(), devices, options)
+        infermux_multi::compile(&self.registry, &files.into(), devices, options, stated_by)
     }
+}
+
+/// Of a file that is not ONNX, only the devices can tell anything.
+fn stated_by(path: &Path) -> Stated {
+    let Ok(mut declared) = Declarations::read(path) else {
+        // OpenVINO's IR has its weights beside it.
+        let is_ir = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"));
+        return Stated { weight_files: Vec::from_iter(is_ir.then(|| path.with_extension("bin"))), ..Stated::default() };
+    };
+    let inputs_with_defaults = std::mem::take(&mut declared.inputs_with_defaults);
+    let weight_files = std::mem::take(&mut declared.weight_files);
+    Stated { signature: declared.signature().ok(), inputs_with_defaults, weight_files }
 }
 
 impl fmt::Debug for Core {

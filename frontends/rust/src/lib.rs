@@ -39,7 +39,7 @@ pub use infermux_multi::{
 };
 pub use infermux_runtime::{DeviceTensor, Tensor};
 pub use infermux_types::{
-    DType, DeviceKind, Dim, Element, Error, ErrorKind, Hint, Location, Phases, Quantization, Result, TensorSpec,
+    DType, DeviceKind, Dim, Element, Error, ErrorKind, Hint, Location, Nested, Phases, Quantization, Result, TensorSpec,
 };
 
 /// What the command and the other languages need beyond the public interface. It may change in any release.

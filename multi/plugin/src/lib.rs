@@ -16,19 +16,20 @@ mod setup;
 mod sync;
 
 pub use api::*;
-pub use setup::{CompileOptions, ModelFiles, Policy};
+pub use setup::{CompileOptions, ModelFiles, Policy, Stated};
 
 /// The names that this plugin answers to. OpenVINO's users know it as `AUTO`.
 pub const NAMES: [&str; 2] = ["MULTI", "AUTO"];
 
-/// Compiles a model for the devices that a device string names.
+/// Compiles a model for the devices that a device string names. `read` knows the formats of model files.
 pub fn compile(
     registry: &infermux_runtime::Registry,
     files: &ModelFiles,
     devices: &str,
     options: CompileOptions,
+    read: fn(&std::path::Path) -> Stated,
 ) -> infermux_types::Result<Model> {
-    let lineup = setup::Lineup::choose(registry, files, devices, &options)?;
+    let lineup = setup::Lineup::choose(registry, files, devices, &options, read)?;
     let model = Model::new(engine::Engine::new(lineup, options));
     model.engine().compile().map(|()| model)
 }

@@ -1,8 +1,9 @@
 //! The `CPU` device: the rten engine, which is embedded and so needs nothing installed.
 //!
-//! rten computes in `f32`, `i32`, `i8` and `u8`, and is silently wrong in a few known places. [`prepare`] refuses or
-//! repairs those before it sees a model, and [`convert`] checks each value on its way in and out.
+//! rten computes in `f32`, `i32`, `i8` and `u8`, and is silently wrong in known places. [`prepare`] describes those to
+//! the guard, which repairs or refuses them, and [`convert`] moves the other types in and out.
 
+mod breakdown;
 mod convert;
 mod model;
 mod prepare;

@@ -1,8 +1,7 @@
-use crate::convert;
 use crate::model::Graph;
+use crate::{breakdown, convert};
 use infermux_sdk::{Error, Request, Result, Slot, error};
 use rten::{RunError, RunOptions, ThreadPool};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// One worker, with threads of its own.
@@ -12,8 +11,8 @@ pub struct CpuSlot {
 }
 
 impl CpuSlot {
-    pub(crate) fn new(graph: Arc<Graph>, threads: usize) -> Self {
-        Self { graph, threads: Arc::new(ThreadPool::with_num_threads(threads)) }
+    pub(crate) fn new(graph: Arc<Graph>, threads: usize) -> Result<Self> {
+        Ok(Self { graph, threads: Arc::new(breakdown::start_threads(threads)?) })
     }
 }
 
@@ -32,17 +31,17 @@ impl CpuSlot {
     /// Runs a request. With `in_place`, the answers are copied into the host's buffers, as a card's would be.
     pub fn evaluate(&mut self, request: &mut Request, in_place: bool) -> Result<()> {
         let graph = &*self.graph;
+        graph.checks.before(request.inputs)?;
         let mut inputs = Vec::with_capacity(graph.inputs.len());
         for ((&id, spec), input) in graph.inputs.iter().zip(&graph.signature.inputs).zip(request.inputs) {
             let value = convert::to_engine(input, &mut request.copied_bytes);
             inputs.push((id, value.map_err(|why| why.about(format_args!("input {:?}", spec.name())))?));
         }
         let options = RunOptions::default().with_thread_pool(Some(self.threads.clone()));
-        // It panics on a few valid inputs, and would do so on each retry.
-        let ran = catch_unwind(AssertUnwindSafe(|| graph.engine.run(inputs, &graph.outputs, Some(options))));
-        let mut values = ran.map_err(|_| error!(Unsupported, "rten broke down on this input"))?.map_err(refusal)?;
-        for (guard, value) in graph.guards.iter().zip(values.split_off(request.outputs.len())) {
-            guard.check(value)?;
+        let run = || graph.engine.run(inputs, &graph.outputs, Some(options)).map_err(refusal);
+        let mut values = breakdown::catch("on this input", run)?;
+        if let Some(probes) = values.split_off(request.outputs.len()).pop() {
+            graph.checks.after(&probes.into_tensor::<f32>().map(|probes| probes.into_data()).unwrap_or_default())?;
         }
         for ((output, spec), value) in request.outputs.iter_mut().zip(&graph.signature.outputs).zip(values) {
             convert::from_engine(value, output, in_place, &mut request.copied_bytes)

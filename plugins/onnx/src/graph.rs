@@ -1,10 +1,19 @@
-//! Reading an ONNX file whole, and the nodes of its graphs.
+//! Reading and writing an ONNX file whole, and the nodes of its graphs.
 
-use crate::proto::{Attribute, Graph, Model, Node, Opset, TensorType, Type, Value};
-use infermux_sdk::{Result, error, text};
+use crate::proto::{Attribute, Graph, Model, Node, Opset, Shape, Tensor, TensorType, Type, Value};
+use crate::tensor::{code_of, dtype_of};
+use infermux_sdk::{DType, Result, bail, error, text};
 use prost::Message;
 use prost::bytes::Bytes;
 use std::path::Path;
+
+/// The most that the parser of Protocol Buffers, in the engines that use it, takes.
+pub const MAX_FILE_BYTES: usize = i32::MAX as usize;
+
+/// ONNX's numbers for the types of attribute.
+const FLOAT: i32 = 1;
+const INT: i32 = 2;
+const INTS: i32 = 7;
 
 impl Model {
     /// Its weights stay in the one buffer that the file is read into.
@@ -13,18 +22,82 @@ impl Model {
         Self::decode(Bytes::from(bytes)).map_err(|why| error!(Unsupported, "{}: {why}", text::file_name(path)))
     }
 
+    /// Its file, of any size.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.encode_to_vec()
+    }
+
+    /// Its file, unless that is over [`MAX_FILE_BYTES`].
+    pub fn into_limited_bytes(self) -> Result<Vec<u8>> {
+        if self.encoded_len() > MAX_FILE_BYTES {
+            bail!(Unsupported, "with its weights it has {} bytes, and the limit is 2 GiB", self.encoded_len());
+        }
+        Ok(self.into_bytes())
+    }
+
     /// The file of the smallest model that any engine takes.
     pub fn of_one_relu() -> Vec<u8> {
-        let declared = Some(Type { tensor: Some(TensorType { element: 1, shape: None }), ..Type::default() });
-        let value = |name: &str| vec![Value { name: name.into(), declared: declared.clone() }];
-        let relu = Node { kind: "Relu".into(), inputs: vec!["x".into()], outputs: vec!["y".into()], ..Node::default() };
-        let graph = Graph { nodes: vec![relu], inputs: value("x"), outputs: value("y"), ..Graph::default() };
+        let value = |name| vec![Value::new(name, DType::F32, None)];
+        let nodes = vec![Node::new("Relu", &["x"], "y")];
+        let graph = Graph { nodes, inputs: value("x"), outputs: value("y"), ..Graph::default() };
         let opsets = vec![Opset { domain: String::new(), version: 13 }];
-        Self { ir_version: 8, graph: Some(graph), opsets, functions: Vec::new() }.encode_to_vec()
+        Self { ir_version: 8, graph: Some(graph), opsets, ..Self::default() }.into_bytes()
+    }
+
+    /// The version of ONNX's own operators.
+    pub fn opset(&self) -> i64 {
+        self.opsets.iter().find(|set| matches!(&*set.domain, "" | "ai.onnx")).map_or(0, |set| set.version)
+    }
+
+    /// Visits every constant tensor, wherever it is.
+    pub fn each_tensor(&mut self, visit: &mut dyn FnMut(&mut Tensor) -> Result<()>) -> Result<()> {
+        let mut nodes = self.functions.iter_mut().flat_map(|function| &mut function.nodes);
+        nodes.try_for_each(|node| node.each_tensor(visit))?;
+        self.graph.iter_mut().try_for_each(|graph| graph.each_tensor(visit))
+    }
+}
+
+impl Graph {
+    fn each_tensor(&mut self, visit: &mut dyn FnMut(&mut Tensor) -> Result<()>) -> Result<()> {
+        let sparse = self.sparse_weights.iter_mut().flat_map(|it| it.values.iter_mut().chain(&mut it.indices));
+        self.weights.iter_mut().chain(sparse).try_for_each(&mut *visit)?;
+        self.nodes.iter_mut().try_for_each(|node| node.each_tensor(visit))
+    }
+
+    /// Visits it, and all its subgraphs.
+    pub fn each_graph(&mut self, visit: &mut dyn FnMut(&mut Graph)) {
+        visit(self);
+        self.nodes.iter_mut().flat_map(Node::subgraphs_mut).for_each(|subgraph| subgraph.each_graph(visit));
+    }
+}
+
+impl Value {
+    /// A tensor, with no word of its shape if `dims` is `None`.
+    pub fn new(name: &str, dtype: DType, dims: Option<&[i64]>) -> Self {
+        let dim = |&size| crate::proto::Dim { size: Some(size), name: None };
+        let shape = dims.map(|dims| Shape { dims: dims.iter().map(dim).collect() });
+        let tensor = Some(TensorType { element: code_of(dtype), shape });
+        Self { name: name.into(), declared: Some(Type { tensor, ..Type::default() }) }
+    }
+
+    /// The type of its elements, if it is declared as a tensor.
+    pub fn dtype(&self) -> Option<DType> {
+        dtype_of(self.declared.as_ref()?.tensor.as_ref()?.element)
     }
 }
 
 impl Node {
+    /// One with no attributes.
+    pub fn new(kind: &str, inputs: &[&str], output: &str) -> Self {
+        let inputs = inputs.iter().map(|&input| input.into()).collect();
+        Self { kind: kind.into(), inputs, outputs: vec![output.into()], ..Self::default() }
+    }
+
+    /// Its operator if that is one of ONNX's own, or else nothing.
+    pub fn standard_kind(&self) -> &str {
+        if matches!(&*self.domain, "" | "ai.onnx") { &self.kind } else { "" }
+    }
+
     /// Names it in a message.
     pub fn label(&self) -> String {
         let name = std::iter::once(&self.name).chain(&self.outputs).find(|name| !name.is_empty());
@@ -34,6 +107,11 @@ impl Node {
     /// `None` for one that is left out.
     pub fn input(&self, index: usize) -> Option<&str> {
         self.inputs.get(index).map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    /// `None` for one that is left out.
+    pub fn output(&self, index: usize) -> Option<&str> {
+        self.outputs.get(index).map(String::as_str).filter(|name| !name.is_empty())
     }
 
     /// An attribute of any type.
@@ -46,8 +124,66 @@ impl Node {
         self.attribute(name).map(|attribute| attribute.int.unwrap_or(0))
     }
 
+    /// An attribute that is a list of integers, or else none.
+    pub fn ints(&self, name: &str) -> &[i64] {
+        self.attribute(name).map_or(&[], |attribute| &attribute.ints)
+    }
+
+    /// An attribute that is a float.
+    pub fn float(&self, name: &str) -> Option<f32> {
+        self.attribute(name).map(|attribute| attribute.float.unwrap_or(0.0))
+    }
+
     /// An attribute that is a string.
     pub fn text(&self, name: &str) -> Option<&str> {
         str::from_utf8(self.attribute(name)?.text.as_ref()?).ok()
+    }
+
+    /// The same, with no such attribute.
+    #[must_use]
+    pub fn without(mut self, name: &str) -> Self {
+        self.attributes.retain(|attribute| attribute.name != name);
+        self
+    }
+
+    /// The same, with this attribute in the place of any of its name.
+    #[must_use]
+    pub fn with(self, attribute: Attribute) -> Self {
+        let mut node = self.without(&attribute.name);
+        node.attributes.push(attribute);
+        node
+    }
+
+    /// Likewise.
+    #[must_use]
+    pub fn with_int(self, name: &str, value: i64) -> Self {
+        self.with(Attribute { name: name.into(), int: Some(value), kind: INT, ..Attribute::default() })
+    }
+
+    /// Likewise.
+    #[must_use]
+    pub fn with_ints(self, name: &str, ints: Vec<i64>) -> Self {
+        self.with(Attribute { name: name.into(), ints, kind: INTS, ..Attribute::default() })
+    }
+
+    /// Likewise.
+    #[must_use]
+    pub fn with_float(self, name: &str, value: f32) -> Self {
+        self.with(Attribute { name: name.into(), float: Some(value), kind: FLOAT, ..Attribute::default() })
+    }
+
+    /// The graphs among its attributes.
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        self.attributes.iter().filter_map(|attribute| attribute.graph.as_deref())
+    }
+
+    /// The same, to be changed.
+    pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
+        self.attributes.iter_mut().filter_map(|attribute| attribute.graph.as_deref_mut())
+    }
+
+    fn each_tensor(&mut self, visit: &mut dyn FnMut(&mut Tensor) -> Result<()>) -> Result<()> {
+        self.attributes.iter_mut().filter_map(|attribute| attribute.tensor.as_deref_mut()).try_for_each(&mut *visit)?;
+        self.subgraphs_mut().try_for_each(|subgraph| subgraph.each_tensor(visit))
     }
 }

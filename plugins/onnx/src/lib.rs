@@ -1,13 +1,20 @@
-//! What the plugins that run ONNX files share: finding their engines, reading a model, and their common settings.
+//! What the plugins that run ONNX files share: finding their engines, reading a model, guarding its answers, and
+//! their common settings.
 
 mod cores;
-pub mod graph;
+mod external;
+mod graph;
+pub mod guard;
 pub mod installed;
 mod precision;
 pub mod proto;
 mod signature;
+mod simplify;
+mod tensor;
 mod wire;
 
 pub use cores::{Cores, available_cores};
+pub use graph::MAX_FILE_BYTES;
 pub use precision::Precision;
-pub use signature::read_signature;
+pub use signature::{Declarations, is_in_ort_format, read_signature};
+pub use tensor::{code_of, dtype_of};

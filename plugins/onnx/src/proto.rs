@@ -13,6 +13,8 @@ pub struct Model {
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = 8)]
     pub opsets: Vec<Opset>,
+    #[prost(message, repeated, tag = 14)]
+    pub metadata: Vec<Entry>,
     #[prost(message, repeated, tag = 25)]
     pub functions: Vec<Function>,
 }
@@ -33,6 +35,8 @@ pub struct Function {
     pub inputs: Vec<String>,
     #[prost(string, repeated, tag = 5)]
     pub outputs: Vec<String>,
+    #[prost(string, repeated, tag = 6)]
+    pub attributes: Vec<String>,
     #[prost(message, repeated, tag = 7)]
     pub nodes: Vec<Node>,
     #[prost(message, repeated, tag = 9)]

@@ -2,12 +2,11 @@
 
 use crate::wire::Reader;
 use crate::wire::Value::{Number, Span};
-use infermux_sdk::glue::abi::ElementType;
-use infermux_sdk::{DType, Dim, Result, Signature, TensorSpec, bail, error, text};
+use infermux_sdk::{Dim, Result, Signature, TensorSpec, bail, error, text};
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
 
 /// Engines parse subgraphs by recursion, and would overflow their stacks.
 const MAX_NESTING: u32 = 32;
@@ -17,6 +16,8 @@ struct Graph {
     inputs: Vec<Declared>,
     outputs: Vec<Declared>,
     weights: HashSet<String>,
+    /// Those of its subgraphs too.
+    external_files: HashSet<String>,
 }
 
 #[derive(Default)]
@@ -27,16 +28,55 @@ struct Declared {
     dims: Option<Vec<Dim>>,
 }
 
+/// What an ONNX file states of itself.
+pub struct Declarations {
+    /// Those that a request must give.
+    pub inputs: Result<Vec<TensorSpec>>,
+    /// Those that it may give, in the place of a weight.
+    pub inputs_with_defaults: Vec<TensorSpec>,
+    /// Each, or why it is not known to be a tensor.
+    pub outputs: Vec<Result<TensorSpec>>,
+    /// The other files that hold its weights.
+    pub weight_files: Vec<PathBuf>,
+    /// The size of the file and of those that hold its weights, or 0 if there are no such files.
+    pub bytes_with_external_weights: u64,
+}
+
+impl Declarations {
+    /// It also checks that the file is whole.
+    pub fn read(path: &Path) -> Result<Self> {
+        read_declarations(path)
+    }
+
+    /// Fails unless every input and output is a tensor.
+    pub fn signature(self) -> Result<Signature> {
+        Ok(Signature { inputs: self.inputs?, outputs: self.outputs.into_iter().collect::<Result<_>>()? })
+    }
+}
+
 /// The tensors of an ONNX file, as the file states them. It also checks that the file is whole.
 pub fn read_signature(path: &Path) -> Result<Signature> {
+    if is_in_ort_format(path) {
+        bail!(Unsupported, "it is in ONNX Runtime's own format, which only ORT reads");
+    }
+    Declarations::read(path)?.signature()
+}
+
+/// Whether a file is what ONNX Runtime saves as `.ort`, whatever its name.
+pub fn is_in_ort_format(path: &Path) -> bool {
+    let mut start = [0; 8];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start.ends_with(b"ORTM")
+}
+
+fn read_declarations(path: &Path) -> Result<Declarations> {
     let name = text::file_name(path);
     let unreadable = |why: io::Error| error!(BadModel, "cannot read {}: {why}", path.display());
     let file = File::open(path).map_err(unreadable)?;
     let length = file.metadata().map_err(unreadable)?.len();
-    let (mut has_version, mut has_opset, mut graph) = (false, false, None);
+    let (mut version, mut has_opset, mut graph) = (None, false, None);
     let walked = Reader::new(file).fields(length, |reader, field, value| {
         match (field, value) {
-            (1, Number(_)) => has_version = true,
+            (1, Number(number)) => version = Some(number),
             (7, Span(end)) => graph = Some(read_graph(reader, end, 0)?),
             (8, Span(_)) => has_opset = true,
             _ => {}
@@ -45,7 +85,7 @@ pub fn read_signature(path: &Path) -> Result<Signature> {
     });
     let graph = match (walked.map_err(|why| (why.kind(), why)), graph) {
         (Ok(()), Some(graph)) if has_opset => graph,
-        (Err((ErrorKind::InvalidData | ErrorKind::UnexpectedEof, _)) | Ok(()), _) if !has_version => {
+        (Err((ErrorKind::InvalidData | ErrorKind::UnexpectedEof, _)) | Ok(()), _) if version.is_none() => {
             bail!(BadModel, "{name} is not an ONNX model")
         }
         (Err((ErrorKind::InvalidData | ErrorKind::UnexpectedEof, _)) | Ok(()), _) => {
@@ -56,20 +96,33 @@ pub fn read_signature(path: &Path) -> Result<Signature> {
     if graph.outputs.is_empty() {
         bail!(BadModel, "{name} has no outputs");
     }
-    // Older exporters list every weight among the inputs too.
-    let inputs = graph.inputs.into_iter().filter(|input| !graph.weights.contains(&input.name));
-    Ok(Signature {
-        inputs: inputs.map(Declared::into_spec).collect::<Result<_>>()?,
-        outputs: graph.outputs.into_iter().map(Declared::into_spec).collect::<Result<_>>()?,
+    // Before version 4, every weight is among the inputs too, and none can be given.
+    let (weights, inputs): (Vec<_>, Vec<_>) = graph.inputs.into_iter().partition(|it| graph.weights.contains(&it.name));
+    let weight_files: Vec<_> = graph.external_files.iter().map(|file| path.with_file_name(file)).collect();
+    let external: u64 = weight_files.iter().map(|file| file.metadata().map_or(1, |file| file.len().max(1))).sum();
+    Ok(Declarations {
+        inputs: inputs.into_iter().map(Declared::into_spec).collect(),
+        inputs_with_defaults: weights
+            .into_iter()
+            .filter(|_| version >= Some(4))
+            .flat_map(Declared::into_spec)
+            .collect(),
+        outputs: graph.outputs.into_iter().map(Declared::into_spec).collect(),
+        weight_files,
+        bytes_with_external_weights: if external > 0 { length + external } else { 0 },
     })
 }
 
 impl Declared {
     fn into_spec(self) -> Result<TensorSpec> {
-        let Some(code) = self.element_type else {
-            bail!(Unsupported, "{:?} is a sequence, a map or an optional, and infermux passes only tensors", self.name);
+        let Some(code) = self.element_type.filter(|&code| code != 0) else {
+            bail!(
+                Unsupported,
+                "{:?} is not declared as a tensor: only the device ORT takes that, and only as an output",
+                self.name
+            );
         };
-        match DType::from_abi(ElementType(code as u32)) {
+        match crate::dtype_of(code) {
             Some(dtype) => Ok(TensorSpec::new(self.name, dtype, self.dims)),
             None => bail!(Unsupported, "{:?} has ONNX's element type {code}, which infermux does not pass", self.name),
         }
@@ -83,8 +136,11 @@ fn read_graph(reader: &mut Reader<File>, end: u64, nesting: u32) -> io::Result<G
     let mut graph = Graph::default();
     reader.fields(end, |reader, field, value| {
         match (field, value) {
-            (1, Span(end)) => check_node(reader, end, nesting)?,
-            (5, Span(end)) => graph.weights.extend(read_weight_name(reader, end)?),
+            (1, Span(end)) => check_node(reader, end, nesting, &mut graph.external_files)?,
+            (5, Span(end)) => graph.weights.extend(read_weight_name(reader, end, &mut graph.external_files)?),
+            (15, Span(end)) => each(reader, end, 1, |reader, end| {
+                read_weight_name(reader, end, &mut graph.external_files).map(|name| graph.weights.extend(name))
+            })?,
             (11, Span(end)) => graph.inputs.push(read_declared(reader, end)?),
             (12, Span(end)) => graph.outputs.push(read_declared(reader, end)?),
             (13, Span(end)) => drop(read_declared(reader, end)?),
@@ -108,19 +164,32 @@ fn each(
     })
 }
 
-fn check_node(reader: &mut Reader<File>, end: u64, nesting: u32) -> io::Result<()> {
+fn check_node(reader: &mut Reader<File>, end: u64, nesting: u32, files: &mut HashSet<String>) -> io::Result<()> {
     each(reader, end, 5, |reader, attribute_end| {
         reader.fields(attribute_end, |reader, field, value| match (field, value) {
-            (5, Span(end)) => read_weight_name(reader, end).map(drop),
-            (6, Span(end)) => read_graph(reader, end, nesting + 1).map(drop),
+            (5, Span(end)) => read_weight_name(reader, end, files).map(drop),
+            (6, Span(end)) => read_graph(reader, end, nesting + 1).map(|graph| files.extend(graph.external_files)),
             _ => Ok(()),
         })
     })
 }
 
-fn read_weight_name(reader: &mut Reader<File>, end: u64) -> io::Result<Option<String>> {
+/// Adds the file that holds the weight, if that is another, to `files`.
+fn read_weight_name(reader: &mut Reader<File>, end: u64, files: &mut HashSet<String>) -> io::Result<Option<String>> {
     let mut name = None;
-    each(reader, end, 8, |reader, end| reader.text(end).map(|text| name = Some(text)))?;
+    reader.fields(end, |reader, field, value| match (field, value) {
+        (8, Span(end)) => reader.text(end).map(|text| name = Some(text)),
+        (13, Span(end)) => {
+            let mut entry = Vec::new();
+            reader.fields(end, |reader, _, value| match value {
+                Span(end) => reader.text(end).map(|text| entry.push(text)),
+                _ => Ok(()),
+            })?;
+            files.extend(entry.pop().filter(|_| entry == ["location"]));
+            Ok(())
+        }
+        _ => Ok(()),
+    })?;
     Ok(name)
 }
 

@@ -86,6 +86,7 @@ functions! {
     core_set_property: unsafe extern "C" fn(Raw, Text, ...) -> Status,
     core_get_property: unsafe extern "C" fn(Raw, Text, Text, *mut Text) -> Status,
     core_read_model: unsafe extern "C" fn(Raw, Text, Text, *mut Raw) -> Status,
+    core_read_model_from_memory_buffer: unsafe extern "C" fn(Raw, *const u8, usize, Raw, *mut Raw) -> Status,
     core_compile_model: unsafe extern "C" fn(Raw, Raw, Text, usize, *mut Raw, ...) -> Status,
     model_inputs_size: Count,
     model_outputs_size: Count,
@@ -107,6 +108,7 @@ functions! {
     infer_request_infer: unsafe extern "C" fn(Raw) -> Status,
     infer_request_start_async: unsafe extern "C" fn(Raw) -> Status,
     infer_request_wait: unsafe extern "C" fn(Raw) -> Status,
+    infer_request_wait_for: unsafe extern "C" fn(Raw, i64) -> Status,
     infer_request_free: Free,
     tensor_create_from_host_ptr: unsafe extern "C" fn(u32, Shape, *mut c_void, *mut Raw) -> Status,
     tensor_get_shape: unsafe extern "C" fn(Raw, *mut Shape) -> Status,
@@ -124,7 +126,7 @@ pub(crate) struct Handle {
 
 // SAFETY: any thread may use or free its objects.
 unsafe impl Send for Handle {}
-// SAFETY: only the core and compiled models are shared, and those are thread-safe.
+// SAFETY: compiled models are thread-safe, a model is used under a lock, and a request is shared only to be waited for.
 unsafe impl Sync for Handle {}
 
 impl Drop for Handle {

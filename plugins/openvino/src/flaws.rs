@@ -1,38 +1,147 @@
-//! Operators that OpenVINO accepts but answers wrongly.
+//! How OpenVINO differs from ONNX without saying.
 
-use infermux_onnx::proto::{Model, Node};
-use infermux_sdk::{Result, bail};
-use std::collections::HashSet;
+use crate::rewrites::{is_weights, rewrite};
+use infermux_onnx::guard::{Editor, Engine, Grade, Need, Scope, is_ieee_arithmetic, is_noisy, rounds_sums_of_float16};
+use infermux_onnx::proto::Node;
+use infermux_sdk::DType;
 
-fn flaw(node: &Node, inputs: &HashSet<&str>, quotients: &HashSet<&str>) -> Option<&'static str> {
-    Some(match &*node.kind {
-        "Tile" if node.input(1).is_some_and(|repeats| inputs.contains(repeats)) => {
-            "OpenVINO keeps the first repeats that it is given"
+pub(crate) struct Flaws;
+
+impl Engine for Flaws {
+    const NAME: &str = "OpenVINO";
+    /// It holds integers in 32 bits, and passes many through `float32`.
+    const INTEGER_BITS: u32 = 24;
+    const CLAMPS_INTEGERS: bool = true;
+    const NARROWS_FLOAT64: bool = true;
+    const FLUSHES_SUBNORMALS: bool = false;
+    const CHECKS_OPERANDS: bool = false;
+
+    fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
+        let (operand, second, is_set) = (scope.input(node, 0), scope.input(node, 1), |name| node.int(name) == Some(1));
+        let is_network = operand.grade == Grade::Noisy;
+        Some(match node.standard_kind() {
+            "If" => "OpenVINO may give a branch stale memory",
+            "RoiAlign" | "Unique" | "LpNormalization" | "LpPool" | "GlobalLpPool" => {
+                "OpenVINO is wrong for some inputs"
+            }
+            "MatMulInteger" | "ConvInteger" => "OpenVINO adds the products in float32",
+            "DynamicQuantizeLinear" => "OpenVINO rounds otherwise than ONNX",
+            "QuantizeLinear" if !can_quantize(node, scope) => "OpenVINO rounds otherwise than ONNX",
+            _ if rounds_sums_of_float16(node, scope) => "OpenVINO keeps more bits than float16 has, which can tip it",
+
+            "LSTM" if node.input(7).is_some() || is_set("input_forget") => {
+                "OpenVINO would ignore the peepholes, or input_forget"
+            }
+            "Resize" if ignores_how_to_resize(node) => {
+                "OpenVINO would ignore antialias, axes, exclude_outside or keep_aspect_ratio_policy"
+            }
+            "Resize" if node.text("coordinate_transformation_mode") == Some("tf_crop_and_resize") => {
+                "OpenVINO may crash on cropping"
+            }
+            "MaxPool" if is_set("storage_order") => "OpenVINO would ignore storage_order",
+            "MaxPool" | "AveragePool" if may_pool_only_padding(node) => "OpenVINO may add a window of only padding",
+            "ConvTranspose" if node.text("auto_pad").is_some_and(|how| how.starts_with("SAME")) => {
+                "OpenVINO would ignore auto_pad"
+            }
+            "DFT" if is_set("onesided") => "OpenVINO gives a one-sided result another shape",
+            "BitShift" if node.text("direction") == Some("LEFT") => "OpenVINO would keep the bits that are shifted out",
+
+            "Tile" if second.is_data => "OpenVINO is wrong for repeats that are given at run time",
+            "Pad" if node.input(2).is_some() && scope.input(node, 2).is_data => {
+                "OpenVINO would ignore a value that is given at run time"
+            }
+            "Range" if scope.input(node, 2).scalar().is_none_or(|step| step == 0.0) => {
+                "OpenVINO is wrong for a step that is given at run time"
+            }
+            "GRU" | "LSTM" | "RNN" if !operand.is_data => "OpenVINO is wrong for a constant sequence",
+            "OneHot" if scope.opset < 11 && operand.range.low < 0.0 => "OpenVINO would ignore negative indices",
+            "ReduceL1" | "Softsign" if !operand.is_data && operand.range.low < 0.0 => {
+                "OpenVINO may take what comes from a shape for positive"
+            }
+
+            "Mod" if operand.is_float() => "OpenVINO's remainder of floats is not exact",
+            "TopK" if !is_network && node.output(1).is_some() => "OpenVINO orders equal values otherwise",
+            "NonMaxSuppression" if second.grade != Grade::Noisy => "OpenVINO breaks ties at the thresholds otherwise",
+            "ScatterElements" | "ScatterND"
+                if operand.dtype == Some(DType::Bool) && node.text("reduction").is_some() =>
+            {
+                "OpenVINO would add truths as numbers"
+            }
+            "ReduceMean" if operand.is_integer() => "OpenVINO may keep the fraction of integers",
+            "Div" if operand.is_integer() && operand.dtype.is_some_and(|dtype| dtype.size() < 4) => {
+                "OpenVINO may keep the fraction of small integers"
+            }
+            _ => return None,
+        })
+    }
+
+    fn need(node: &Node, input: usize, scope: &Scope) -> Need {
+        let is_network = scope.input(node, input).grade == Grade::Noisy;
+        match node.standard_kind() {
+            // It gives 0 for the smallest results, of which a later division or logarithm would make much.
+            "Softmax" | "Exp" | "Sigmoid" | "Softplus" if !is_network && scope.is_decisive(node) => {
+                Need::Within(-40.0, 40.0)
+            }
+            "Softmax" | "LogSoftmax" if !is_network => Need::FINITE,
+            // The reciprocal of a larger constant would be taken for 0.
+            "Div" if input == 1 && !scope.input(node, 1).is_data && scope.is_decisive(node) => Need::NoLarger(1e37),
+            "Abs" | "Add" | "Div" | "Equal" | "IsInf" | "IsNaN" | "Less" | "LessOrEqual" | "Mul" | "Neg" | "Sub"
+            | "Sum" | "Ceil" | "Floor" | "Round" | "Sqrt" | "ReduceSum" | "ReduceMean" => Need::Anything,
+            _ if is_noisy(node) && !is_network => Need::Within(-Need::MODERATE, Need::MODERATE),
+            // The last bit of a large angle is a good part of a turn.
+            "Sin" | "Cos" | "Tan" if scope.input(node, 0).grade != Grade::Exact && !is_network => {
+                Need::Within(-1e3, 1e3)
+            }
+            "Cast" | "CastLike" if scope.output_type(node) == Some(DType::F16) && !is_network => {
+                Need::Within(-65504.0, 65504.0)
+            }
+            "Cast" | "CastLike"
+                if scope.input(node, 0).dtype != Some(DType::F32) || scope.output_type(node) == Some(DType::F64) =>
+            {
+                Need::FINITE
+            }
+            "ReduceMax" | "ReduceMin" | "GlobalMaxPool" if !is_network => Need::FINITE,
+            "Gelu" => Need::Within(-1e38, 1e38),
+            "GridSample" | "Shrink" | "ThresholdedRelu" | "QuantizeLinear" | "Resize" | "MaxPool" => Need::FINITE,
+            _ => Need::Numbers,
         }
-        "LSTM" if node.input(7).is_some() => "OpenVINO would ignore the peepholes",
-        "Resize" if node.text("mode") == Some("cubic") && node.int("exclude_outside") == Some(1) => {
-            "OpenVINO would ignore exclude_outside"
-        }
-        "QuantizeLinear" if node.input(1).is_some_and(|scale| quotients.contains(scale)) => {
-            "OpenVINO rounds wrongly with a computed scale"
-        }
-        "DynamicQuantizeLinear" => "OpenVINO rounds otherwise than ONNX",
-        _ => return None,
-    })
+    }
+
+    /// It divides by a reciprocal, joins steps of arithmetic, and leaves out the rounding to `float16`.
+    fn is_approximate(node: &Node, scope: &Scope) -> bool {
+        let narrows = node.kind.starts_with("Cast") || matches!(node.standard_kind(), "Add" | "Sub" | "Mul");
+        !is_ieee_arithmetic(node, scope) || narrows && matches!(scope.output_type(node), Some(DType::F16 | DType::BF16))
+    }
+
+    fn wraps(_dtype: DType) -> bool {
+        false
+    }
+
+    fn rewrite(node: Node, scope: &Scope, editor: &mut Editor) {
+        rewrite(node, scope, editor);
+    }
 }
 
-pub(crate) fn refuse(model: &Model) -> Result<()> {
-    let Some(graph) = &model.graph else { return Ok(()) };
-    let inputs = graph.inputs.iter().map(|input| &*input.name).collect();
-    let quotients = graph.nodes.iter().filter(|node| node.kind == "Div").flat_map(|node| &node.outputs);
-    let quotients = quotients.map(String::as_str).collect();
-    let mut nodes: Vec<_> =
-        graph.nodes.iter().chain(model.functions.iter().flat_map(|function| &function.nodes)).collect();
-    while let Some(node) = nodes.pop() {
-        if let Some(flaw) = flaw(node, &inputs, &quotients) {
-            bail!(Unsupported, "the operator {} is not supported: {flaw}", node.label());
-        }
-        nodes.extend(node.attributes.iter().flat_map(|attribute| &attribute.graph).flat_map(|graph| &graph.nodes));
-    }
-    Ok(())
+/// Whether rounding a pool's size up can add a window that has none of the input. ONNX leaves such a window out.
+fn may_pool_only_padding(node: &Node) -> bool {
+    let (kernel, pads) = (node.ints("kernel_shape"), node.ints("pads"));
+    let overshoots = |(axis, size): (usize, &i64)| {
+        node.ints("strides").get(axis).unwrap_or(&1).saturating_add(*pads.get(kernel.len() + axis).unwrap_or(&0))
+            > *size
+    };
+    node.int("ceil_mode") == Some(1) && kernel.iter().enumerate().any(overshoots)
+}
+
+fn ignores_how_to_resize(node: &Node) -> bool {
+    node.int("antialias") == Some(1)
+        || !node.ints("axes").is_empty()
+        || node.text("keep_aspect_ratio_policy").is_some_and(|policy| policy != "stretch")
+        || node.text("mode") == Some("cubic") && node.int("exclude_outside") == Some(1)
+}
+
+/// Only rounding by one scale can be rewritten. In a network and its weights, a tie is lost among the long sums.
+fn can_quantize(node: &Node, scope: &Scope) -> bool {
+    let operand = scope.input(node, 0);
+    scope.output_type(node).is_some_and(|dtype| dtype.size() == 1)
+        && (operand.grade == Grade::Noisy || is_weights(operand) || scope.input(node, 1).scalar().is_some())
 }

@@ -3,11 +3,14 @@
 #![allow(unsafe_code, reason = "this crate is the edge to OpenVINO")]
 
 mod api;
+mod compiled;
 mod device;
+mod empties;
 mod flaws;
 mod library;
 mod model;
 mod network;
+mod rewrites;
 mod slot;
 
 use device::{ACCELERATORS, PROCESSOR, Target};

@@ -1,9 +1,11 @@
-use crate::api::Handle;
+use crate::compiled::{Compiled, Recipe};
 use crate::device::Target;
-use crate::flaws;
+use crate::flaws::Flaws;
 use crate::library::{Runtime, c_string};
 use crate::network::Network;
-use crate::slot::OpenVinoSlot;
+use crate::slot::{OpenVinoSlot, classify};
+use crate::{empties, rewrites};
+use infermux_onnx::guard::{Checks, guard};
 use infermux_onnx::{Cores, Precision, proto};
 use infermux_sdk::{
     CompileArgs, DeviceKind, Hint, Model, ModelInfo, NamedShapes, Result, Signature, TensorSpec, bail, error, text,
@@ -11,42 +13,83 @@ use infermux_sdk::{
 use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// A compiled model. Its slots share its weights.
-pub struct OpenVinoModel(Arc<Compiled>);
+pub struct OpenVinoModel(Arc<Shared>);
 
-pub(crate) struct Compiled {
+pub(crate) struct Shared {
     pub(crate) runtime: &'static Runtime,
-    pub(crate) handle: Handle,
+    current: Mutex<(Arc<Compiled>, Recipe)>,
     /// As OpenVINO has them, whose shapes may be known where the file's are not.
     pub(crate) ports: Signature,
-    /// Whether it computes one request at a time.
-    pub(crate) has_one_stream: bool,
+    pub(crate) checks: Checks,
+    pub(crate) kind: DeviceKind,
+    /// Whether one slot has it to itself, on the processor.
+    pub(crate) is_alone: bool,
 }
 
-fn is_ir(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"))
+impl Shared {
+    /// One on which no run is known to have failed.
+    pub(crate) fn compiled(&self) -> Result<Arc<Compiled>> {
+        let (compiled, recipe) = &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        if compiled.has_failed() {
+            *compiled = recipe.compile()?;
+        }
+        Ok(compiled.clone())
+    }
+
+    /// A new one, which no slot has.
+    pub(crate) fn compile_apart(&self) -> Result<Arc<Compiled>> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner).1.compile()
+    }
+
+    /// Gives the slots a sound one, unless they have one.
+    pub(crate) fn adopt(&self, sound: Arc<Compiled>) {
+        let (compiled, _) = &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        if compiled.has_failed() {
+            *compiled = sound;
+        }
+    }
 }
 
-/// The network, and its tensors as its file states them.
-fn read(runtime: &'static Runtime, path: &Path) -> Result<(Network, Signature)> {
-    if is_ir(path) {
-        let network =
-            Network::read(runtime, path).map_err(|why| error!(BadModel, "{}: {why}", text::file_name(path)))?;
+fn read_ir(runtime: &'static Runtime, path: &Path) -> Result<Network> {
+    let name = text::file_name(path);
+    let xml = std::fs::read(path).map_err(|why| error!(BadModel, "cannot read {}: {why}", path.display()))?;
+    let xml = String::from_utf8_lossy(&xml);
+    // OpenVINO would try its other readers, which print.
+    if !xml.contains("<net") {
+        bail!(BadModel, "{name} is not OpenVINO's IR");
+    }
+    if xml.contains("type=\"ReadValue\"") {
+        bail!(Unsupported, "the operator ReadValue is not supported: each answer would depend on earlier requests");
+    }
+    Network::of_ir(runtime, path).map_err(|why| error!(BadModel, "{name}: {why}"))
+}
+
+/// The network, its tensors as its file states them, and its checks. An IR means whatever OpenVINO makes of it.
+fn read(runtime: &'static Runtime, args: &CompileArgs) -> Result<(Network, Signature, Checks)> {
+    let path = &*args.path;
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml")) {
+        let network = read_ir(runtime, path)?;
         let signature = network.signature()?;
-        return Ok((network, signature));
+        return Ok((network, signature, Checks::default()));
     }
     let signature = infermux_onnx::read_signature(path)?;
-    flaws::refuse(&proto::Model::read(path)?)?;
-    Ok((Network::read(runtime, path)?, signature))
+    let mut model = proto::Model::load(path)?;
+    let shapes = NamedShapes(args.shapes.clone()).of_each(&signature.inputs, &text::file_name(path))?;
+    // OpenVINO crashes on merely reading some of what the guard refuses.
+    let unguarded = model.clone();
+    let checks = guard::<Flaws>(&mut model)?;
+    empties::refuse(runtime, &unguarded, &shapes)?;
+    rewrites::keep_each_abs(&mut model);
+    Ok((Network::of_onnx(runtime, &model.into_limited_bytes()?)?, signature, checks))
 }
 
 /// Tensors go by their places: OpenVINO gives one that is passed through several names, or none.
-fn check_same(declared: &[TensorSpec], ports: &[TensorSpec]) -> Result<()> {
-    if declared.len() != ports.len() {
-        bail!(Unsupported, "OpenVINO finds {} tensors where the model has {}", ports.len(), declared.len());
+fn check_same(declared: &[TensorSpec], ports: &[TensorSpec], added: usize) -> Result<()> {
+    if declared.len() + added != ports.len() {
+        bail!(Unsupported, "OpenVINO finds {} tensors where the model has {}", ports.len(), declared.len() + added);
     }
     match declared.iter().zip(ports).find(|(declared, port)| declared.dtype() != port.dtype()) {
         Some((declared, port)) => {
@@ -54,6 +97,18 @@ fn check_same(declared: &[TensorSpec], ports: &[TensorSpec]) -> Result<()> {
         }
         None => Ok(()),
     }
+}
+
+/// It keeps idle threads for the next model, and a forked child would wait for them for ever.
+fn check_not_forked() -> Result<()> {
+    static OWNER: OnceLock<u32> = OnceLock::new();
+    if *OWNER.get_or_init(std::process::id) != std::process::id() {
+        bail!(
+            Lost,
+            "OpenVINO was used before fork(), and cannot be in the child: set isolate=true, or spawn the child"
+        );
+    }
+    Ok(())
 }
 
 fn properties(kind: DeviceKind, args: &CompileArgs) -> Result<Vec<(&'static CStr, CString)>> {
@@ -87,87 +142,43 @@ fn properties(kind: DeviceKind, args: &CompileArgs) -> Result<Vec<(&'static CStr
     Ok(properties)
 }
 
-fn compile(target: &Target, network: &Network, properties: &[(&CStr, CString)]) -> Result<Handle> {
-    let (Runtime { api, core, .. }, device) = (target.runtime, c_string(&*target.name)?);
-    let mut words = [ptr::null(); 14];
-    for (pair, (key, value)) in words.chunks_mut(2).zip(properties) {
-        pair.copy_from_slice(&[key.as_ptr(), value.as_ptr()]);
-    }
-    assert!(2 * properties.len() <= words.len());
-    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = words;
-    // SAFETY: the function reads as many of the words as it is told to, each a C string, and gives a model to free.
-    unsafe {
-        api.make(api.compiled_model_free, |compiled| {
-            let (model, count) = (network.handle.raw, 2 * properties.len());
-            (api.core_compile_model)(
-                *core,
-                model,
-                device.as_ptr(),
-                count,
-                compiled,
-                a,
-                b,
-                c,
-                d,
-                e,
-                f,
-                g,
-                h,
-                i,
-                j,
-                k,
-                l,
-                m,
-                n,
-            )
-        })
-    }
-}
-
-impl Compiled {
-    fn property(&self, key: &CStr) -> Option<String> {
-        let api = &self.runtime.api;
-        // SAFETY: the model is alive, and the call gives a string to free.
-        unsafe { api.text(|value| (api.compiled_model_get_property)(self.handle.raw, key.as_ptr(), value)) }.ok()
-    }
-
-    fn count(&self, key: &CStr) -> Option<usize> {
-        self.property(key)?.parse().ok().filter(|&count| count > 0)
-    }
-
-    /// The type that it computes `float32` in, if that is a narrower one.
-    fn narrow_type(&self, kind: DeviceKind) -> Option<&'static str> {
-        match self.property(c"INFERENCE_PRECISION_HINT").as_deref() {
-            Some("bf16") => Some("bfloat16"),
-            Some("f16") => Some("float16"),
-            _ => (kind == DeviceKind::Npu).then_some("float16"),
-        }
+/// The type that it computes `float32` in, if that is a narrower one.
+fn narrow_type(compiled: &Compiled, kind: DeviceKind) -> Option<&'static str> {
+    match compiled.property(c"INFERENCE_PRECISION_HINT").as_deref() {
+        Some("bf16") => Some("bfloat16"),
+        Some("f16") => Some("float16"),
+        _ => (kind == DeviceKind::Npu).then_some("float16"),
     }
 }
 
 impl OpenVinoModel {
     pub(crate) fn compile(target: &Target, args: &CompileArgs) -> Result<(Self, ModelInfo)> {
-        let (properties, file) = (properties(target.kind, args)?, text::file_name(&args.path));
-        let (network, signature) = read(target.runtime, &args.path)?;
+        check_not_forked()?;
+        let Target { runtime, kind, .. } = *target;
+        let (properties, file) = (properties(kind, args)?, text::file_name(&args.path));
+        let (network, signature, checks) = read(runtime, args)?;
         let ports = network.signature()?;
-        check_same(&signature.inputs, &ports.inputs)?;
-        check_same(&signature.outputs, &ports.outputs)?;
+        check_same(&signature.inputs, &ports.inputs, 0)?;
+        check_same(&signature.outputs, &ports.outputs, checks.probes().min(1))?;
         network.fix_shapes(&NamedShapes(args.shapes.clone()).of_each(&signature.inputs, &file)?)?;
-        let (ports, handle) = (network.signature()?, compile(target, &network, &properties)?);
-        let mut compiled = Compiled { runtime: target.runtime, handle, ports, has_one_stream: false };
-        let streams = compiled.count(c"NUM_STREAMS").unwrap_or(1);
-        compiled.has_one_stream = streams == 1;
+        let ports = network.signature()?;
+        let recipe = Recipe { runtime, network, device: c_string(&*target.name)?, properties };
+        let compiled = recipe.compile().map_err(classify)?;
 
+        let count = |key| compiled.property(key)?.parse().ok().filter(|&count: &usize| count > 0);
+        let streams = count(c"NUM_STREAMS").unwrap_or(1);
         let mut info = ModelInfo::new(signature.inputs, signature.outputs);
-        info.workers = compiled.count(c"OPTIMAL_NUMBER_OF_INFER_REQUESTS").unwrap_or(streams);
+        info.workers = args.workers.or(count(c"OPTIMAL_NUMBER_OF_INFER_REQUESTS")).unwrap_or(streams);
         info.units = Some(streams);
-        if let Some(narrow) = compiled.narrow_type(target.kind) {
+        if let Some(narrow) = narrow_type(&compiled, kind) {
             info.notes = format!("it computes float32 in {narrow}");
             if !matches!(Precision::choose(args)?, Precision::Bf16 | Precision::Fp16) {
                 tracing::warn!("{} computes {file} in {narrow}, as it has nothing wider", args.device);
             }
         }
-        Ok((Self(Arc::new(compiled)), info))
+        let is_alone = kind == DeviceKind::Cpu && info.workers == 1;
+        let shared = Shared { runtime, current: Mutex::new((compiled, recipe)), ports, checks, kind, is_alone };
+        Ok((Self(Arc::new(shared)), info))
     }
 }
 

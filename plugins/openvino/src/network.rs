@@ -24,13 +24,25 @@ impl Interval {
 
 impl Network {
     /// An IR's weights are in the `.bin` file of the same name.
-    pub(crate) fn read(runtime: &'static Runtime, path: &Path) -> Result<Self> {
+    pub(crate) fn of_ir(runtime: &'static Runtime, path: &Path) -> Result<Self> {
         let (api, path) = (&runtime.api, c_string(path.as_os_str().as_bytes())?);
         // SAFETY: the path outlives the call, which gives a model to free.
         let handle = unsafe {
             api.make(api.model_free, |model| (api.core_read_model)(runtime.core, path.as_ptr(), ptr::null(), model))
         }?;
         Ok(Self { runtime, handle })
+    }
+
+    pub(crate) fn of_onnx(runtime: &'static Runtime, file: &[u8]) -> Result<Self> {
+        let (api, no_weights) = (&runtime.api, ptr::null_mut());
+        let read = |model| {
+            // SAFETY: the call copies the bytes.
+            unsafe {
+                (api.core_read_model_from_memory_buffer)(runtime.core, file.as_ptr(), file.len(), no_weights, model)
+            }
+        };
+        // SAFETY: it gives a model to free.
+        Ok(Self { runtime, handle: unsafe { api.make(api.model_free, read) }? })
     }
 
     /// `shapes` has one entry for each input.

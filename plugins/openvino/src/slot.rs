@@ -1,14 +1,16 @@
 use crate::api::{self, Api, ELEMENTS, Handle};
-use crate::model::Compiled;
+use crate::compiled::Compiled;
+use crate::model::Shared;
 use infermux_sdk::glue::abi::MAX_RANK;
-use infermux_sdk::{DType, Error, Output, Request, Result, Slot, bail, error};
+use infermux_sdk::{DType, DeviceKind, Error, Request, Result, Slot, bail, error};
+use std::ptr;
 use std::sync::Arc;
-use std::{ptr, slice};
 
 /// One of OpenVINO's requests. It computes on the host's buffers, which it is given anew for each run.
 pub struct OpenVinoSlot {
-    request: Handle,
-    model: Arc<Compiled>,
+    request: Arc<Handle>,
+    compiled: Arc<Compiled>,
+    model: Arc<Shared>,
 }
 
 /// # Safety
@@ -26,7 +28,7 @@ unsafe fn tensor_over(api: &Api, dtype: DType, shape: &[usize], memory: *const [
 }
 
 /// OpenVINO gives every failure one code, so words must tell a device's from a request's.
-fn classify(why: Error) -> Error {
+pub(crate) fn classify(why: Error) -> Error {
     const DEVICE_IS_GONE: [&str; 3] = ["ZE_RESULT_ERROR_DEVICE_LOST", "CL_OUT_OF_RESOURCES", "CL_DEVICE_NOT_AVAILABLE"];
     const DEVICE_FAILED: [&str; 4] = ["bad_alloc", "Failed to allocate", "ZE_RESULT_ERROR", "error code: -"];
     let says = |words: &[&str]| words.iter().any(|words| why.to_string().contains(words));
@@ -38,16 +40,12 @@ fn classify(why: Error) -> Error {
 }
 
 impl OpenVinoSlot {
-    pub(crate) fn new(model: Arc<Compiled>) -> Result<Self> {
-        let api = &model.runtime.api;
-        // SAFETY: the model is alive, and the call gives a request to free.
-        let request = unsafe {
-            api.make(api.infer_request_free, |made| (api.compiled_model_create_infer_request)(model.handle.raw, made))
-        }?;
-        Ok(Self { request, model })
+    pub(crate) fn new(model: Arc<Shared>) -> Result<Self> {
+        let compiled = model.compiled()?;
+        Ok(Self { request: compiled.new_request()?, compiled, model })
     }
 
-    fn infer(&mut self, request: &mut Request) -> Result<()> {
+    fn infer(&self, request: &mut Request) -> Result<()> {
         let (api, raw, ports) = (&self.model.runtime.api, self.request.raw, &self.model.ports);
         // SAFETY: every input, and every output of a known shape, is replaced before each run, so the request never
         // uses a buffer that an earlier run was lent. The run has ended by the end of the block.
@@ -64,50 +62,92 @@ impl OpenVinoSlot {
                 api.check((api.infer_request_set_input_tensor_by_index)(raw, index, tensor.raw))?;
             }
             // A call that blocks takes the stream that OpenVINO once dealt to its thread, which another may be using.
-            if self.model.has_one_stream {
-                api.check((api.infer_request_infer)(raw))?;
-            } else {
-                api.check((api.infer_request_start_async)(raw))?;
-                api.check((api.infer_request_wait)(raw))?;
-            }
+            let status = match self.model.is_alone {
+                true => (api.infer_request_infer)(raw),
+                false => api.check((api.infer_request_start_async)(raw)).map(|()| (api.infer_request_wait)(raw))?,
+            };
+            api.check(status).inspect_err(|_| self.compiled.note_failure())
+        }
+    }
+
+    fn collect(&self, request: &mut Request) -> Result<()> {
+        // A GPU or an NPU has buffers of its own.
+        let is_copied = self.model.kind != DeviceKind::Cpu;
+        request.copied_bytes +=
+            request.inputs.iter().filter(|_| is_copied).map(|it| it.bytes().len() as u64).sum::<u64>();
+        if self.model.checks.probes() > 0 {
+            // SAFETY: the run has ended.
+            let (_tensor, _, probes) = unsafe { self.answer(request.outputs.len()) }?;
+            // SAFETY: the tensor keeps its bytes alive.
+            let probes = unsafe { &*probes }.as_chunks().0.iter().map(|&chunk| f32::from_ne_bytes(chunk));
+            self.model.checks.after(&Vec::from_iter(probes))?;
         }
         for (index, output) in request.outputs.iter_mut().enumerate() {
-            request.copied_bytes += self.collect(index, output)? as u64;
+            // SAFETY: the run has ended.
+            let (_tensor, shape, answer) = unsafe { self.answer(index) }?;
+            let room = output.bytes_mut(&shape).map_err(|why| error!(Unsupported, "{why}"))?;
+            if room.len() != answer.len() {
+                bail!(Unsupported, "OpenVINO gave {} bytes for an output of the shape {shape:?}", answer.len());
+            }
+            // One of a dynamic shape, or one that is an input too, is not in the host's buffer.
+            let is_elsewhere = answer.addr() != room.as_ptr().addr();
+            if is_elsewhere {
+                // SAFETY: the tensor keeps its bytes alive, and they are not the buffer's.
+                room.copy_from_slice(unsafe { &*answer });
+            }
+            request.copied_bytes += if is_elsewhere || is_copied { room.len() as u64 } else { 0 };
         }
         Ok(())
     }
 
-    /// Copies an output that is not in the host's buffer, as one of a dynamic shape is not. Returns the bytes copied.
-    fn collect(&self, index: usize, output: &mut Output) -> Result<usize> {
+    /// An output's tensor, with its shape and the bytes that it keeps alive.
+    ///
+    /// # Safety
+    /// A run must have ended, and the buffers that it was lent must still be there.
+    unsafe fn answer(&self, index: usize) -> Result<(Handle, Vec<usize>, *const [u8])> {
         let api = &self.model.runtime.api;
-        let (mut shape, mut data, mut bytes) = (api::Shape { rank: 0, dims: ptr::null() }, ptr::null_mut(), 0);
-        // SAFETY: the run has ended. The tensor keeps its bytes alive, and the shape has `rank` sizes until it is freed.
+        let (mut shape, mut data, mut bytes) = (api::Shape { rank: 0, dims: ptr::null() }, ptr::dangling_mut(), 0);
+        // SAFETY: the caller's promise. The shape has `rank` sizes until it is freed.
         unsafe {
             let get = |tensor| (api.infer_request_get_output_tensor_by_index)(self.request.raw, index, tensor);
             let tensor = api.make(api.tensor_free, get)?;
-            api.check((api.tensor_get_shape)(tensor.raw, &mut shape))?;
-            let dims: Vec<_> = (0..shape.rank as usize).map(|axis| *shape.dims.add(axis) as usize).collect();
-            (api.shape_free)(&mut shape);
+            // It fails for a scalar.
+            let mut dims = Vec::new();
+            if (api.tensor_get_shape)(tensor.raw, &mut shape) == 0 {
+                dims.extend((0..shape.rank as usize).map(|axis| *shape.dims.add(axis) as usize));
+                (api.shape_free)(&mut shape);
+            }
             api.check((api.tensor_get_byte_size)(tensor.raw, &mut bytes))?;
-            let room = output.bytes_mut(&dims).map_err(|why| error!(Unsupported, "{why}"))?;
-            if room.len() != bytes {
-                bail!(Unsupported, "OpenVINO gave {bytes} bytes for an output of the shape {dims:?}");
+            if bytes > 0 {
+                api.check((api.tensor_data)(tensor.raw, &mut data))?;
             }
-            if bytes == 0 {
-                return Ok(0);
-            }
-            api.check((api.tensor_data)(tensor.raw, &mut data))?;
-            if data.addr() == room.as_ptr().addr() {
-                return Ok(0);
-            }
-            room.copy_from_slice(slice::from_raw_parts(data.cast(), bytes));
+            Ok((tensor, dims, ptr::slice_from_raw_parts(data.cast(), bytes)))
         }
-        Ok(bytes)
     }
 }
 
 impl Slot for OpenVinoSlot {
     fn run(&mut self, request: &mut Request) -> Result<()> {
-        self.infer(request).map_err(classify)
+        self.model.checks.before(request.inputs)?;
+        if self.compiled.has_failed() {
+            *self = Self::new(self.model.clone()).map_err(|why| error!(Transient, "{why}"))?;
+        }
+        let ran = self.infer(request);
+        if !self.model.is_alone {
+            self.compiled.look_for_failures();
+        }
+        if ran.is_ok() && !self.compiled.has_failed() {
+            return self.collect(request);
+        }
+        if self.model.is_alone {
+            return ran.map_err(classify);
+        }
+        // Whose fault it was shows only on a compiled model that no other request can spoil.
+        let compiled = self.model.compile_apart()?;
+        let apart = Self { request: compiled.new_request()?, compiled, model: self.model.clone() };
+        apart.infer(request).map_err(classify)?;
+        let collected = apart.collect(request);
+        self.model.adopt(apart.compiled.clone());
+        collected
     }
 }

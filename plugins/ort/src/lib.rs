@@ -8,15 +8,16 @@
 mod library;
 mod model;
 mod options;
+mod ports;
 mod provider;
 mod slot;
 mod value;
 
 use infermux_onnx::{Cores, available_cores};
-use infermux_sdk::{CompileArgs, Device, ModelInfo, Plugin, Result};
+use infermux_sdk::{CompileArgs, Device, ModelInfo, OVERRIDES_SETTING, Plugin, Result};
 use library::Runtime;
-use model::{OrtModel, Session};
-use options::SessionOptions;
+use model::{OrtModel, Session, Source};
+use options::{CUSTOM_OPS, SessionOptions};
 pub use provider::{AnyProvider, Cuda, Vulkan};
 use std::path::PathBuf;
 
@@ -37,20 +38,21 @@ impl Plugin for Ort {
         let version = &Runtime::get(&self.folders)?.version;
         let mut device =
             Device::new(format!("ONNX Runtime {version}, {} cores", available_cores())).on_processor("ONNX Runtime");
-        device.formats = vec!["onnx".into()];
-        device.settings = vec![Cores::SETTING.into()];
+        device.formats = vec!["onnx".into(), "ort".into()];
+        device.settings = [Cores::SETTING, CUSTOM_OPS, OVERRIDES_SETTING].map(Into::into).into();
         Ok(vec![device])
     }
 
     fn compile(&self, args: &CompileArgs) -> Result<(OrtModel, ModelInfo)> {
         let cores = Cores::choose(args)?;
-        let signature = infermux_onnx::read_signature(&args.path)?;
+        let source = Source::read(args)?;
         let runtime = Runtime::get(&self.folders)?;
         // Each caller computes too, and they share one pool of helpers.
         let options = SessionOptions::new(runtime, cores.workers * (cores.threads - 1) + 1)?;
-        let mut session = Session::new(runtime, &signature, None)?;
-        session.open(&args.path, &options)?;
-        let mut info = ModelInfo::new(signature.inputs, signature.outputs);
+        options.add_custom_operators(args)?;
+        let mut session = Session::new(runtime, None)?;
+        session.open(source, &options)?;
+        let mut info = ModelInfo::new(session.signature.inputs.clone(), session.signature.outputs.clone());
         info.workers = cores.workers;
         Ok((session.into(), info))
     }

@@ -1,8 +1,11 @@
 use crate::library::{Runtime, Shared, c_string, ort};
 use crate::options::SessionOptions;
+use crate::ports::Side;
 use crate::provider::Offer;
 use crate::slot::OrtSlot;
-use infermux_sdk::{DeviceKind, ErrorKind, Model, Result, Signature, TensorSpec, error};
+use infermux_onnx::guard::{Checks, PROBES};
+use infermux_onnx::{Declarations, MAX_FILE_BYTES, proto};
+use infermux_sdk::{CompileArgs, DeviceKind, ErrorKind, Model, Result, Signature, TensorSpec, error};
 use ort_sys::{OrtAllocatorType, OrtMemType, OrtMemoryInfo, OrtSession};
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
@@ -13,6 +16,43 @@ use std::sync::{Arc, MutexGuard};
 /// One session, which every slot runs at once, so that they share its weights.
 pub struct OrtModel(Arc<Session>);
 
+/// A model, ready to be opened.
+pub(crate) struct Source<'a> {
+    path: &'a Path,
+    /// `None` for a file in ONNX Runtime's own format.
+    declared: Option<Declarations>,
+    /// What is opened in the file's place.
+    bytes: Option<Vec<u8>>,
+    checks: Checks,
+    takes_overrides: bool,
+}
+
+impl<'a> Source<'a> {
+    pub(crate) fn read(args: &'a CompileArgs) -> Result<Self> {
+        let path = &*args.path;
+        let declared = (!infermux_onnx::is_in_ort_format(path)).then(|| Declarations::read(path)).transpose()?;
+        let mut bytes = None;
+        // ONNX Runtime maps other files, whose weights would then change or vanish with them.
+        if declared
+            .as_ref()
+            .is_some_and(|declared| (1..MAX_FILE_BYTES as u64).contains(&declared.bytes_with_external_weights))
+        {
+            let mut model = proto::Model::read(path)?;
+            model.read_external_weights(path)?;
+            bytes = model.into_limited_bytes().ok();
+        }
+        let takes_overrides = args.setting(infermux_sdk::OVERRIDES_SETTING)?.unwrap_or(false);
+        Ok(Self { path, declared, bytes, checks: Checks::default(), takes_overrides })
+    }
+
+    pub(crate) fn guarded(path: &'a Path, guard: fn(&mut proto::Model) -> Result<Checks>) -> Result<Self> {
+        infermux_onnx::read_signature(path)?;
+        let mut model = proto::Model::load(path)?;
+        let (checks, bytes) = (guard(&mut model)?, Some(model.into_limited_bytes()?));
+        Ok(Self { path, declared: Some(Declarations::read(path)?), bytes, checks, takes_overrides: false })
+    }
+}
+
 pub(crate) struct Session {
     pub(crate) runtime: &'static Runtime,
     pub(crate) handle: Shared<OrtSession>,
@@ -20,28 +60,28 @@ pub(crate) struct Session {
     memory: Shared<OrtMemoryInfo>,
     /// The provider's device and its kind, unless it is ONNX Runtime's own code on the processor.
     pub(crate) provider: Option<(Offer, DeviceKind)>,
+    pub(crate) signature: Signature,
+    /// How many inputs a request must give. The others have defaults.
+    pub(crate) required_inputs: usize,
     pub(crate) input_names: Vec<CString>,
+    /// With that of any probes last.
     pub(crate) output_names: Vec<CString>,
-    pub(crate) outputs: Vec<TensorSpec>,
+    pub(crate) checks: Checks,
 }
 
 impl Session {
     /// One that is still to be opened.
-    pub(crate) fn new(
-        runtime: &'static Runtime,
-        signature: &Signature,
-        provider: Option<(Offer, DeviceKind)>,
-    ) -> Result<Self> {
-        let names =
-            |specs: &[TensorSpec]| specs.iter().map(|spec| c_string(spec.name().as_bytes())).collect::<Result<_>>();
+    pub(crate) fn new(runtime: &'static Runtime, provider: Option<(Offer, DeviceKind)>) -> Result<Self> {
         let mut session = Self {
             runtime,
             handle: Shared(ptr::null_mut()),
             memory: Shared(ptr::null_mut()),
             provider,
-            input_names: names(&signature.inputs)?,
-            output_names: names(&signature.outputs)?,
-            outputs: signature.outputs.clone(),
+            signature: Signature::default(),
+            required_inputs: 0,
+            input_names: Vec::new(),
+            output_names: Vec::new(),
+            checks: Checks::default(),
         };
         let (allocator, kind) = (OrtAllocatorType::OrtDeviceAllocator, OrtMemType::OrtMemTypeDefault);
         // SAFETY: the session releases the handle.
@@ -49,11 +89,49 @@ impl Session {
         Ok(session)
     }
 
-    pub(crate) fn open(&mut self, path: &Path, options: &SessionOptions) -> Result<()> {
-        let (path, environment) = (c_string(path.as_os_str().as_bytes())?, self.runtime.environment()?);
-        // SAFETY: the call gets live handles and a C string.
-        unsafe { ort!(self.runtime, CreateSession(environment, path.as_ptr(), options.handle, &mut self.handle.0)) }
-            .map_err(|why| if why.kind() == ErrorKind::Lost { why } else { error!(Unsupported, "{why}") })
+    pub(crate) fn open(&mut self, source: Source, options: &SessionOptions) -> Result<()> {
+        let (runtime, environment) = (self.runtime, self.runtime.environment()?);
+        let (path, handle) = (c_string(source.path.as_os_str().as_bytes())?, &mut self.handle.0);
+        options.set(c"session.load_model_format", if source.declared.is_some() { c"ONNX" } else { c"ORT" })?;
+        // SAFETY: each call gets live handles, and a C string or bytes, which it copies.
+        let opened = unsafe {
+            match &source.bytes {
+                Some(bytes) => {
+                    ort!(
+                        runtime,
+                        CreateSessionFromArray(environment, bytes.as_ptr().cast(), bytes.len(), options.handle, handle)
+                    )
+                }
+                None => ort!(runtime, CreateSession(environment, path.as_ptr(), options.handle, handle)),
+            }
+        };
+        let is_of_device = |why: &infermux_sdk::Error| matches!(why.kind(), ErrorKind::Lost | ErrorKind::Transient);
+        opened.map_err(|why| if is_of_device(&why) { why } else { error!(Unsupported, "{why}") })?;
+        self.describe(source)
+    }
+
+    /// The file's word counts, where it has one, so that every device gives the same tensors.
+    fn describe(&mut self, source: Source) -> Result<()> {
+        let (mut inputs, outputs, defaults) = match source.declared {
+            None => (self.ports(Side::Inputs)?, self.ports(Side::Outputs)?, Vec::new()),
+            Some(declared) => {
+                let output = |(index, stated): (usize, Result<TensorSpec>)| {
+                    stated.or_else(|why| self.ports(Side::Outputs)?.into_iter().nth(index).ok_or(why))
+                };
+                let outputs = declared.outputs.into_iter().enumerate().map(output).collect::<Result<_>>()?;
+                (declared.inputs?, outputs, declared.inputs_with_defaults)
+            }
+        };
+        self.required_inputs = inputs.len();
+        // With no dimensions, since one that is left out comes in a shape of its own.
+        let overrides = defaults.iter().filter(|_| source.takes_overrides);
+        inputs.extend(overrides.map(|spec| TensorSpec::new(spec.name(), spec.dtype(), None)));
+        let probes = (source.checks.probes() > 0).then_some(PROBES);
+        let c_name = |name: &str| c_string(name.as_bytes());
+        self.input_names = inputs.iter().map(TensorSpec::name).map(c_name).collect::<Result<_>>()?;
+        self.output_names = outputs.iter().map(TensorSpec::name).chain(probes).map(c_name).collect::<Result<_>>()?;
+        (self.signature, self.checks) = (Signature { inputs, outputs }, source.checks);
+        Ok(())
     }
 
     /// Describes the provider's own memory, or ordinary memory.

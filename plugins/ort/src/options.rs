@@ -1,9 +1,12 @@
-use crate::library::{Runtime, ort};
-use infermux_onnx::proto;
-use infermux_sdk::Result;
+use crate::library::{Runtime, c_string, ort};
+use infermux_onnx::{installed, proto};
+use infermux_sdk::{CompileArgs, Result, error};
 use ort_sys::OrtSessionOptions;
 use std::ffi::CStr;
 use std::ptr;
+
+/// The setting that names libraries of custom operators, with colons between.
+pub(crate) const CUSTOM_OPS: &str = "custom_ops";
 
 /// How a session is to be made.
 pub(crate) struct SessionOptions {
@@ -27,6 +30,21 @@ impl SessionOptions {
     pub(crate) fn set(&self, key: &CStr, value: &CStr) -> Result<()> {
         // SAFETY: the handle is alive, and the library copies both strings.
         unsafe { ort!(self.runtime, AddSessionConfigEntry(self.handle, key.as_ptr(), value.as_ptr())) }
+    }
+
+    pub(crate) fn add_custom_operators(&self, args: &CompileArgs) -> Result<()> {
+        let libraries = args.setting::<String>(CUSTOM_OPS)?.unwrap_or_default();
+        libraries.split(':').filter(|library| !library.is_empty()).try_for_each(|library| {
+            let add = || {
+                // The loader would search for a name that has no slash.
+                let path = std::fs::canonicalize(library).map_err(|why| error!(BadConfig, "{why}"))?;
+                installed::check_whole(&path)?;
+                let path = c_string(path.as_os_str().as_encoded_bytes())?;
+                // SAFETY: the user named this library, and so trusts its code.
+                unsafe { ort!(self.runtime, RegisterCustomOpsLibrary_V2(self.handle, path.as_ptr())) }
+            };
+            add().map_err(|why| error!(BadConfig, "{CUSTOM_OPS}: cannot load {library}: {why}"))
+        })
     }
 
     /// Whether a model of one `Relu` opens with them.

@@ -2,15 +2,16 @@ use crate::library::ort;
 use crate::model::Session;
 use crate::provider::Lent;
 use crate::value::Value;
-use infermux_sdk::{DType, Error, ErrorKind, Request, Result, Slot, error};
+use infermux_sdk::{DType, Error, ErrorKind, LEFT_OUT, Request, Result, Slot, error};
 use ort_sys::OrtValue;
-use std::ffi::{CString, c_char};
+use std::ffi::c_char;
 use std::ptr;
 use std::sync::Arc;
 
 /// One worker. It keeps its lists from run to run, so as not to allocate.
 pub struct OrtSlot {
     session: Arc<Session>,
+    /// Those of the inputs that the request gives.
     input_names: Vec<*const c_char>,
     output_names: Vec<*const c_char>,
     /// For each output. One that is also an input, or another output, is passed through, and its buffer left alone.
@@ -18,6 +19,7 @@ pub struct OrtSlot {
     /// The inputs, then the outputs.
     values: Vec<Value>,
     handles: Vec<*mut OrtValue>,
+    probes: Vec<f32>,
     /// False once the model has answered in another shape than it declares, which ONNX Runtime tolerates only when it
     /// allocates the output itself.
     trusts_shapes: bool,
@@ -28,52 +30,71 @@ unsafe impl Send for OrtSlot {}
 
 impl OrtSlot {
     pub(crate) fn new(session: Arc<Session>) -> Self {
-        let pointers = |names: &[CString]| names.iter().map(|name| name.as_ptr()).collect();
-        let (input_names, output_names) = (pointers(&session.input_names), pointers(&session.output_names));
         let names = || session.input_names.iter().chain(&session.output_names);
-        let is_written =
-            session.output_names.iter().map(|own| names().filter(|&name| name == own).count() == 1).collect();
         Self {
-            session,
-            input_names,
-            output_names,
-            is_written,
+            input_names: Vec::new(),
+            output_names: session.output_names.iter().map(|name| name.as_ptr()).collect(),
+            is_written: session
+                .output_names
+                .iter()
+                .map(|own| names().filter(|&name| name == own).count() == 1)
+                .collect(),
             values: Vec::new(),
             handles: Vec::new(),
+            probes: vec![0.0; session.checks.probes()],
             trusts_shapes: true,
+            session,
         }
     }
 
-    fn attempt(&mut self, request: &mut Request, in_place: bool) -> Result<()> {
-        let (session, runtime) = (&*self.session, self.session.runtime);
+    /// Fills `values`, and returns how many of their bytes are in ordinary memory.
+    fn wrap(&mut self, request: &mut Request, in_place: bool) -> Result<usize> {
+        let (session, runtime, mut ordinary_bytes) = (&*self.session, self.session.runtime, 0);
         self.values.clear();
-        let mut ordinary_bytes = 0;
-        for input in request.inputs {
-            let is_lent = input.blob::<Lent>().is_some();
+        self.input_names.clear();
+        for (index, (input, name)) in request.inputs.iter().zip(&session.input_names).enumerate() {
+            let (shape, is_lent) = (input.shape(), input.blob::<Lent>().is_some());
+            if index >= session.required_inputs && shape[..] == LEFT_OUT {
+                continue;
+            }
             ordinary_bytes += if is_lent { 0 } else { input.bytes().len() };
+            self.input_names.push(name.as_ptr());
             self.values.push(match input.dtype() {
                 DType::String => {
                     Value::of_strings(runtime, input).inspect(|_| request.copied_bytes += input.bytes().len() as u64)?
                 }
-                // SAFETY: the value is used only in this call, and the library does not write to inputs.
-                dtype => unsafe { Value::over(session, dtype, &input.shape(), input.bytes(), is_lent)? },
+                // SAFETY: the value is used only in this run, and the library does not write to inputs.
+                dtype => unsafe { Value::over(session, dtype, &shape, input.bytes(), is_lent)? },
             });
         }
-        for ((output, spec), &is_written) in request.outputs.iter_mut().zip(&session.outputs).zip(&self.is_written) {
+        let outputs = request.outputs.iter_mut().zip(&session.signature.outputs);
+        for ((output, spec), &is_written) in outputs.zip(&self.is_written) {
             self.values.push(match spec.shape().filter(|_| in_place && is_written && spec.dtype() != DType::String) {
                 Some(shape) => {
                     let memory = ptr::from_mut(output.bytes_mut(shape)?);
                     let is_lent = output.blob::<Lent>().is_some();
                     ordinary_bytes += if is_lent { 0 } else { memory.len() };
-                    // SAFETY: the value is used only in this call.
+                    // SAFETY: the value is used only in this run.
                     unsafe { Value::over(session, spec.dtype(), shape, memory, is_lent)? }
                 }
                 None => Value { runtime, handle: ptr::null_mut() },
             });
         }
+        if !self.probes.is_empty() {
+            let (count, start) = (self.probes.len(), self.probes.as_mut_ptr().cast());
+            let memory = ptr::slice_from_raw_parts(start, size_of::<f32>() * count);
+            // SAFETY: the value is used only in this run, during which the list is left alone.
+            self.values.push(unsafe { Value::over(session, DType::F32, &[count], memory, false)? });
+        }
+        Ok(ordinary_bytes)
+    }
+
+    fn attempt(&mut self, request: &mut Request, in_place: bool) -> Result<()> {
+        let mut ordinary_bytes = self.wrap(request, in_place)?;
+        let (session, runtime) = (&*self.session, self.session.runtime);
         self.handles.clear();
         self.handles.extend(self.values.iter().map(|value| value.handle));
-        let (inputs, outputs) = self.handles.split_at_mut(request.inputs.len());
+        let (inputs, outputs) = self.handles.split_at_mut(self.input_names.len());
         let (input_names, output_names) = (self.input_names.as_ptr(), self.output_names.as_ptr());
         let turn = session.take_turn();
         // SAFETY: each list is as long as its names, and a session may be run by several threads at once.
@@ -97,6 +118,7 @@ impl OrtSlot {
         let allocated =
             outputs.iter().zip(&self.values[inputs.len()..]).enumerate().filter(|(_, (_, ours))| ours.handle.is_null());
         let allocated: Vec<_> = allocated.map(|(index, (&handle, _))| (index, Value { runtime, handle })).collect();
+        session.checks.after(&self.probes)?;
         if !allocated.is_empty() {
             // An output may be an input, or another output, passed through.
             let given = self.values.iter().filter(|value| !value.handle.is_null());
@@ -104,7 +126,7 @@ impl OrtSlot {
             for (index, value) in allocated {
                 let address = value.address();
                 let alone = addresses.iter().filter(|&&other| other == address).count() == 1;
-                let given = value.give(&mut request.outputs[index], alone)?;
+                let given = value.give(session, &mut request.outputs[index], alone)?;
                 ordinary_bytes += given.bytes;
                 request.copied_bytes += if given.was_copied { given.bytes as u64 } else { 0 };
             }
@@ -118,15 +140,31 @@ impl OrtSlot {
 
 impl Slot for OrtSlot {
     fn run(&mut self, request: &mut Request) -> Result<()> {
+        self.session.checks.before(request.inputs)?;
         let mut result = self.attempt(request, self.trusts_shapes);
-        let any_in_place = self.trusts_shapes && self.session.outputs.iter().any(|spec| spec.shape().is_some());
-        if any_in_place && result.as_ref().is_err_and(|why| why.kind() == ErrorKind::BadRequest) {
+        let any_in_place =
+            self.trusts_shapes && self.session.signature.outputs.iter().any(|spec| spec.shape().is_some());
+        if any_in_place
+            && result.as_ref().is_err_and(|why| why.kind() == ErrorKind::BadRequest && is_about_operands(why))
+        {
             result = self.attempt(request, false);
             self.trusts_shapes = result.is_err();
         }
         self.values.clear();
-        // A provider reports its own limits as it does a bad input, so another device gets to try.
-        let may_work_elsewhere = |why: &Error| why.kind() == ErrorKind::BadRequest && self.session.provider.is_some();
-        result.map_err(|why| if may_work_elsewhere(&why) { error!(Unsupported, "{why}") } else { why })
+        result.map_err(|why| match why.kind() {
+            ErrorKind::BadRequest if !is_about_operands(&why) => error!(Transient, "{why}"),
+            // A provider reports its own limits as it does a bad input, so another device gets to try.
+            ErrorKind::BadRequest if self.session.provider.is_some() => error!(Unsupported, "{why}"),
+            _ => why,
+        })
     }
+}
+
+/// ONNX Runtime gives one code to a node that finds fault with its operands, and to a failure of its own.
+fn is_about_operands(why: &Error) -> bool {
+    const WORDS: &str = "axes axis bound broadcast dim empty expect false index indices input invalid length match must \
+        negative positive range rank shape should size support zero";
+    let message = why.to_string().to_lowercase();
+    let cause = message.rsplit("status message:").next().unwrap_or_default();
+    WORDS.split(' ').any(|word| cause.contains(word))
 }

@@ -3,8 +3,8 @@
 use crate::library::{Runtime, ort};
 use crate::model::Session;
 use infermux_sdk::glue::abi::MAX_RANK;
-use infermux_sdk::{DType, Input, Output, Result, Shape, bail, error, text};
-use ort_sys::{ONNXTensorElementDataType as OnnxType, OrtValue};
+use infermux_sdk::{DType, Input, NestedWriter, Output, Result, Shape, bail, error, text};
+use ort_sys::{ONNXTensorElementDataType as OnnxType, ONNXType, OrtValue};
 use std::ffi::c_char;
 use std::ptr::{self, NonNull};
 
@@ -23,7 +23,7 @@ pub(crate) struct Given {
 unsafe impl Send for Value {}
 
 fn onnx_type(dtype: DType) -> OnnxType {
-    // SAFETY: the ABI numbers its types as ONNX does, and the enum has each of them.
+    // SAFETY: the ABI numbers its types as ONNX does, and the enum has each that a tensor of a session can have.
     unsafe { std::mem::transmute::<u32, OnnxType>(dtype.to_abi().0) }
 }
 
@@ -84,20 +84,21 @@ impl Value {
         Ok(value)
     }
 
-    fn shape(&self) -> Result<Shape> {
+    fn type_and_shape(&self, session: &Session) -> Result<(DType, Shape)> {
         let (runtime, mut info, mut rank, mut dims) = (self.runtime, ptr::null_mut(), 0, [0i64; MAX_RANK]);
         // SAFETY: at most `MAX_RANK` dimensions are written, and `info` is released on every path.
-        unsafe {
+        let dtype = unsafe {
             ort!(runtime, GetTensorTypeAndShape(self.handle, &mut info))?;
             let read = ort!(runtime, GetDimensionsCount(info, &mut rank))
-                .and_then(|()| ort!(runtime, GetDimensions(info, dims.as_mut_ptr(), rank.min(MAX_RANK))));
+                .and_then(|()| ort!(runtime, GetDimensions(info, dims.as_mut_ptr(), rank.min(MAX_RANK))))
+                .and_then(|()| session.element_type(info));
             (runtime.api.ReleaseTensorTypeAndShapeInfo)(info);
-            read?;
-        }
+            read?
+        };
         if rank > MAX_RANK {
             bail!(Unsupported, "an output has {rank} dimensions, and the limit is {MAX_RANK}");
         }
-        Shape::new(&dims.map(|size| size as usize)[..rank])
+        Ok((dtype, Shape::new(&dims.map(|size| size as usize)[..rank])?))
     }
 
     fn packed_strings(&self, count: usize) -> Result<Vec<u8>> {
@@ -115,9 +116,54 @@ impl Value {
         text::pack(starts.windows(2).map(|range| &bytes[range[0]..range[1]]))
     }
 
+    /// Writes out a value of any kind, with all that is in it.
+    fn write(&self, session: &Session, to: &mut NestedWriter) -> Result<()> {
+        let (runtime, mut kind, mut count, mut allocator) = (self.runtime, 0u32, 0, ptr::null_mut());
+        // SAFETY: the value is alive, and each index is in range. Its kind is read as the integer that it is in C.
+        unsafe {
+            if !self.is_filled() {
+                to.nothing();
+                return Ok(());
+            }
+            ort!(runtime, GetValueType(self.handle, (&raw mut kind).cast()))?;
+            if kind == ONNXType::ONNX_TYPE_TENSOR as u32 {
+                let (dtype, shape) = self.type_and_shape(session)?;
+                match shape.bytes(dtype)? {
+                    _ if dtype == DType::String => to.tensor(dtype, &shape, &self.packed_strings(shape.elements())?),
+                    0 => to.tensor(dtype, &shape, &[]),
+                    bytes => to.tensor(dtype, &shape, NonNull::slice_from_raw_parts(self.data()?, bytes).as_ref()),
+                }
+                return Ok(());
+            }
+            // A map counts as two: its keys and its values.
+            ort!(runtime, GetValueCount(self.handle, &mut count))?;
+            ort!(runtime, GetAllocatorWithDefaultOptions(&mut allocator))?;
+            if kind == ONNXType::ONNX_TYPE_MAP as u32 {
+                to.map()
+            } else {
+                to.sequence(count)
+            }
+            (0..count).try_for_each(|index| {
+                let mut part = Self { runtime, handle: ptr::null_mut() };
+                ort!(runtime, GetValue(self.handle, index as i32, allocator, &mut part.handle))?;
+                part.write(session, to)
+            })
+        }
+    }
+
     /// Hands over a value that the library allocated.
-    pub(crate) fn give(self, output: &mut Output, alone: bool) -> Result<Given> {
-        let shape = self.shape()?;
+    pub(crate) fn give(self, session: &Session, output: &mut Output, alone: bool) -> Result<Given> {
+        if output.dtype() == DType::Nested {
+            let mut written = NestedWriter::default();
+            self.write(session, &mut written).map_err(|why| error!(Unsupported, "{why}"))?;
+            let bytes = written.0.len();
+            output.bytes_mut(&[bytes])?.copy_from_slice(&written.0);
+            return Ok(Given { bytes, was_copied: true });
+        }
+        let (dtype, shape) = self.type_and_shape(session)?;
+        if dtype != output.dtype() {
+            bail!(Unsupported, "the model declares {}, but ONNX Runtime computed {dtype}", output.dtype());
+        }
         if output.dtype() == DType::String {
             let packed = self.packed_strings(shape.elements())?;
             let bytes = packed.len();
@@ -128,7 +174,7 @@ impl Value {
             return output.bytes_mut(&shape).map(|_| Given { bytes, was_copied: false });
         }
         let memory = NonNull::slice_from_raw_parts(self.data()?, bytes);
-        // SAFETY: the session checked the type against the model's, so the value holds this many initialised bytes,
+        // SAFETY: the type has been checked, so the value holds this many initialised bytes,
         // for as long as it lives. They are given away only if nothing else refers to them.
         unsafe {
             if alone {
@@ -146,8 +192,23 @@ impl Value {
         NonNull::new(data.cast()).ok_or_else(|| error!(Transient, "an output has no memory"))
     }
 
+    /// An optional that is empty still calls itself a tensor, and the library crashes when asked for its memory.
+    fn is_filled(&self) -> bool {
+        let mut has_value = 0;
+        // SAFETY: the value is alive.
+        !self.handle.is_null()
+            && unsafe { ort!(self.runtime, HasValue(self.handle, &mut has_value)) }.is_ok()
+            && has_value != 0
+    }
+
     /// Where its elements start, or 0.
     pub(crate) fn address(&self) -> usize {
+        let mut is_tensor = 0;
+        // SAFETY: the value is alive.
+        let asked = self.is_filled() && unsafe { ort!(self.runtime, IsTensor(self.handle, &mut is_tensor)) }.is_ok();
+        if !asked || is_tensor == 0 {
+            return 0;
+        }
         self.data().map_or(0, |data| data.addr().get())
     }
 }

@@ -3,7 +3,7 @@
 use crate::{Process, lock};
 use infermux_types::{Error, Result, error};
 use rustix::fs::{FallocateFlags, MemfdFlags};
-use rustix::mm::{MapFlags, ProtFlags};
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags};
 use serde::{Deserialize, Serialize};
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
@@ -71,6 +71,13 @@ impl Mapping {
         let data =
             unsafe { rustix::mm::mmap(ptr::null_mut(), region.bytes, access, MapFlags::SHARED, file, region.offset) };
         Ok(Self { data: NonNull::new(data.map_err(no_memory)?.cast()).expect("mmap succeeded"), region, arena: None })
+    }
+
+    /// A write through it then ends the process.
+    pub(crate) fn forbid_writing(&self) -> Result<()> {
+        // SAFETY: this is our own mapping, and an input's blob is only ever read.
+        unsafe { rustix::mm::mprotect(self.data.as_ptr().cast(), self.region.bytes, MprotectFlags::READ) }
+            .map_err(no_memory)
     }
 
     pub(crate) fn memory(&self) -> NonNull<[u8]> {

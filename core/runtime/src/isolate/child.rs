@@ -28,8 +28,14 @@ struct Server {
     blobs: Mutex<HashMap<u64, Imports>>,
 }
 
-/// One blob, as each domain sees it.
-type Imports = Vec<(Domain, Arc<Blob>)>;
+/// One blob, as each domain sees it in each role.
+type Imports = Vec<(Domain, Role, Arc<Blob>)>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Input,
+    Output,
+}
 
 /// Serves the host at the other end of standard input, and exits when it has gone.
 pub fn serve(protocol: &str, link: Link) -> ! {
@@ -130,11 +136,11 @@ impl Server {
     ) -> Result<Vec<Contents>> {
         let empty = Contents { dtype: DType::U8, shape: Shape::new(&[0])?, len: 0 };
         let (inputs_each, outputs_each) = (run.inputs.len() / run.costs.len(), outputs.len() / run.costs.len());
-        let mut views = run.inputs.iter().map(|&(region, contents)| self.view(domain, region, contents));
+        let mut views = run.inputs.iter().map(|&(region, contents)| self.view(domain, Role::Input, region, contents));
         let inputs = run.costs.iter().map(|_| views.by_ref().take(inputs_each).collect());
         let inputs = inputs.collect::<Result<Vec<Vec<_>>>>()?;
         for (output, &region) in outputs.iter_mut().zip(&run.outputs) {
-            let view = self.view(domain, region, empty)?;
+            let view = self.view(domain, Role::Output, region, empty)?;
             if domain.holds(&view) {
                 output.buffer = view;
             } else if matches!(output.buffer.blob.owner, Owner::Rust(_)) {
@@ -159,7 +165,7 @@ impl Server {
             run.outputs = answer.map_err(|why| error!(Lost, "{why}"))??;
         }
         for (index, ((output, &region), &contents)) in outputs.iter_mut().zip(&run.outputs).zip(&contents).enumerate() {
-            let mut view = self.view(domain, region, contents)?;
+            let mut view = self.view(domain, Role::Output, region, contents)?;
             if view.blob.data != output.tensor().blob.data {
                 view.bytes_mut().copy_from_slice(output.tensor().bytes());
                 run.costs[index / outputs_each].0 += contents.len as u64;
@@ -170,14 +176,19 @@ impl Server {
     }
 
     /// A tensor in the host's memory. The host lends a blob to several runs at once only for reading.
-    fn view(&self, domain: &Domain, region: Region, contents: Contents) -> Result<Tensor> {
+    fn view(&self, domain: &Domain, role: Role, region: Region, contents: Contents) -> Result<Tensor> {
         let mut blobs = lock(&self.blobs);
         let seen = blobs.entry(region.offset).or_default();
-        let whole = match seen.iter().find(|(by, _)| by == domain) {
-            Some((_, blob)) => blob.clone(),
+        let whole = match seen.iter().find(|(by, as_role, _)| by == domain && *as_role == role) {
+            Some((.., blob)) => blob.clone(),
             None => {
-                let blob = Arc::new(domain.import(Arc::new(Mapping::new(&self.arena, region)?)));
-                seen.push((domain.clone(), blob.clone()));
+                let mapping = Arc::new(Mapping::new(&self.arena, region)?);
+                let blob = Arc::new(domain.import(mapping.clone()));
+                // The next device gets the same input if this one fails. A driver pins only what can be written.
+                if role == Role::Input {
+                    mapping.forbid_writing()?;
+                }
+                seen.push((domain.clone(), role, blob.clone()));
                 blob
             }
         };

@@ -52,7 +52,12 @@ impl Model {
 
     /// What a request supplies.
     pub fn inputs(&self) -> &[TensorSpec] {
-        &self.engine().interface().signature.inputs
+        self.engine().interface().required_inputs()
+    }
+
+    /// What a request may supply too, by name, in the place of a weight of the file. It then runs only on `ORT`.
+    pub fn optional_inputs(&self) -> &[TensorSpec] {
+        &self.engine().interface().signature.inputs[self.inputs().len()..]
     }
 
     /// What it gets back.

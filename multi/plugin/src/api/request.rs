@@ -1,6 +1,6 @@
 use crate::engine::{Engine, Filling, Lease, Submission, Ticket};
 use crate::{Completed, Failed, Pending, TensorKey};
-use infermux_runtime::{DeviceTensor, Domain, Tensor, device_tensor};
+use infermux_runtime::{DeviceTensor, Tensor, device_tensor};
 use infermux_sched::DeviceSet;
 use infermux_types::{Element, Location, Result, TensorSpec, bail, text};
 use std::fmt;
@@ -22,6 +22,11 @@ use std::time::Duration;
 /// ```
 pub struct Request(Submission);
 
+/// Exporters differ on whether a number is a scalar, and ONNX Runtime takes either.
+fn is_scalar_in_one_element(spec: &TensorSpec, shape: &[usize]) -> bool {
+    spec.dims().is_some_and(<[_]>::is_empty) && shape.iter().all(|&size| size == 1)
+}
+
 #[inline]
 fn check(engine: &Engine, kind: &str, spec: &TensorSpec, shape: &[usize], dtype: infermux_types::DType) -> Result<()> {
     let (name, file) = (spec.name(), &engine.interface().name);
@@ -29,7 +34,7 @@ fn check(engine: &Engine, kind: &str, spec: &TensorSpec, shape: &[usize], dtype:
     if dtype != spec.dtype() {
         bail!(BadRequest, "{kind} {name:?} has type {dtype}, but {file} {verb} {}", spec.dtype());
     }
-    if !spec.accepts(shape) {
+    if !spec.accepts(shape) && !is_scalar_in_one_element(spec, shape) {
         bail!(BadRequest, "{kind} {name:?} has shape {shape:?}, but {file} {verb} {}", spec.dims_text());
     }
     Ok(())
@@ -78,10 +83,10 @@ impl Request {
             bail!(BadRequest, "input {:?} is {spec}: give its shape, with input_mut_shaped", spec.name());
         };
         let input = &mut inputs.each[index];
-        let usage = || engine.usage(domain, index);
-        // A device that cannot lend must not stop the request, which may yet be copied or go to another.
-        let lent = engine.members[domain].domain.fit_for(&mut input.lent, spec.dtype(), shape, &usage);
-        lent.or_else(|_| Domain::HOST.fit(&mut input.lent, spec.dtype(), shape))?;
+        // Asked for again, it stays where it is: the application may still have the first address.
+        if input.filling != Filling::Now || input.lent.shape() != shape {
+            engine.lend_buffer(domain, index, &mut input.lent, spec.dtype(), shape)?;
+        }
         (input.own, input.filling) = (None, Filling::Now);
         Ok(&mut input.lent)
     }
@@ -151,7 +156,8 @@ impl Request {
     /// Accepts, as this request's inputs, whatever an earlier request left in the lent buffers. Returns false, and
     /// does nothing, if they are new. A benchmark fills each buffer once this way.
     pub fn reuse_inputs(&mut self) -> bool {
-        let inputs = &mut self.0.lease.inputs_mut().0.each;
+        let (inputs, _, engine) = self.0.lease.inputs_mut();
+        let inputs = &mut inputs.each[..engine.interface().required_inputs().len()];
         let all_filled = inputs.iter().all(|input| input.filling != Filling::Never);
         if all_filled {
             inputs.iter_mut().for_each(|input| input.filling = Filling::Now);
@@ -186,8 +192,14 @@ impl Request {
     }
 
     /// Also returns whether it took the place of `replaces`.
-    pub(crate) fn submit(self, replaces: Option<Ticket>, blocking: bool) -> (Pending, bool) {
+    pub(crate) fn submit(mut self, replaces: Option<Ticket>, blocking: bool) -> (Pending, bool) {
         let (engine, completion) = (self.0.lease.engine.clone(), self.0.lease.completion().clone());
+        if let left_out @ [_, ..] = &engine.interface().left_out[..] {
+            let optional = self.0.lease.inputs_mut().0.each.iter_mut().rev().zip(left_out.iter().rev());
+            for (input, left_out) in optional.filter(|(input, _)| input.filling != Filling::Now) {
+                input.own.get_or_insert_with(|| left_out.clone());
+            }
+        }
         let unset =
             self.0.lease.inputs().each.iter().position(|input| input.own.is_none() && input.filling != Filling::Now);
         let (ticket, replaced) = match unset {

@@ -42,6 +42,8 @@ pub(crate) struct MemberBooks {
     pub(crate) errors: u64,
     pub(crate) last_error: Option<Error>,
     pub(super) quarantined: bool,
+    /// The user has been told that its file has changed.
+    pub(super) is_kept_out: bool,
     pub(super) rebuilds: u32,
     /// Kept by the first member of a fault domain: the child process that must be replaced, if it is still there.
     pub(super) faulty_child: Option<u32>,

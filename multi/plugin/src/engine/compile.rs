@@ -6,9 +6,9 @@ use super::worker::Worker;
 use super::{Engine, Interface};
 use crate::Change;
 use crate::setup::{self, Member};
-use infermux_runtime::Model;
+use infermux_runtime::{Model, Tensor};
 use infermux_sched::{Event, State};
-use infermux_types::{Error, ErrorKind, Result, Signature, TensorSpec, bail, error, text};
+use infermux_types::{Error, ErrorKind, LEFT_OUT, Result, Signature, TensorSpec, bail, error, text};
 use std::sync::{Arc, PoisonError, mpsc};
 use std::time::Duration;
 
@@ -34,13 +34,14 @@ impl Engine {
         drop(sender);
         // Which file names the tensors must not depend on a race, and files that differ must be refused here.
         let one_file = self.members.iter().all(|member| member.args.path == self.members[0].args.path);
-        let wait_for_all = self.options.strict || !one_file;
-        let compiled: Vec<(usize, Signature)> =
-            signatures.iter().take(if wait_for_all { usize::MAX } else { 1 }).collect();
-        let interface = self.choose_interface(&compiled);
-        let interface =
-            interface.map(|chosen| self.interface.set(chosen)).inspect_err(|_| drop(self.interface.set(None)));
-        drop(interface?);
+        let mut wait_for_all = self.options.strict || !one_file;
+        let mut compiled: Vec<(usize, Signature)> = signatures.iter().take(1).collect();
+        if compiled.iter().any(|(_, first)| self.stated.signature_like(first).is_none()) {
+            wait_for_all |= setup::may_differ(&self.members);
+        }
+        compiled.extend(signatures.iter().take(if wait_for_all { usize::MAX } else { 0 }));
+        let interface = self.choose_interface(&compiled).inspect_err(|_| drop(self.interface.set(None)))?;
+        drop(self.interface.set(interface));
         self.await_devices(wait_for_all, &compiled)
     }
 
@@ -48,7 +49,11 @@ impl Engine {
         let reference = compiled.iter().min_by_key(|(index, _)| (!self.members[*index].has_common_file, *index));
         let Some((index, signature)) = reference else { return Ok(None) };
         let name = text::file_name(self.members[*index].path()).into_owned();
-        let mut signature = if self.options.dequantize { setup::dequantized(signature) } else { signature.clone() };
+        let has_common_file = self.members[*index].has_common_file;
+        // A device that is alone has no other to agree with.
+        let stated = self.stated.signature_like(signature).filter(|_| has_common_file && self.members.len() > 1);
+        let signature = stated.cloned().unwrap_or_else(|| self.stated.required(signature));
+        let mut signature = if self.options.dequantize { setup::dequantized(&signature) } else { signature };
         let shapes = self.options.shapes.of_each(&signature.inputs, &name)?;
         for (spec, shape) in signature.inputs.iter_mut().zip(shapes) {
             if let Some(shape) = shape.filter(|_| spec.shape().is_none()) {
@@ -63,7 +68,14 @@ impl Engine {
         }
         self.pool.permits.raise_limit(self.options.max_requests.unwrap_or(Pool::default_limit(&signature, 0)));
         let is_fixed = signature.inputs.iter().all(|spec| spec.shape().is_some());
-        Ok(Some(Interface { name, device: self.members[*index].label.clone(), signature, is_fixed }))
+        let is_taken = |spec: &TensorSpec| signature.inputs.iter().any(|input| input.name() == spec.name());
+        let optional =
+            Some(&self.stated.inputs_with_defaults).filter(|specs| has_common_file && !specs.iter().any(is_taken));
+        let optional = optional.cloned().unwrap_or_default();
+        let left_out =
+            optional.iter().map(|spec| Tensor::zeros(spec.dtype(), &LEFT_OUT).map(Arc::new)).collect::<Result<_>>()?;
+        signature.inputs.extend(optional);
+        Ok(Some(Interface { name, device: self.members[*index].label.clone(), signature, left_out, is_fixed }))
     }
 
     fn await_devices(&self, wait_for_all: bool, compiled: &[(usize, Signature)]) -> Result<()> {
@@ -178,6 +190,7 @@ impl Engine {
         let Some(interface) = self.interface.wait() else { bail!(Cancelled, "compiling was cancelled") };
         let wiring = setup::wire(
             &interface.signature,
+            interface.required_inputs().len(),
             &model.info.signature,
             &self.options.binds,
             self.members[index].layout,
@@ -259,7 +272,11 @@ impl Engine {
         if old.is_some_and(|model| self.activate(index, model).is_ok()) {
             return Ok(());
         }
-        member.check_file_unchanged()?;
+        member.check_file_unchanged().inspect_err(|why| {
+            if !std::mem::replace(&mut self.books().members[index].is_kept_out, true) {
+                tracing::warn!("{} stays out of service: {why}", member.label);
+            }
+        })?;
         self.activate(index, self.compile_member(index)?)
     }
 }

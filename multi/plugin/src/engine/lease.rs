@@ -143,7 +143,7 @@ impl Lease {
 
     /// Only before the request has started. The number is that of its memory domain.
     #[inline]
-    pub(crate) fn inputs_mut(&mut self) -> (&mut Inputs, usize, &Engine) {
+    pub(crate) fn inputs_mut(&mut self) -> (&mut Inputs, usize, &Arc<Engine>) {
         let inputs = self.buffers.as_mut().and_then(|buffers| Arc::get_mut(&mut buffers.inputs));
         (inputs.expect("no run shares a lease that has not started"), self.domain, &self.engine)
     }

@@ -1,5 +1,6 @@
 //! The running state of one model.
 
+mod allocating;
 mod books;
 mod brief;
 mod callbacks;
@@ -20,11 +21,11 @@ pub(crate) use books::{Submission, Ticket};
 pub(crate) use lease::{Filling, Inputs, Lease};
 pub(crate) use task::Run;
 
-use crate::setup::{CompileOptions, Lineup, Member, Policy};
+use crate::setup::{CompileOptions, Lineup, Member, Policy, Stated};
 use books::Books;
-use infermux_runtime::{self as runtime, Port, Process, lock};
+use infermux_runtime::{self as runtime, Port, Process, Tensor, lock};
 use infermux_sched::{self as sched, DeviceSet, Nanos, Scheduler};
-use infermux_types::{DeviceName, Error, Hint, Result, Signature, bail, text};
+use infermux_types::{DeviceName, Error, Hint, Result, Signature, TensorSpec, bail, text};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,7 @@ pub(crate) struct Engine {
     pub(crate) members: Vec<Member>,
     pub(crate) absent: Vec<(DeviceName, Error)>,
     pub(crate) options: CompileOptions,
+    stated: Stated,
     pub(crate) process: Process,
     /// Set, once a device has compiled, before any handle is given out. `None` if compiling was given up.
     interface: OnceLock<Option<Interface>>,
@@ -52,13 +54,24 @@ pub(crate) struct Interface {
     pub(crate) name: String,
     /// The one whose view of that file it is.
     device: String,
+    /// The inputs that have defaults come last.
     pub(crate) signature: Signature,
+    /// For each of those, what stands for it in a request that leaves it out.
+    pub(crate) left_out: Vec<Arc<Tensor>>,
     /// No input has a dynamic dimension.
     is_fixed: bool,
 }
 
+impl Interface {
+    /// The inputs that a request must give.
+    #[inline]
+    pub(crate) fn required_inputs(&self) -> &[TensorSpec] {
+        &self.signature.inputs[..self.signature.inputs.len() - self.left_out.len()]
+    }
+}
+
 impl Engine {
-    pub(crate) fn new(Lineup { members, absent }: Lineup, options: CompileOptions) -> Arc<Self> {
+    pub(crate) fn new(Lineup { members, absent, stated }: Lineup, options: CompileOptions) -> Arc<Self> {
         let policy = match options.policy {
             Policy::Adaptive => sched::Policy::Adaptive { for_latency: options.hint == Hint::Latency },
             Policy::Priority => sched::Policy::Priority,
@@ -72,6 +85,7 @@ impl Engine {
             members,
             absent,
             options,
+            stated,
             process: Process::current(),
             interface: OnceLock::new(),
             changed: Condvar::new(),
@@ -108,7 +122,7 @@ impl Engine {
     }
 
     /// What to tell the plugin of a blob for an input that is lent from `domain`.
-    pub(crate) fn usage(&self, domain: usize, input: usize) -> Option<(Arc<runtime::Model>, Port)> {
+    fn usage(&self, domain: usize, input: usize) -> Option<(Arc<runtime::Model>, Port)> {
         let books = self.books();
         let mut mates =
             self.members.iter().zip(&books.members).filter(|(member, _)| member.config.memory_domain == domain);

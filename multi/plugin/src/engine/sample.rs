@@ -61,9 +61,10 @@ impl Engine {
         worker: &Worker,
         staged: &'a mut Staged,
     ) -> Result<&'a Vec<Tensor>> {
-        let specs = &self.interface().signature.inputs;
+        let specs = self.interface().required_inputs();
+        let left_out = self.interface().left_out.iter().map(|tensor| copy_to_host(tensor));
         let sample = lock(&self.sample.inputs).clone();
-        let sample = sample.map_or_else(|| specs.iter().map(Tensor::zeros_for).collect(), Ok)?;
+        let sample = sample.map_or_else(|| specs.iter().map(Tensor::zeros_for).chain(left_out).collect(), Ok)?;
         if specs.iter().any(|spec| spec.shape().is_none()) {
             // The application's shapes may have changed since.
             self.sample.renew();

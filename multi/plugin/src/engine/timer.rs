@@ -3,11 +3,16 @@
 use super::Engine;
 use super::threads::Kind;
 use infermux_runtime::lock;
-use infermux_sched::{Event, NEVER, Nanos};
+use infermux_sched::{Event, MILLISECOND, NEVER, Nanos};
 use infermux_types::Result;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
+
+/// While the watchdog is due, it sleeps no longer than this, and so knows to within this when the process was stopped.
+const LONGEST_SLEEP: Nanos = 500 * MILLISECOND;
+/// Waking this late means that the whole process stood still: it was stopped, or its machine was.
+const SUSPENSION: Nanos = 250 * MILLISECOND;
 
 #[derive(Default)]
 pub(crate) struct Timer {
@@ -68,11 +73,13 @@ impl Engine {
             state = match next {
                 None => self.timer.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
                 Some(next) if next > now => {
-                    self.timer
-                        .changed
-                        .wait_timeout(state, Duration::from_nanos(next - now))
-                        .unwrap_or_else(PoisonError::into_inner)
-                        .0
+                    let sleep = LONGEST_SLEEP.min(next - now);
+                    drop(self.timer.changed.wait_timeout(state, Duration::from_nanos(sleep)));
+                    let slept = self.now() - now;
+                    if slept > sleep + SUSPENSION {
+                        self.step(self.books(), Event::Suspended(slept));
+                    }
+                    lock(&self.timer.state)
                 }
                 Some(_) => {
                     let tick = state.tick_at.take_if(|time| *time <= now);

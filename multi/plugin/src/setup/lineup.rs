@@ -2,14 +2,15 @@
 
 use super::list::{DeviceList, Item};
 use super::settings::Settings;
-use super::{CompileOptions, Layout, ModelFiles};
+use super::{CompileOptions, Layout, ModelFiles, Stated};
 use infermux_runtime::isolate::Isolator;
 use infermux_runtime::{CompileArgs, Device, Domain, Registry};
 use infermux_sched::{DeviceConfig, MAX_DEVICES, NEVER, Nanos, SECOND};
-use infermux_types::{DeviceName, Error, Result, Shape, bail, error};
+use infermux_types::{DeviceName, Error, OVERRIDES_SETTING, Result, Shape, bail, error};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::SystemTime;
 
 const DEFAULT_TIMEOUT: Nanos = 60 * SECOND;
@@ -23,18 +24,22 @@ pub(crate) struct Member {
     pub(crate) has_common_file: bool,
     pub(crate) args: CompileArgs,
     pub(crate) layout: Option<Layout>,
-    file_version: FileVersion,
+    /// Its file and those of its weights, as they were at first.
+    files: Vec<(PathBuf, Option<FileVersion>)>,
     pub(crate) isolator: Option<Arc<Isolator>>,
     pub(crate) domain: Domain,
     /// Whether the watchdog covers it. If so, it gets neither the caller's thread nor the caller's output buffers.
     pub(crate) watched: bool,
     pub(crate) config: DeviceConfig,
+    /// Allocations that were given up on, and have not returned.
+    pub(crate) late_allocations: AtomicUsize,
 }
 
 pub(crate) struct Lineup {
     pub(crate) members: Vec<Member>,
     /// Devices that were named but are not here, and why.
     pub(crate) absent: Vec<(DeviceName, Error)>,
+    pub(crate) stated: Stated,
 }
 
 struct Choice {
@@ -69,8 +74,12 @@ impl Member {
 
     /// A device that is compiled again must not come back with other weights than its peers have.
     pub(crate) fn check_file_unchanged(&self) -> Result<()> {
-        if check_file(self.path())? != self.file_version {
-            bail!(BadModel, "{} has changed since the model was compiled", self.path().display());
+        if let Some((path, _)) = self.files.iter().find(|(path, version)| check_file(path).ok() != *version) {
+            bail!(
+                BadModel,
+                "{} has changed or gone since the model was compiled, and the devices must not differ: compile the model again",
+                path.display()
+            );
         }
         Ok(())
     }
@@ -107,6 +116,7 @@ impl Lineup {
         files: &ModelFiles,
         devices: &str,
         options: &CompileOptions,
+        read: fn(&Path) -> Stated,
     ) -> Result<Self> {
         let list = DeviceList::parse(devices)?;
         list.items.iter().try_for_each(|item| registry.check_known(&item.name.family))?;
@@ -121,7 +131,8 @@ impl Lineup {
         }
         let file_of = |device: &Device| own_files.of(device).last().map(|(_, path)| *path).or(files.common.as_ref());
 
-        let mut lineup = Self { members: Vec::new(), absent: Vec::new() };
+        let stated = files.common.as_deref().map(read).unwrap_or_default();
+        let mut lineup = Self { members: Vec::new(), absent: Vec::new(), stated };
         let mut chosen = match list.items.iter().all(|item| item.excluded) {
             true => every_able_device(registry, &list, options, &file_of),
             false => list
@@ -132,7 +143,7 @@ impl Lineup {
                 .collect(),
         };
         chosen.retain(|choice| {
-            !list.items.iter().any(|item| item.excluded && registry.means(&item.name, &choice.device))
+            !list.items.iter().any(|item| item.excluded && registry.excludes(&item.name, &choice.device))
         });
         // `GPU` may mean a device that the list also names.
         let mut seen = HashSet::new();
@@ -147,6 +158,10 @@ impl Lineup {
                 continue;
             };
             let mut own = Settings { workers: choice.workers, ..Settings::default() };
+            let has_defaults = Some(path) == files.common.as_ref() && !lineup.stated.inputs_with_defaults.is_empty();
+            if has_defaults && Settings::has(&choice.device, OVERRIDES_SETTING) {
+                own.set(&choice.device, OVERRIDES_SETTING, "true")?;
+            }
             for (name, (key, value)) in settings.of(&choice.device) {
                 // What was meant for TensorRT's GPU must not stop the program where another engine stands in.
                 if name.family != choice.device.name.family && !Settings::has(&choice.device, key) {
@@ -156,7 +171,9 @@ impl Lineup {
                 }
             }
             isolated.push(own.isolate || choice.device.must_be_isolated);
-            lineup.members.push(member(choice, path, Some(path) == files.common.as_ref(), own, options)?);
+            let is_common = Some(path) == files.common.as_ref();
+            let weight_files = if is_common { lineup.stated.weight_files.clone() } else { read(path).weight_files };
+            lineup.members.push(member(choice, path, &weight_files, is_common, own, options)?);
         }
         lineup.group(&isolated)?;
         if lineup.members.is_empty() && lineup.absent.is_empty() {
@@ -236,6 +253,7 @@ fn every_able_device<'a>(
 fn member(
     choice: Choice,
     path: &Path,
+    weight_files: &[PathBuf],
     has_common_file: bool,
     settings: Settings,
     options: &CompileOptions,
@@ -265,14 +283,18 @@ fn member(
         cache_dir: options.cache_dir.as_deref().map(absolute),
         timeout: (timeout != NEVER).then(|| std::time::Duration::from_nanos(timeout)),
     };
+    check_file(path)?;
+    let files = weight_files.iter().map(PathBuf::as_path).chain([path]);
+    let files = files.map(|file| (absolute(file).into(), check_file(file).ok())).collect();
     Ok(Member {
         label: device.name.to_string(),
         named: choice.named,
         has_common_file,
         args,
         layout: settings.layout,
-        file_version: check_file(path)?,
+        files,
         isolator: None,
+        late_allocations: 0.into(),
         domain: device.domain.clone(),
         watched: device.can_hang || [settings.hang_after, settings.timeout].iter().flatten().any(|&time| time != NEVER),
         config: DeviceConfig { memory_domain: 0, fault_domain: 0, hang_after: settings.hang_after, timeout },

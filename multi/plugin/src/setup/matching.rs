@@ -1,20 +1,29 @@
 //! Pairs the tensors of a device's own file with the model's. Compilers rename them, and add or drop unit dimensions.
 
 use super::adapting::{Flow, Layout, adapter};
-use infermux_runtime::{Wire, Wiring};
+use infermux_runtime::{Adapter, Wire, Wiring};
 use infermux_types::{Result, Signature, TensorSpec, bail, text};
 
-/// For each of a device's tensors, the model's tensor that it is.
+/// For each of a device's tensors, the model's tensor that it is. The inputs after the required ones have defaults.
 pub(crate) fn wire(
     model: &Signature,
+    required_inputs: usize,
     device: &Signature,
     binds: &[(String, String)],
     layout: Option<Layout>,
 ) -> Result<Wiring> {
-    Ok(Wiring {
-        inputs: pair(Flow::Input, &model.inputs, &device.inputs, binds, layout)?,
-        outputs: pair(Flow::Output, &model.outputs, &device.outputs, binds, layout)?,
-    })
+    let (required, optional) = model.inputs.split_at(required_inputs);
+    let takes_optional = device.inputs.len() == model.inputs.len();
+    let theirs = if takes_optional { &device.inputs[..required_inputs] } else { &device.inputs };
+    let mut inputs = pair(Flow::Input, required, theirs, binds, layout)?;
+    let places = required_inputs..model.inputs.len();
+    let mut unread = Vec::new();
+    if takes_optional {
+        inputs.extend(places.map(|index| Wire { index, adapter: Adapter::Plain }));
+    } else {
+        unread.extend(places.zip(optional.iter().map(|spec| spec.name().to_owned())));
+    }
+    Ok(Wiring { inputs, unread, outputs: pair(Flow::Output, &model.outputs, &device.outputs, binds, layout)? })
 }
 
 type Rule<'a> = &'a dyn Fn(&TensorSpec, &TensorSpec) -> bool;
@@ -92,7 +101,7 @@ mod tests {
     use infermux_types::{DType, Dim};
 
     fn paired(model: &Signature, device: &Signature, binds: &[(String, String)]) -> Result<Vec<usize>> {
-        Ok(wire(model, device, binds, None)?.inputs.iter().map(|wire| wire.index).collect())
+        Ok(wire(model, model.inputs.len(), device, binds, None)?.inputs.iter().map(|wire| wire.index).collect())
     }
 
     fn inputs(tensors: &[(&str, &[usize])]) -> Signature {

@@ -1,46 +1,56 @@
 //! Turns an ONNX file into one that rten answers rightly, or refuses it by name.
 
-mod external;
-mod graph;
-mod integers;
-mod operators;
+mod flaws;
+mod rewrites;
+mod widening;
 
-use crate::convert;
-use infermux_sdk::{Result, Signature, bail, error, text};
-pub(crate) use integers::Guard;
-use rten_onnx::onnx::ModelProto;
-use std::fs::File;
+use infermux_onnx::guard::{Checks, Editor, Engine, Need, Scope, guard};
+use infermux_onnx::proto::{Model, Node};
+use infermux_sdk::{DType, Result, Signature, bail};
 use std::path::Path;
 
-pub(crate) struct Prepared {
-    pub(crate) model: Vec<u8>,
-    pub(crate) external_files: Vec<(String, Vec<u8>)>,
-    pub(crate) guards: Vec<Guard>,
+struct Rten;
+
+impl Engine for Rten {
+    const NAME: &str = "rten";
+    const INTEGER_BITS: u32 = 31;
+    const CLAMPS_INTEGERS: bool = true;
+    const NARROWS_FLOAT64: bool = true;
+    const FLUSHES_SUBNORMALS: bool = false;
+    const CHECKS_OPERANDS: bool = true;
+
+    fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
+        flaws::flaw(node, scope)
+    }
+
+    fn need(node: &Node, input: usize, scope: &Scope) -> Need {
+        flaws::need(node, input, scope)
+    }
+
+    fn is_approximate(node: &Node, _scope: &Scope) -> bool {
+        flaws::is_approximate(node)
+    }
+
+    fn wraps(dtype: DType) -> bool {
+        dtype == DType::I32
+    }
+
+    fn rewrite(node: Node, scope: &Scope, editor: &mut Editor) {
+        rewrites::rewrite(node, scope, editor);
+    }
 }
 
-pub(crate) fn prepare(path: &Path, signature: &Signature) -> Result<Prepared> {
-    if let Some(spec) =
-        signature.inputs.iter().chain(&signature.outputs).find(|spec| !convert::is_supported(spec.dtype()))
-    {
+/// The file for rten, and what each request must pass.
+pub(crate) fn prepare(path: &Path, signature: &Signature) -> Result<(Vec<u8>, Checks)> {
+    if let Some(spec) = signature.inputs.iter().chain(&signature.outputs).find(|spec| spec.dtype() == DType::String) {
         bail!(Unsupported, "{:?} is {}, which rten does not have", spec.name(), spec.dtype());
     }
-    let file = File::open(path).map_err(|why| error!(BadModel, "cannot read {}: {why}", path.display()))?;
-    let unparsed = |why| error!(Unsupported, "rten cannot parse {}: {why}", text::file_name(path));
-    let mut model = ModelProto::parse_file(file).map_err(unparsed)?;
-    let standard = model.opset_import.iter().find(|set| matches!(set.domain.as_deref(), None | Some("" | "ai.onnx")));
-    let opset = standard.and_then(|set| set.version).unwrap_or(0);
-    let graph = model.graph.get_or_insert_default();
-
-    let mut external = external::Files::beside(path);
-    graph::each_graph(graph, &mut |graph| {
-        operators::refuse_or_repair(graph, opset)?;
-        integers::refuse_wide_constants(graph)?;
-        external.adopt(graph)
-    })?;
-    let guards = integers::guard_arithmetic(graph);
-    graph::each_graph(graph, &mut |graph| {
-        operators::name_by_kind(graph);
-        Ok(())
-    })?;
-    Ok(Prepared { model: model.write_buf().map_err(unparsed)?, external_files: external.into_contents(), guards })
+    let mut model = Model::load(path)?;
+    let checks = guard::<Rten>(&mut model)?;
+    widening::widen_types(&mut model)?;
+    // rten's errors give only a node's name, which is often empty, so the operator goes into it.
+    model.graph.get_or_insert_default().each_graph(&mut |graph| {
+        graph.nodes.iter_mut().for_each(|node| node.name = node.label().replace('"', "'"));
+    });
+    Ok((model.into_bytes(), checks))
 }

@@ -25,9 +25,6 @@ use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use target::Target;
 
-/// Its sessions share one GPU with no lock, and crash if two are made, run or released at once.
-const UNLOCKED_PROVIDER: &str = "WebGpuExecutionProvider";
-
 /// One library, loaded for good.
 struct Provider {
     path: PathBuf,
@@ -164,9 +161,13 @@ impl Offer {
         device
     }
 
-    /// To be held while a session is made, run or released.
+    fn is_webgpu(&self) -> bool {
+        self.provider == "WebGpuExecutionProvider"
+    }
+
+    /// To be held while a session is made, run or released. WebGPU's share one GPU with no lock of their own.
     pub(crate) fn take_turn(&self) -> Option<MutexGuard<'static, ()>> {
         static TURN: Mutex<()> = Mutex::new(());
-        (self.provider == UNLOCKED_PROVIDER).then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner))
+        self.is_webgpu().then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

@@ -40,13 +40,11 @@ impl Placement {
                 let (mut provider, mut nodes, mut count) = (ptr::null(), ptr::null(), 0);
                 ort!(runtime, EpAssignedSubgraph_GetEpName(part, &mut provider))?;
                 ort!(runtime, EpAssignedSubgraph_GetNodes(part, &mut nodes, &mut count))?;
-                if text_of(provider) == PROCESSOR {
-                    for &node in items(nodes, count) {
-                        placement.left.push(label(runtime, node)?);
-                    }
-                } else {
-                    placement.taken += count;
-                }
+                let labels =
+                    items(nodes, count).iter().map(|&node| label(runtime, node)).collect::<Result<Vec<_>>>()?;
+                // The guard's probes are not the model's.
+                let own = labels.into_iter().filter(|label| !label.contains("\"#"));
+                if text_of(provider) == PROCESSOR { placement.left.extend(own) } else { placement.taken += own.count() }
             }
         }
         Ok(placement)

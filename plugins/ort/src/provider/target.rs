@@ -2,9 +2,11 @@
 
 use super::Offer;
 use super::placement::Placement;
+use super::vulkan::Flaws;
 use crate::library::{c_string, ort};
-use crate::model::{OrtModel, Session};
-use crate::options::SessionOptions;
+use crate::model::{OrtModel, Session, Source};
+use crate::options::{CUSTOM_OPS, SessionOptions};
+use infermux_onnx::guard::guard;
 use infermux_onnx::{Cores, Precision};
 use infermux_sdk::{CompileArgs, DeviceKind, ModelInfo, Result, bail, error};
 use std::ffi::CString;
@@ -12,7 +14,7 @@ use std::ffi::CString;
 const FALLBACK: &str = "cpu_fallback";
 
 /// The keys that every provider's device has. Any other is one of the provider's options.
-pub(super) const SETTINGS: [&str; 2] = [Precision::SETTING, FALLBACK];
+pub(super) const SETTINGS: [&str; 3] = [Precision::SETTING, FALLBACK, CUSTOM_OPS];
 
 /// A captured graph replays its first request's buffers, and so silently repeats that answer.
 const CAPTURES: [&str; 2] = ["enableGraphCapture", "enable_cuda_graph"];
@@ -45,19 +47,24 @@ impl<'a> Target<'a> {
         args: &CompileArgs,
         prepare: impl FnOnce() -> Result<T>,
     ) -> Result<(OrtModel, ModelInfo)> {
-        let (runtime, signature) = (self.offer.runtime, infermux_onnx::read_signature(&args.path)?);
-        let mut session = Session::new(runtime, &signature, Some((self.offer.clone(), self.kind)))?;
+        let runtime = self.offer.runtime;
+        let source =
+            if self.offer.is_webgpu() { Source::guarded(&args.path, guard::<Flaws>) } else { Source::read(args) }?;
+        let mut session = Session::new(runtime, Some((self.offer.clone(), self.kind)))?;
         let opened = {
             let _turn = self.offer.take_turn();
             let _prepared = prepare()?;
-            self.session_options(&self.options).and_then(|options| session.open(&args.path, &options))
+            self.session_options(&self.options).and_then(|options| {
+                options.add_custom_operators(args)?;
+                session.open(source, &options)
+            })
         };
         opened.map_err(|why| self.blame(args, why))?;
         // SAFETY: the session is open.
         let placement = unsafe { Placement::of(runtime, session.handle.0) }?;
         placement.check(self.cpu_fallback)?;
 
-        let mut info = ModelInfo::new(signature.inputs, signature.outputs);
+        let mut info = ModelInfo::new(session.signature.inputs.clone(), session.signature.outputs.clone());
         info.notes = placement.to_string();
         if self.kind == DeviceKind::Cpu {
             info.workers = Cores::fill(args.hint, args.workers, None).workers;
@@ -107,6 +114,11 @@ impl<'a> Target<'a> {
         };
         if !users.is_empty() && !works(&self.options) && works(&Vec::from_iter(ours.into_iter().cloned())) {
             let users = users.iter().map(|(key, value)| format!("{key}={value}"));
+            // The reason comes after the place in its source, and the condition that failed.
+            let why = why.to_string();
+            let why = [" was false. ", "INVALID_ARGUMENT : "]
+                .iter()
+                .fold(&*why, |why, end| why.rsplit(end).next().unwrap_or(why));
             return error!(BadConfig, "the provider refuses {}: {why}", infermux_sdk::text::list(users));
         }
         why

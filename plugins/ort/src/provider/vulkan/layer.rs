@@ -43,7 +43,9 @@ impl Layer {
     /// # Safety
     /// No other thread may be reading the environment.
     pub(super) unsafe fn enable(&self) -> Result<TempDir> {
-        let folder = TempDir::with_prefix("infermux-").map_err(failed)?;
+        let folder = TempDir::with_prefix("infermux-")
+            .or_else(|_| TempDir::with_prefix_in("infermux-", "/dev/shm"))
+            .map_err(failed)?;
         let manifest = format!(
             r#"{{"file_format_version": "1.1.0", "layer": {{
                 "name": "{NAME}", "type": "GLOBAL", "library_path": "{}", "api_version": "1.4.0",

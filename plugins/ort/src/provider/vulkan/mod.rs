@@ -4,7 +4,10 @@
 //! this plugin works only in a process that is infermux's own.
 
 mod adapter;
+mod flaws;
 mod layer;
+
+pub(super) use flaws::Flaws;
 
 use super::{Offer, Provider, Target};
 use crate::library::Runtime;

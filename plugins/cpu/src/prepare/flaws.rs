@@ -1,0 +1,51 @@
+//! What rten accepts but answers wrongly, and has no way round.
+
+use super::rewrites::{lower_pads, pads_at_the_start};
+use infermux_onnx::guard::{Grade, Need, Scope, is_noisy};
+use infermux_onnx::proto::Node;
+use infermux_sdk::DType;
+
+pub(super) fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
+    let has_input = |index| node.input(index).is_some();
+    let quantizes_widely = || !matches!(scope.output_type(node), Some(DType::I8 | DType::U8));
+    Some(match node.standard_kind() {
+        "Resize" if node.text("mode") == Some("cubic") => "rten would interpolate linearly, not cubically",
+        "NonMaxSuppression" => "rten is wrong for more than one class or batch",
+        "GRU" | "LSTM" | "RNN" if has_input(4) => "rten would ignore sequence_lens",
+        "GRU" if node.int("linear_before_reset").unwrap_or(0) == 0 => "rten needs linear_before_reset=1",
+        "Pad" if has_input(3) => "rten takes no axes",
+        "QuantizeLinear" if quantizes_widely() => "rten quantises only to 8 bits",
+        "BitCast"
+            if scope
+                .output_type(node)
+                .is_some_and(|to| !matches!(to, DType::F32 | DType::I32 | DType::I8 | DType::U8)) =>
+        {
+            "rten holds that type in other bits"
+        }
+        "Dropout" if has_input(2) && scope.input(node, 2).scalar() != Some(0.0) => "rten does not train",
+        _ if pads_at_the_start(node) && lower_pads(node, scope).is_none() => {
+            "rten would take SAME_LOWER for SAME_UPPER"
+        }
+        _ => return None,
+    })
+}
+
+pub(super) fn need(node: &Node, input: usize, scope: &Scope) -> Need {
+    let is_network = scope.input(node, input).grade == Grade::Noisy;
+    match node.standard_kind() {
+        _ if is_noisy(node) && !is_network && input < 2 => Need::NoLarger(Need::MODERATE),
+        // It gives 0 for the smallest results, of which a later division or logarithm would make much.
+        "Softmax" if !is_network && scope.is_decisive(node) => Need::NoLarger(40.0),
+        // One probe costs a network less than keeping NaN in each layer would.
+        "Clip" if is_network => Need::Numbers,
+        "ArgMax" | "ArgMin" | "TopK" | "MaxPool" | "GlobalMaxPool" | "ReduceMax" | "ReduceMin" => Need::Numbers,
+        "QuantizeLinear" | "DynamicQuantizeLinear" => Need::FINITE,
+        "Asinh" | "Acosh" => Need::Within(-1e38, 1e38),
+        _ => Need::Anything,
+    }
+}
+
+/// Its elementary functions are exact where their results are whole, which is where a rounding could show it.
+pub(super) fn is_approximate(node: &Node) -> bool {
+    matches!(node.standard_kind(), "InstanceNormalization" | "LayerNormalization" | "BatchNormalization")
+}

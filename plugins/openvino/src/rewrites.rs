@@ -1,0 +1,143 @@
+//! Operators that OpenVINO answers wrongly, written with others that it gets right.
+
+use infermux_onnx::guard::{Editor, Facts, Grade, Scope, resize};
+use infermux_onnx::proto::{Model, Node, Tensor};
+use infermux_sdk::DType;
+
+/// Whether it is a large constant, on which a rewrite would cost the model's load more than it is worth.
+pub(crate) fn is_weights(facts: &Facts) -> bool {
+    !facts.is_data && facts.dims.is_some() && facts.constant.is_none()
+}
+
+pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
+    let (operand, result) = (scope.input(&node, 0), scope.output_type(&node));
+    let (Some(x), Some(output)) = (node.input(0).map(String::from), node.output(0).map(String::from)) else {
+        return editor.push(node);
+    };
+    let operands = || (0..node.inputs.len()).map(|index| scope.input(&node, index));
+    let (is_network, is_data) = (operands().any(|it| it.grade == Grade::Noisy), operands().any(|it| it.is_data));
+    let takes_floats = operand.dtype == Some(DType::F32) && !is_network && !is_weights(operand);
+    if resize::may_have_ties(&node, scope) {
+        resize::probe_resize_ties(&node, "OpenVINO", editor);
+    }
+    if matches!(node.standard_kind(), "ReduceMax" | "ReduceMin") && operand.is_float() && !is_network {
+        editor.probe_empty(&x, format!("{} is given no elements, for which OpenVINO is wrong", node.label()));
+    }
+    let constant: Vec<_> = scope.input(&node, 1).constant.iter().flatten().map(|&number| number as i64).collect();
+    let counts_up = scope.input(&node, 2).range.low > 0.0;
+    let axes = [node.ints("axes"), &constant].concat();
+    match (node.standard_kind(), node.int("axis"), scope.input(&node, 1).scalar()) {
+        // It joins the next operator to a reduction that drops an axis, and then takes the wrong one for the channels.
+        (kind, ..) if kind.starts_with("Reduce") && node.int("keepdims") == Some(0) && !axes.is_empty() => {
+            let kept = editor.add(node.with_int("keepdims", 1));
+            with_axes("Squeeze", &kept, axes, scope, editor);
+        }
+        // It moves the `Abs` within a `ReduceL1` in front of a `Concat` of vectors, where every other reader sees it too.
+        ("Concat", Some(axis @ (0 | -1)), _) if is_data && (axis == 0 || !is_network) => {
+            node.inputs.iter_mut().for_each(|input| *input = with_axes("Unsqueeze", input, vec![0], scope, editor));
+            let joined = editor.add(node.with_int("axis", if axis == 0 { 1 } else { -1 }));
+            with_axes("Squeeze", &joined, vec![0], scope, editor);
+        }
+        // With four or five axes it may have the channels last, and forget that.
+        (kind @ ("Tile" | "Expand"), ..)
+            if matches!(constant.len(), 4 | 5) && operand.dims.is_none() || constant.is_empty() && is_network =>
+        {
+            let ones = editor.weight(Tensor::of_integers(&[2], vec![1, 1]));
+            let longer = editor.add(Node::new("Concat", &[&ones, &node.inputs[1]], "").with_int("axis", 0));
+            let raised = with_axes("Unsqueeze", &x, vec![0, 1], scope, editor);
+            let repeated = editor.op(kind, &[&raised, &longer]);
+            with_axes("Squeeze", &repeated, vec![0, 1], scope, editor);
+        }
+        // It counts the distance to a limit that lies behind the start.
+        ("Range", ..) if operand.range.high > scope.input(&node, 1).range.low || !counts_up => {
+            node.inputs[1] = editor.op(if counts_up { "Max" } else { "Min" }, &[&x, &node.inputs[1]]);
+            editor.add(node);
+        }
+        // It adds the negative, which the least value has not.
+        ("Sub", ..) if matches!(result, Some(DType::I8 | DType::I16)) => {
+            node.inputs.iter_mut().for_each(|input| *input = editor.cast(input, DType::F32));
+            let difference = editor.add(node);
+            editor.cast(&difference, result.unwrap_or(DType::I8));
+        }
+        ("Cast" | "CastLike", ..) if takes_floats && result == Some(DType::F16) => {
+            node.inputs[0] = round_to_float16(&x, editor);
+            editor.add(node);
+        }
+        ("QuantizeLinear", _, Some(scale)) if takes_floats && scale > 0.0 => {
+            node.inputs[0] = move_to_levels(&x, scale as f32, editor);
+            editor.add(node);
+        }
+        _ => return editor.push(node),
+    }
+    editor.finish_as(&output);
+}
+
+/// OpenVINO drops the `Abs` of a vector that comes from a shape, though it be negative. So each gets two more axes.
+pub(crate) fn keep_each_abs(model: &mut Model) {
+    let (opset, mut count) = (model.opset(), 0);
+    model.graph.get_or_insert_default().each_graph(&mut |graph| {
+        for node in std::mem::take(&mut graph.nodes) {
+            let ("Abs", Some(x), Some(output)) = (node.standard_kind(), node.input(0), node.output(0)) else {
+                graph.nodes.push(node);
+                continue;
+            };
+            count += 1;
+            let [axes, raised, sizes] = ["axes", "raised", "sizes"].map(|part| format!("#abs.{count}.{part}"));
+            let with_axes = |kind, input, output| match opset {
+                13.. => Node::new(kind, &[input, &axes], output),
+                _ => Node::new(kind, &[input], output).with_ints("axes", vec![0, 1]),
+            };
+            let abs = Node::new("Abs", &[&raised], &sizes);
+            graph.nodes.extend([with_axes("Unsqueeze", x, &raised), abs, with_axes("Squeeze", &sizes, output)]);
+            graph.weights.push(Tensor { name: axes, ..Tensor::of_integers(&[2], vec![0, 1]) });
+        }
+    });
+}
+
+fn with_axes(kind: &str, x: &str, axes: Vec<i64>, scope: &Scope, editor: &mut Editor) -> String {
+    if scope.opset < 13 {
+        return editor.add(Node::new(kind, &[x], "").with_ints("axes", axes));
+    }
+    let axes = editor.weight(Tensor::of_integers(&[axes.len() as i64], axes));
+    editor.op(kind, &[x, &axes])
+}
+
+/// Rounds down, to a whole number from `first` to `last`. Returns that, and a function's value there.
+fn look_up(x: &str, (first, last): (i32, i32), function: impl Fn(i32) -> f32, editor: &mut Editor) -> [String; 2] {
+    let raised = editor.with_float("Max", x, first as f32);
+    let within = editor.with_float("Min", &raised, last as f32);
+    let whole = editor.op("Floor", &[&within]);
+    let places = editor.with_float("Sub", &whole, first as f32);
+    let places = editor.cast(&places, DType::I32);
+    let table = editor.weight(Tensor::of_floats(&[(last - first + 1).into()], (first..=last).map(function).collect()));
+    [whole, editor.op("Gather", &[&table, &places])]
+}
+
+/// OpenVINO would keep the bits of `float32`. Near a power of two, the steps on either side round to that power.
+fn round_to_float16(x: &str, editor: &mut Editor) -> String {
+    let size = editor.op("Abs", &[x]);
+    let size = editor.with_float("Max", &size, 1e-9);
+    let logarithm = editor.op("Log", &[&size]);
+    let exponent = editor.with_float("Mul", &logarithm, std::f32::consts::LOG2_E);
+    let [_, steps_in_one] = look_up(&exponent, (-14, 15), |exponent| 2f32.powi(10 - exponent), editor);
+    let steps = editor.op("Mul", &[x, &steps_in_one]);
+    let steps = editor.op("Round", &[&steps]);
+    editor.op("Div", &[&steps, &steps_in_one])
+}
+
+/// The least value that a true division rounds to a higher level than this.
+fn end_of_level(level: i32, scale: f32) -> f32 {
+    let middle = (level as f32 + 0.5) * scale;
+    let near = std::iter::successors(Some(middle - middle.abs() * 1e-6), |value| Some(value.next_up()));
+    near.take(64).find(|value| (value / scale).round_ties_even() > level as f32).unwrap_or(middle)
+}
+
+/// OpenVINO multiplies by the scale's reciprocal, so each value is first moved to the middle of its level.
+fn move_to_levels(x: &str, scale: f32, editor: &mut Editor) -> String {
+    let roughly = editor.with_float("Mul", x, 1.0 / scale);
+    let [below, end] = look_up(&roughly, (-256, 255), |level| end_of_level(level, scale), editor);
+    let is_below = editor.op("Less", &[x, &end]);
+    let above = editor.with_float("Add", &below, 1.0);
+    let level = editor.op("Where", &[&is_below, &below, &above]);
+    editor.with_float("Mul", &level, scale)
+}

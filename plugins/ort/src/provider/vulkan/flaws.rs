@@ -1,0 +1,66 @@
+//! How the WebGPU provider differs from ONNX without saying.
+
+use infermux_onnx::guard::{Engine, Grade, Need, Scope, is_ieee_arithmetic, is_noisy, rounds_sums_of_float16};
+use infermux_onnx::proto::Node;
+use infermux_sdk::DType;
+
+pub(crate) struct Flaws;
+
+impl Engine for Flaws {
+    const NAME: &str = "WebGPU";
+    const INTEGER_BITS: u32 = 31;
+    const CLAMPS_INTEGERS: bool = false;
+    /// It leaves `float64` to the processor.
+    const NARROWS_FLOAT64: bool = false;
+    const FLUSHES_SUBNORMALS: bool = true;
+    const CHECKS_OPERANDS: bool = false;
+
+    fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
+        Some(match node.standard_kind() {
+            "Pow" if scope.input(node, 0).is_integer() => "WebGPU raises integers in float32",
+            _ if rounds_sums_of_float16(node, scope) => "WebGPU adds float16 in too few bits for it",
+            "ThresholdedRelu" if scope.input(node, 0).dtype == Some(DType::F16) => "WebGPU fails for float16",
+            "Slice" if node.input(4).is_some() && scope.input(node, 4).range.low < 0.0 => {
+                "WebGPU is wrong for some steps backwards"
+            }
+            _ => return None,
+        })
+    }
+
+    /// The shaders' language leaves NaN and the infinities open, so only plain arithmetic is trusted with them.
+    fn need(node: &Node, input: usize, scope: &Scope) -> Need {
+        let is_network = scope.input(node, input).grade == Grade::Noisy;
+        let exponent = || scope.input(node, 1).range;
+        match node.standard_kind() {
+            "Add" | "Sub" | "Mul" | "Div" | "Neg" | "Abs" | "IsNaN" | "IsInf" | "Equal" | "Less" | "Greater" => {
+                Need::Anything
+            }
+            // The smallest results become 0, of which a later division or logarithm would make much.
+            "Softmax" | "Exp" | "Sigmoid" if !is_network && scope.is_decisive(node) => Need::Within(-40.0, 40.0),
+            "Softmax" if is_network => Need::Numbers,
+            _ if is_noisy(node) && !is_network => Need::Within(-Need::MODERATE, Need::MODERATE),
+            "Sin" | "Cos" | "Tan" if scope.input(node, 0).grade != Grade::Exact && !is_network => {
+                Need::Within(-1e3, 1e3)
+            }
+            "Max" | "Min" => Need::Numbers,
+            "Clip" if input > 0 => Need::Numbers,
+            "Sin" | "Cos" | "Tan" => Need::Within(-1e4, 1e4),
+            "Sinh" | "Cosh" | "ReduceLogSumExp" => Need::Within(-80.0, 80.0),
+            "Asinh" | "Acosh" => Need::Within(-1e3, 1e18),
+            "Pow" if input == 0 && exponent().low < 0.0 => Need::Within(1e-30, f32::MAX),
+            _ => Need::FINITE,
+        }
+    }
+
+    fn is_approximate(node: &Node, scope: &Scope) -> bool {
+        !is_ieee_arithmetic(node, scope)
+    }
+
+    fn crashes_on_empty(node: &Node) -> bool {
+        matches!(node.standard_kind(), "Gemm" | "LogSoftmax" | "MatMul" | "Softmax")
+    }
+
+    fn wraps(_dtype: DType) -> bool {
+        false
+    }
+}
