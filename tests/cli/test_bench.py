@@ -1,6 +1,7 @@
 """What `bench` counts and says. How fast things are is for `make speed-check`."""
 
 import json
+import shutil
 from html.parser import HTMLParser
 
 import pytest
@@ -81,3 +82,16 @@ def test_the_trace_has_a_track_for_each_worker_and_the_report_keeps_names_as_tex
 
 def test_the_terminal_shows_each_share_as_a_bar(identity):
     assert "CPU     active  ████████████████████ 100%  5" in infermux("bench", "-m", identity, "-niter", "5").stdout
+
+
+def test_files_that_were_not_used_are_counted(tmp_path, identity, array):
+    files = [shutil.copy(array, tmp_path / f"{index}.npy") for index in range(70)]
+    run = ["bench", "-m", identity, "-niter", "100", "--memory", "own", "-i"]
+    assert "only the first 64 of the 70 files" in infermux(*run, *files).stderr
+    assert "files" not in infermux(*run, *files[:5]).stderr
+
+
+@pytest.mark.parametrize("flag", ["--report", "--trace"])
+def test_a_file_that_cannot_be_written_is_refused_before_the_run(tmp_path, identity, flag):
+    (tmp_path / "link").symlink_to("absent/file")
+    assert "cannot write" in refusal("bench", "-m", identity, "-t", "1000", flag, tmp_path / "link")

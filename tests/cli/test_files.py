@@ -1,12 +1,14 @@
 """Inputs as people save them, bad ones, and results."""
 
+import json
 import struct
+import subprocess
 import zlib
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import PHOTOS, infermux, json_lines, one_node, refusal
+from support import PHOTOS, command, infermux, json_lines, one_node, refusal
 
 
 def through(tmp_path, model, path, *options):
@@ -135,3 +137,50 @@ def test_labels_give_probabilities_and_must_fit(tmp_path, identity, array):
     assert json_lines(*arguments)[0]["top"][0]["score"] == 1, "probabilities are left as they are"
     (tmp_path / "labels.txt").write_text("one\ntwo\n")
     assert "has 2 labels" in refusal(*arguments)
+
+
+@pytest.mark.parametrize(
+    "scores,flags,best,warning",
+    [
+        ([0.98, 0.9, 0.1], [], 0.98, "taken for probabilities"),
+        ([0.53, 0.2, 0], [], 0.53, "taken for probabilities"),
+        ([1, 0, 0], ["--scores", "logits"], 0.57612, ""),
+        ([7, 2, 1], ["--scores", "probabilities"], 7, ""),
+    ],
+)
+def test_scores_that_may_be_probabilities_get_no_softmax_unless_told(tmp_path, scores, flags, best, warning):
+    (tmp_path / "labels.txt").write_text("a\nb\nc\n")
+    np.save(tmp_path / "x.npy", np.float32(scores))
+    model = one_node(tmp_path / "m.onnx", shape=[1, 3])
+    done = infermux("run", "-m", model, "-i", tmp_path / "x.npy", "--labels", tmp_path / "labels.txt", "--json", *flags)
+    assert json.loads(done.stdout)["top"][0]["score"] == best
+    assert warning in done.stderr and bool(warning) == bool(done.stderr)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "pgm"])
+@pytest.mark.parametrize(
+    "dtype,flags,white",
+    [("f4", ["--preprocess", "unit"], 1), ("f4", ["--preprocess", "levels"], 65535), ("u2", [], 65535)],
+)
+def test_an_image_of_16_bits_keeps_them(tmp_path, suffix, dtype, flags, white):
+    levels = np.uint16([[1, 257, 300], [4095, 40000, 65535]])
+    Image.fromarray(levels).save(path := tmp_path / f"deep.{suffix}")
+    got = through(tmp_path, one_node(tmp_path / "m.onnx", dtype=dtype, shape=[1, 1, 2, 3]), path, *flags)
+    np.testing.assert_allclose(got[0, 0], levels / 65535 * white, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape,order", [(["n", "c", "h", "w"], (2, 0, 1)), (["n", "h", "w", "channels"], (0, 1, 2))])
+def test_an_image_fits_an_input_whose_channels_are_open(tmp_path, shape, order):
+    pixels = np.arange(72, dtype=np.uint8).reshape(4, 6, 3)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    got = through(tmp_path, one_node(tmp_path / "m.onnx", dtype="u1", shape=shape), tmp_path / "a.png")
+    np.testing.assert_array_equal(got, pixels.transpose(order)[None], strict=True)
+
+
+def test_past_a_limit_on_file_size_one_line_is_said_and_nothing_is_left(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((1, 100_000), "f4"))
+    run = command("run", "-m", one_node(tmp_path / "m.onnx", shape=[1, "n"]), "-i", "x.npy", "-o", "out")
+    done = subprocess.run(["prlimit", "--fsize=5000", *run], capture_output=True, text=True, cwd=tmp_path)
+    (line,) = (done.stdout + done.stderr).splitlines()
+    assert done.returncode == 1 and "cannot write out/x.npz: File too large" in line
+    assert list((tmp_path / "out").iterdir()) == []

@@ -70,6 +70,10 @@ impl Difference {
         if reference.shape() != other.shape() && self.within_limits {
             tracing::warn!("output {:?} has shape {:?}, against {:?}", self.name, other.shape(), reference.shape());
         }
+        if let (Some(ours), Some(theirs)) = (files::parts("", reference), files::parts("", other)) {
+            self.within_limits &= ours.len() == theirs.len();
+            return ours.iter().zip(&theirs).for_each(|((_, a), (_, b))| self.add(args, a, b));
+        }
         if reference.shape() != other.shape() || reference.strings().ok() != other.strings().ok() {
             return self.note(args, f64::INFINITY, 0.0);
         }

@@ -1,7 +1,7 @@
 //! Ctrl-C. The first lets a command report what it has done; a second ends the process.
 
 use infermux::Model;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{OnceLock, mpsc};
@@ -15,6 +15,8 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 static MODEL: OnceLock<Model> = OnceLock::new();
 
 pub fn listen() {
+    // A write past the limit on a file's size then fails, as one to a full disk does, and can be cleaned up after.
+    let _ = signal_hook::flag::register(SIGXFSZ, Default::default());
     let (listening, listens) = mpsc::channel::<()>();
     // The signals are taken over only once there is a thread to hear them.
     let _ = Builder::new().spawn(move || {

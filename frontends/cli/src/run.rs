@@ -1,10 +1,13 @@
 use crate::files::{self, InputFlags};
 use crate::flags::{self, ModelFlags};
-use crate::top::{Class, Labels};
+use crate::top::{Class, Labels, Scores};
 use crate::{Global, Outcome, Stop, console, interrupt, numbers};
 use infermux::{Completed, Error, ErrorKind, Model, Tensor};
 use serde_json::{Map, Value, json};
 use std::path::{Path, PathBuf};
+
+/// Of a sequence, no more tensors are printed.
+const MAX_PARTS: usize = 6;
 
 #[derive(clap::Args)]
 #[command(mut_arg("inputs", |arg| arg.required(true)))]
@@ -19,6 +22,9 @@ pub struct Args {
     /// Print the top five classes, from a file with one label on each line
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
+    /// What the model's scores are, for --labels [default: told from their values]
+    #[arg(long, value_name = "KIND", requires = "labels")]
+    scores: Option<Scores>,
 }
 
 struct Answer<'a> {
@@ -38,7 +44,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
         args.model.options(args.input.makes_floats() || args.labels.is_some()),
     )?;
     args.input.check_usable(&paths, &model)?;
-    let labels = args.labels.as_deref().map(|path| Labels::load(path, &model)).transpose()?;
+    let labels = args.labels.as_deref().map(|path| Labels::load(path, &model, args.scores)).transpose()?;
     if let Some(folder) = &args.output {
         files::create_output_folder(folder)?;
     }
@@ -146,10 +152,16 @@ impl Answer<'_> {
                 top.iter().map(|class| format!("\n  {:5.1}%  {} ({})", class.score * 100.0, class.label, class.index)),
             ),
             None if self.saved.is_some() => {}
-            None => text.extend(
-                files::outputs(model, done)
-                    .map(|(name, t)| format!("\n  {name}  {} {:?}  {}", t.dtype(), t.shape(), first_values(t))),
-            ),
+            None => {
+                let line =
+                    |name: &str, t: &Tensor| format!("\n  {name}  {} {:?}  {}", t.dtype(), t.shape(), first_values(t));
+                for (name, output) in files::outputs(model, done) {
+                    match files::parts(name, output) {
+                        Some(parts) => text.extend(parts.iter().take(MAX_PARTS).map(|(name, part)| line(name, part))),
+                        None => text += &line(name, output),
+                    }
+                }
+            }
         }
         text
     }

@@ -1,16 +1,28 @@
 //! `--labels`: the five likeliest classes.
 
-use crate::numbers;
-use infermux::{Completed, Model};
+use crate::{files, numbers};
+use infermux::{Completed, DType, Model};
 use serde::Serialize;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Once;
 
 const MAX_BYTES: u64 = 64 << 20;
 
 pub struct Labels {
     names: Vec<String>,
     output: usize,
+    scores: Option<Scores>,
+    /// An assumption is told once.
+    told: Once,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Scores {
+    /// A softmax makes them probabilities
+    Logits,
+    /// They are printed as they are
+    Probabilities,
 }
 
 #[derive(Serialize)]
@@ -34,15 +46,18 @@ fn read_lines(path: &Path) -> Result<Vec<String>, String> {
 
 impl Labels {
     /// They belong to the first output that has a score for each.
-    pub fn load(path: &Path, model: &Model) -> Result<Self, String> {
+    pub fn load(path: &Path, model: &Model, kind: Option<Scores>) -> Result<Self, String> {
         let names = read_lines(path).map_err(|why| format!("cannot read the labels {}: {why}", path.display()))?;
         let scores = |index: usize| {
             model.outputs()[index].dims().map(|dims| dims.iter().filter_map(|dim| dim.size()).product::<usize>())
         };
         let outputs = || 0..model.outputs().len();
-        let output = outputs()
-            .find(|&index| scores(index) == Some(names.len()))
-            .or_else(|| outputs().find(|&index| model.outputs()[index].shape().is_none()));
+        let output = outputs().find(|&index| scores(index) == Some(names.len())).or_else(|| {
+            // A classifier gives its label before its scores.
+            let dynamic = outputs().filter(|&index| model.outputs()[index].shape().is_none());
+            let dtype = |index: usize| model.outputs()[index].dtype();
+            dynamic.min_by_key(|&index| !dtype(index).is_float() && dtype(index) != DType::Nested)
+        });
         let specs: Vec<_> = model.outputs().iter().map(|spec| format!("{:?} is {spec}", spec.name())).collect();
         let mismatch = format!(
             "{} has {} labels, but no output has that many scores: {}",
@@ -50,12 +65,35 @@ impl Labels {
             names.len(),
             specs.join(", ")
         );
-        output.map(|output| Self { names, output }).ok_or(mismatch)
+        output.map(|output| Self { names, output, scores: kind, told: Once::new() }).ok_or(mismatch)
+    }
+
+    /// Scores that add up to 1 are probabilities, and so are those of a sigmoid, or of a softmax whose tail was rounded off.
+    fn guess(&self, scores: &[f64], are_floats: bool) -> Scores {
+        let are_shares = scores.iter().all(|score| (0.0..=1.001).contains(score));
+        let assumed = match are_shares {
+            true if (scores.iter().sum::<f64>() - 1.0).abs() >= 0.01 => {
+                "the scores lie from 0 to 1 but do not add up to 1; they are taken for probabilities: say --scores logits if they are not"
+            }
+            false if !are_floats => {
+                "the scores are integers; they are taken for logits: say --scores probabilities to see them as they are"
+            }
+            _ => "",
+        };
+        if !assumed.is_empty() {
+            self.told.call_once(|| tracing::warn!("{assumed}"));
+        }
+        if are_shares { Scores::Probabilities } else { Scores::Logits }
     }
 
     pub fn top(&self, done: &Completed) -> Result<Vec<Class<'_>>, String> {
         let tensor = done.output_tensor(self.output).map_err(|why| why.to_string())?;
-        let scores = probabilities(numbers::floats(tensor).collect());
+        // A map of classes has its scores last.
+        let parts = files::parts("", tensor).unwrap_or_default();
+        let tensor = parts.last().map_or(tensor, |(_, values)| values);
+        let scores: Vec<_> = numbers::floats(tensor).collect();
+        let kind = self.scores.unwrap_or_else(|| self.guess(&scores, tensor.dtype().is_float()));
+        let scores = if kind == Scores::Logits { softmax(scores) } else { scores };
         if scores.len() != self.names.len() {
             return Err(format!(
                 "there are {} labels, but the output has shape {:?}",
@@ -76,11 +114,7 @@ impl Labels {
     }
 }
 
-/// Softmax, unless the model has applied it already.
-fn probabilities(scores: Vec<f64>) -> Vec<f64> {
-    if scores.iter().all(|score| (0.0..=1.0).contains(score)) && (scores.iter().sum::<f64>() - 1.0).abs() < 0.01 {
-        return scores;
-    }
+fn softmax(scores: Vec<f64>) -> Vec<f64> {
     let highest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
     let total: f64 = scores.iter().map(|score| (score - highest).exp()).sum();
     scores.into_iter().map(|score| (score - highest).exp() / total).collect()

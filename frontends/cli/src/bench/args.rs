@@ -85,9 +85,25 @@ impl Args {
             if identity(path).is_some_and(|target| self.model.paths().any(|model| identity(model) == Some(target))) {
                 return Err(format!("writing {} would replace the model", path.display()));
             }
+            check_writable(path)?;
         }
         Ok(())
     }
+}
+
+/// Finds out before the run, and leaves nothing that was not there.
+fn check_writable(path: &Path) -> Result<(), String> {
+    let was_there = path.exists();
+    // Opening a pipe would wait for its reader, and closing it would end that.
+    if was_there && !path.is_file() {
+        return Ok(());
+    }
+    let opened = std::fs::File::options().append(true).create(true).open(path);
+    opened.map_err(|why| format!("cannot write {}: {why}", path.display()))?;
+    if !was_there {
+        let _ = path.canonicalize().and_then(std::fs::remove_file);
+    }
+    Ok(())
 }
 
 /// Turns `-nireq` into `--nireq`. Left alone, it would be read as the short flags `-n -i -r -e -q`.

@@ -18,28 +18,32 @@ const GLANCE: Duration = Duration::from_millis(100);
 pub struct Source {
     own: Vec<Vec<Arc<Tensor>>>,
     to_lend: Vec<Vec<Tensor>>,
-    next: usize,
+    fills: usize,
 }
 
 impl Source {
     pub fn new(model: &Model, inputs: Vec<Vec<Tensor>>, own: bool) -> Self {
-        if own || model.inputs().iter().any(|spec| spec.dtype() == infermux::DType::String) {
+        let has_optional = inputs.iter().any(|tensors| tensors.len() > model.inputs().len());
+        if own || has_optional || model.inputs().iter().any(|spec| spec.dtype() == infermux::DType::String) {
             let own = inputs.into_iter().map(|tensors| tensors.into_iter().map(Arc::new).collect()).collect();
-            return Self { own, to_lend: Vec::new(), next: 0 };
+            return Self { own, to_lend: Vec::new(), fills: 0 };
         }
-        Self { own: Vec::new(), to_lend: inputs, next: 0 }
+        Self { own: Vec::new(), to_lend: inputs, fills: 0 }
+    }
+
+    /// How many of the inputs have been in a request.
+    pub fn used(&self) -> usize {
+        self.fills.min(self.own.len() + self.to_lend.len())
     }
 
     pub fn fill(&mut self, mut request: Request) -> infermux::Result<Request> {
         if !self.own.is_empty() {
-            self.next = (self.next + 1) % self.own.len();
-            self.own[self.next]
-                .iter()
-                .enumerate()
-                .try_for_each(|(index, tensor)| request.set_input(index, tensor.clone()))?;
+            let tensors = &self.own[self.fills % self.own.len()];
+            files::given(tensors).try_for_each(|(index, tensor)| request.set_input(index, tensor.clone()))?;
+            self.fills += 1;
         } else if !request.reuse_inputs() {
-            self.next = (self.next + 1) % self.to_lend.len();
-            files::lend(&self.to_lend[self.next], &mut request)?;
+            files::lend(&self.to_lend[self.fills % self.to_lend.len()], &mut request)?;
+            self.fills += 1;
         }
         Ok(request)
     }

@@ -63,6 +63,10 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     let (load, enough_depth) = (load(), model.depth());
     let tally = drive::drive(&model, &mut source, &load, "measuring")?;
     flags::close(&model);
+    if source.used() < paths.len() {
+        let why = format!("each lent buffer is filled once, and --memory own goes round at most {MAX_FILES}");
+        tracing::warn!("only the first {} of the {} files were used: {why}", source.used(), paths.len());
+    }
 
     let mut figures = Figures::new(args, &load, &tally, &solo, &single_times);
     figures.advice = advice::advise(args, &figures, enough_depth);

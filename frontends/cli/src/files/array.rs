@@ -23,7 +23,10 @@ pub fn read(mut file: impl Read, length: u64, spec: &TensorSpec, model: &Model) 
         ));
     }
     let batched = [&[1], &header.shape[..]].concat();
-    let Some(shape) = [&header.shape, &batched].into_iter().find(|shape| spec.accepts(shape)) else {
+    let scalar = header.shape.iter().copied().filter(|&size| size != 1).collect();
+    let shapes =
+        [&header.shape, &batched].into_iter().chain(spec.dims().is_some_and(<[_]>::is_empty).then_some(&scalar));
+    let Some(shape) = shapes.into_iter().find(|shape| spec.accepts(shape)) else {
         return Err(format!(
             "input {name:?} has shape {:?}, but {} takes {}",
             header.shape,

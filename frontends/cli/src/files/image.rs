@@ -3,9 +3,10 @@
 use crate::numbers;
 use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
+use image::{DynamicImage, ImageBuffer, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, Rgb};
 use infermux::{DType, Dim, Tensor, TensorSpec};
 use std::io::{self, Cursor, Read};
+use std::sync::Once;
 
 /// The last three are listed so that such a file is refused by name, not skipped in silence.
 pub const EXTENSIONS: &[&str] = &[
@@ -29,6 +30,8 @@ pub enum Preprocess {
     Unit,
     /// Stretch, 0 to 255
     Raw,
+    /// Stretch, and keep the file's own levels: 0 to 65535 for 16 bits
+    Levels,
 }
 
 /// The decoder paints the missing part of a JPEG grey, and says nothing.
@@ -48,7 +51,8 @@ fn jpeg_is_whole(bytes: &[u8]) -> bool {
     }
 }
 
-pub fn decode(mut file: impl Read, length: u64, format: ImageFormat) -> Result<RgbImage, String> {
+/// As RGB, of 8 bits or of 16.
+pub fn decode(mut file: impl Read, length: u64, format: ImageFormat) -> Result<DynamicImage, String> {
     if length > MAX_FILE_BYTES {
         return Err("it is larger than the limit of 1 GiB for an image file".into());
     }
@@ -82,7 +86,8 @@ pub fn decode(mut file: impl Read, length: u64, format: ImageFormat) -> Result<R
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut image = DynamicImage::from_decoder(decoder).map_err(explain)?;
     image.apply_orientation(orientation);
-    Ok(image.into_rgb8())
+    let is_deep = image.color().bytes_per_pixel() > image.color().channel_count();
+    Ok(if is_deep { image.into_rgb16().into() } else { image.into_rgb8().into() })
 }
 
 /// An input that takes images.
@@ -97,6 +102,11 @@ pub struct Target {
     height: Option<usize>,
 }
 
+fn is_named_channels(spec: &TensorSpec) -> bool {
+    let last = spec.dims().and_then(<[_]>::last).map(|dim| dim.to_string().to_lowercase());
+    last.is_some_and(|name| name == "c" || name.contains("chan"))
+}
+
 impl Target {
     pub fn new(spec: &TensorSpec, preprocess: Option<Preprocess>) -> Result<Self, String> {
         let (name, dtype) = (spec.name(), spec.dtype());
@@ -106,6 +116,9 @@ impl Target {
             match sizes[usize::from(matches!(sizes[..], [None | Some(1), _, _, _]))..] {
                 [Some(channels @ (1 | 3)), height, width] => (true, channels, height, width),
                 [height, width, Some(channels @ (1 | 3))] => (false, channels, height, width),
+                // With the channels open, their name or the fixed sides tell where they are. Most models have them first.
+                [height, width, None] if height.is_some() || is_named_channels(spec) => (false, 3, height, width),
+                [None, height, width] => (true, 3, height, width),
                 _ => return Err(not_an_image()),
             };
         let takes_reals = dtype.is_float() || spec.quantization().is_some();
@@ -131,7 +144,7 @@ impl Target {
         Ok(Self { dtype, preprocess, batched: sizes.len() == 4, channels_first, channels, width, height })
     }
 
-    pub fn fit(&self, image: RgbImage) -> Result<Tensor, String> {
+    pub fn fit(&self, image: DynamicImage) -> Result<Tensor, String> {
         let side = |fixed: Option<usize>, own: u32| {
             fixed.unwrap_or(if self.preprocess == Preprocess::Imagenet { 224 } else { own as usize })
         };
@@ -143,9 +156,19 @@ impl Target {
         let pixels = match self.preprocess {
             Preprocess::Imagenet => centre_crop(image, width as u32, height as u32),
             Preprocess::Letterbox => letterbox(image, width as u32, height as u32),
-            Preprocess::Unit | Preprocess::Raw => resize(image, width as u32, height as u32),
+            Preprocess::Unit | Preprocess::Raw | Preprocess::Levels => resize(image, width as u32, height as u32),
         };
-        let (pixels, area) = (pixels.as_raw(), width * height);
+        let (deep, area) = (pixels.as_rgb16().map(|pixels| pixels.as_raw()), width * height);
+        let (bytes, white) = (pixels.as_bytes(), if deep.is_some() { 65535.0 } else { 255.0 });
+        let sample = |at: usize| deep.map_or_else(|| f64::from(bytes[at]), |deep| f64::from(deep[at]));
+        let holds_16_bits = matches!(self.dtype, DType::U16 | DType::I32 | DType::U32 | DType::I64 | DType::U64);
+        let keeps_levels = holds_16_bits || self.preprocess == Preprocess::Levels && self.dtype.size() > 2;
+        if deep.is_some() && self.preprocess == Preprocess::Raw && self.dtype.is_float() {
+            static TOLD: Once = Once::new();
+            TOLD.call_once(|| {
+                tracing::warn!("16-bit images are scaled to 0 to 255: --preprocess levels keeps their own levels")
+            });
+        }
         let value = |index: usize| {
             let (pixel, channel) = if self.channels_first {
                 (index % area, index / area)
@@ -155,11 +178,13 @@ impl Target {
             let of = |rgb: [f64; 3]| {
                 if self.channels == 1 { 0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2] } else { rgb[channel] }
             };
-            let level = of([0, 1, 2].map(|part| f64::from(pixels[3 * pixel + part]))).round();
+            let level = of([0, 1, 2].map(|part| sample(3 * pixel + part))).round();
             match self.preprocess {
-                Preprocess::Imagenet => (level / 255.0 - of(IMAGENET_MEAN)) / of(IMAGENET_DEVIATION),
-                Preprocess::Unit | Preprocess::Letterbox if self.dtype.is_float() => level / 255.0,
-                _ => level,
+                Preprocess::Imagenet => (level / white - of(IMAGENET_MEAN)) / of(IMAGENET_DEVIATION),
+                Preprocess::Unit | Preprocess::Letterbox if self.dtype.is_float() => level / white,
+                _ if keeps_levels => level,
+                _ if self.dtype.is_float() => level * 255.0 / white,
+                _ => (level * 255.0 / white).round(),
             }
         };
         numbers::fill(self.dtype, tensor.bytes_mut(), (0..area * self.channels).map(value));
@@ -168,24 +193,23 @@ impl Target {
 }
 
 /// Bilinear, and averaging when it shrinks, as Pillow and torchvision do.
-fn resize(image: RgbImage, width: u32, height: u32) -> RgbImage {
-    let image = DynamicImage::from(image);
+fn resize(image: DynamicImage, width: u32, height: u32) -> DynamicImage {
     // The resizer's first pass keeps the width, so a very wide strip is narrowed before it is made taller.
     let image = if image.height() < height && image.width() > 8 * width {
         image.resize_exact(width, image.height(), FilterType::Triangle)
     } else {
         image
     };
-    image.resize_exact(width, height, FilterType::Triangle).into_rgb8()
+    image.resize_exact(width, height, FilterType::Triangle)
 }
 
-fn middle(image: RgbImage, width: u32, height: u32) -> RgbImage {
+fn middle(image: DynamicImage, width: u32, height: u32) -> DynamicImage {
     let margin = |whole: u32, part: u32| (f64::from(whole.saturating_sub(part)) / 2.0).round_ties_even() as u32;
     let (left, top) = (margin(image.width(), width), margin(image.height(), height));
-    DynamicImage::from(image).crop_imm(left, top, width, height).into_rgb8()
+    image.crop_imm(left, top, width, height)
 }
 
-fn centre_crop(mut image: RgbImage, width: u32, height: u32) -> RgbImage {
+fn centre_crop(mut image: DynamicImage, width: u32, height: u32) -> DynamicImage {
     let scale = (f64::from(width) / f64::from(image.width())).max(f64::from(height) / f64::from(image.height()))
         * 256.0
         / 224.0;
@@ -199,16 +223,21 @@ fn centre_crop(mut image: RgbImage, width: u32, height: u32) -> RgbImage {
     middle(resize(image, scaled_width, scaled_height), width, height)
 }
 
-fn letterbox(image: RgbImage, width: u32, height: u32) -> RgbImage {
+fn letterbox(image: DynamicImage, width: u32, height: u32) -> DynamicImage {
     let scale = (f64::from(width) / f64::from(image.width())).min(f64::from(height) / f64::from(image.height()));
     let scaled = |side: u32, most: u32| ((f64::from(side) * scale).round() as u32).clamp(1, most);
     let (inner_width, inner_height) = (scaled(image.width(), width), scaled(image.height(), height));
-    let mut boxed = RgbImage::from_pixel(width, height, Rgb([LETTERBOX_GREY; 3]));
-    imageops::replace(
-        &mut boxed,
-        &resize(image, inner_width, inner_height),
-        ((width - inner_width) / 2).into(),
-        ((height - inner_height) / 2).into(),
-    );
-    boxed
+    let (left, top) = (((width - inner_width) / 2).into(), ((height - inner_height) / 2).into());
+    match resize(image, inner_width, inner_height) {
+        DynamicImage::ImageRgb16(inner) => {
+            let mut boxed = ImageBuffer::from_pixel(width, height, Rgb([u16::from(LETTERBOX_GREY) * 257; 3]));
+            imageops::replace(&mut boxed, &inner, left, top);
+            boxed.into()
+        }
+        inner => {
+            let mut boxed = ImageBuffer::from_pixel(width, height, Rgb([LETTERBOX_GREY; 3]));
+            imageops::replace(&mut boxed, &inner.into_rgb8(), left, top);
+            boxed.into()
+        }
+    }
 }

@@ -8,10 +8,11 @@ mod npz;
 mod output;
 
 pub use ahead::read_ahead;
-pub use output::{check_outputs, create_output_folder, outputs, save};
+pub use output::{check_outputs, create_output_folder, outputs, parts, save};
 
 use self::image::Preprocess;
 use infermux::{DType, Model, Request, Tensor, TensorSpec};
+use std::borrow::Borrow;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -118,9 +119,19 @@ fn only_input<'a>(model: &'a Model, what: &str) -> Result<&'a TensorSpec, String
     }
 }
 
+/// Keeps the place of an optional input that a file does not give.
+fn left_out() -> Tensor {
+    Tensor::zeros(DType::Nested, &[0]).unwrap_or_default()
+}
+
+/// Each tensor that a file gives, with the index of its input.
+pub fn given<T: Borrow<Tensor>>(tensors: &[T]) -> impl Iterator<Item = (usize, &T)> {
+    tensors.iter().enumerate().filter(|(_, tensor)| (*tensor).borrow().dtype() != DType::Nested)
+}
+
 /// Writes tensors that fit the model into a request's lent buffers.
 pub fn lend(tensors: &[Tensor], request: &mut Request) -> infermux::Result<()> {
-    for (index, tensor) in tensors.iter().enumerate() {
+    for (index, tensor) in given(tensors) {
         match tensor.dtype() {
             DType::String => request.set_input(index, tensor.clone())?,
             _ => request.input_bytes_mut(index, tensor.shape())?.copy_from_slice(tensor.bytes()),

@@ -2,7 +2,7 @@
 
 use super::{array, input_names, npy};
 use infermux::{Model, Tensor};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Cursor, Read, Seek};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -15,12 +15,13 @@ pub fn read(file: impl Read + Seek, model: &Model) -> Result<Vec<Tensor>, String
         let name = String::from_utf8_lossy(entry.name_raw());
         keys.push(name.strip_suffix(".npy").unwrap_or(&name).to_owned());
     }
+    let is_unnamed = model.inputs().len() == 1 && keys == ["arr_0"];
+    let given = model.optional_inputs().iter().filter(|spec| keys.iter().any(|key| key == spec.name()));
+    let specs: Vec<_> = model.inputs().iter().chain(given).collect();
     let mut tensors = Vec::new();
-    for spec in model.inputs() {
+    for spec in &specs {
         // `numpy.savez(path, array)` names its one array so.
-        let is_unnamed = model.inputs().len() == 1 && keys == ["arr_0"];
-        let index =
-            keys.iter().position(|key| key == spec.name() || is_unnamed).filter(|_| keys.len() == model.inputs().len());
+        let index = keys.iter().position(|key| key == spec.name() || is_unnamed).filter(|_| keys.len() == specs.len());
         let index = index.ok_or_else(|| {
             format!(
                 "it has the keys {:?}, but {} takes {}",
@@ -31,17 +32,27 @@ pub fn read(file: impl Read + Seek, model: &Model) -> Result<Vec<Tensor>, String
         })?;
         let entry = archive.by_index(index).map_err(damaged)?;
         let length = entry.size();
+        let place = model.inputs().iter().chain(model.optional_inputs()).position(|known| known == *spec).unwrap_or(0);
+        tensors.resize_with(place, super::left_out);
         tensors.push(array::read(entry, length, spec, model)?);
     }
     Ok(tensors)
 }
 
-pub fn write<'a>(file: impl Write + Seek, tensors: impl Iterator<Item = (&'a str, &'a Tensor)>) -> io::Result<()> {
-    let mut archive = ZipWriter::new(file);
-    for (name, tensor) in tensors {
-        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-        archive.start_file(format!("{name}.npy"), options.large_file(tensor.bytes().len() > 1 << 28))?;
-        npy::write(&mut archive, tensor)?;
+fn add(archive: &mut ZipWriter<Cursor<Vec<u8>>>, name: &str, tensor: &Tensor) -> io::Result<()> {
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+    archive.start_file(format!("{name}.npy"), options.large_file(tensor.bytes().len() > 1 << 28))?;
+    npy::write(archive, tensor)
+}
+
+/// The whole file. It is made in memory, since a zip writer that has failed prints when it is dropped.
+pub fn pack<'a>(outputs: impl Iterator<Item = (&'a str, &'a Tensor)>) -> io::Result<Vec<u8>> {
+    let mut archive = ZipWriter::new(Cursor::default());
+    for (name, output) in outputs {
+        match super::parts(name, output) {
+            Some(parts) => parts.iter().try_for_each(|(name, tensor)| add(&mut archive, name, tensor))?,
+            None => add(&mut archive, name, output)?,
+        }
     }
-    archive.finish()?.flush()
+    Ok(archive.finish()?.into_inner())
 }

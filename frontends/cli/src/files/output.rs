@@ -1,10 +1,10 @@
 //! `-o DIR`. A result is there whole or not at all, and never at an input's expense.
 
 use super::npz;
-use infermux::{Completed, Model, Tensor};
+use infermux::{Completed, Model, Nested, Tensor};
 use std::collections::HashMap;
 use std::fs::Permissions;
-use std::io::{self, BufWriter};
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
@@ -72,10 +72,25 @@ pub fn outputs<'a>(model: &'a Model, done: &'a Completed) -> impl Iterator<Item 
     model.outputs().iter().enumerate().filter_map(|(index, spec)| Some((spec.name(), done.output_tensor(index).ok()?)))
 }
 
+/// The tensors in an output that is not one: `name/0` and on for a sequence, `name/keys` and `name/values` for a map.
+pub fn parts(name: &str, output: &Tensor) -> Option<Vec<(String, Tensor)>> {
+    fn of(name: String, value: Nested<Tensor>) -> Vec<(String, Tensor)> {
+        match value {
+            Nested::Tensor(tensor) => vec![(name, tensor)],
+            Nested::Map(keys, values) => vec![(format!("{name}/keys"), keys), (format!("{name}/values"), values)],
+            Nested::Sequence(items) => {
+                (0..).zip(items).flat_map(|(at, item)| of(format!("{name}/{at}"), item)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+    output.nested().ok().map(|value| of(name.into(), value))
+}
+
 pub fn save(folder: &Path, input: &Path, model: &Model, done: &Completed) -> Result<PathBuf, String> {
     let target = target(folder, input);
     let saved = draft_in(folder).and_then(|draft| {
-        npz::write(BufWriter::new(draft.as_file()), outputs(model, done))?;
+        draft.as_file().write_all(&npz::pack(outputs(model, done))?)?;
         Ok(draft.persist(&target)?)
     });
     saved.map_err(|why| format!("cannot write {}: {why}", target.display())).map(|_| target)
