@@ -1,6 +1,13 @@
-.PHONY: engines-test
+.PHONY: engines-test differences
 
 MORE_STEPS += engines-test
 
+DEVICES ?= CPU,ORT,OPENVINO
+COUNT ?= 2000
+SEED ?= 0
+
 engines-test: assets python-link
 	$(VENV)/bin/python -m pytest -q -rs tests/engines
+
+differences: assets python-link ## Compare DEVICES with ONNX Runtime on COUNT random graphs from SEED, and shrink what differs
+	PYTHONPATH=frontends/python:tests/cli $(VENV)/bin/python tests/differences/compare.py $(DEVICES) $(COUNT) $(SEED)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
@@ -60,6 +61,13 @@ def save_model(path, nodes, inputs, outputs, weights=None, opset=13, **options):
 def one_node(path, kind="Identity", dtype=np.float32, shape=(1, 8), names=("x", "y")):
     node = helper.make_node(kind, [names[0]], [names[1]])
     return save_model(path, [node], [tensor(names[0], dtype, shape)], [tensor(names[1], dtype, shape)])
+
+
+def from_text(folder, graph):
+    """Saves a graph that is written in ONNX's text syntax."""
+    head = '<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 2, "test": 1]> test '
+    onnx.save(onnx.parser.parse_model(head + graph), folder / "text.onnx")
+    return folder / "text.onnx"
 
 
 def reference(model, feed):

@@ -34,9 +34,11 @@ IR = """<net name="n" version="11"><layers>
 <layer id="2" name="add" type="Add" version="opset1">
   <input><port id="0"><dim>-1</dim><dim>8</dim></port><port id="1"><dim>8</dim></port></input>
   <output><port id="2" precision="FP32" names="y"><dim>-1</dim><dim>8</dim></port></output></layer>
-<layer id="3" name="r" type="Result" version="opset1"><input><port id="0"><dim>-1</dim><dim>8</dim></port></input></layer>
+<layer id="3" name="r" type="Result" version="opset1">
+  <input><port id="0"><dim>-1</dim><dim>8</dim></port></input></layer>
 </layers><edges>
-<edge from-layer="0" from-port="0" to-layer="2" to-port="0"/><edge from-layer="1" from-port="0" to-layer="2" to-port="1"/>
+<edge from-layer="0" from-port="0" to-layer="2" to-port="0"/>
+<edge from-layer="1" from-port="0" to-layer="2" to-port="1"/>
 <edge from-layer="2" from-port="2" to-layer="3" to-port="0"/></edges></net>"""
 
 
@@ -94,6 +96,7 @@ def test_gpu_and_npu_mean_other_families_unless_a_plugin_has_them(tmp_path, unru
     assert lineup(model, "MULTI:GPU.0,UNRULY", env=gpu) == ["UNRULY"]
     assert lineup(model, "MULTI:-GPU", env=gpu) == ["CPU", "ORT"]
     assert lineup(model, "MULTI:GPU", "--simulate", PROFILES / "unequal.toml", env=gpu) == ["GPU.0"]
+    assert lineup(model, "MULTI:-GPU,-DLA", "--simulate", PROFILES / "unequal.toml", env=gpu) == ["CPU", "ORT"]
     assert "only UNRULY" in refusal("inspect", "-m", model, "-d", "GPU.1", env=gpu)
     assert "it means UNRULY here" in devices(gpu)["GPU"]["reason"]
     inspect = ["inspect", "-m", model, "-d", "GPU", "--set"]
@@ -240,3 +243,9 @@ def test_openvino_follows_the_hint_and_the_cores_that_it_may_use(negate):
     assert subprocess.run(inspect, capture_output=True, text=True, env=os.environ | ENGINES).stdout.endswith(
         "1 worker\n"
     )
+
+
+def test_openvino_refuses_an_ir_that_keeps_state_and_xml_that_is_no_ir(tmp_path):
+    for text, cause in [(IR.replace('"Add"', '"ReadValue"'), "earlier requests"), ("<html/>", "is not OpenVINO's IR")]:
+        (tmp_path / "net.xml").write_text(text)
+        assert cause in refusal("inspect", "-m", tmp_path / "net.xml", "-d", "OPENVINO", env=ENGINES)

@@ -9,7 +9,7 @@ from onnx.helper import make_node
 from support import evaluate, infermux, json_lines, one_node, reference, refusal, save_model, tensor
 
 DEVICES = ["CPU", "ORT"]
-COMMON_TYPES = ["float16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool"]
+TYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "bool"]
 
 
 @pytest.mark.parametrize("device", [*DEVICES, "MULTI:CPU,ORT"])
@@ -53,16 +53,13 @@ def test_a_damaged_model_never_kills_the_command(tmp_path, array, device):
 def test_an_unsupported_operator_is_named_and_the_other_devices_carry_on(tmp_path, array):
     for device in DEVICES:
         assert "Frobnicate" in refusal("inspect", "-m", one_node(tmp_path / "m.onnx", "Frobnicate"), "-d", device)
-    arguments = ["run", "-m", one_node(tmp_path / "m.onnx", "Sign"), "-d", "MULTI:CPU,ORT", "-i", array]
+    arguments = ["run", "-m", one_node(tmp_path / "m.onnx", "Shrink"), "-d", "MULTI:CPU,ORT", "-i", array]
     assert "ORT" in infermux(*arguments).stdout
-    assert 'CPU cannot run m.onnx: the operator Sign "y"' in refusal(*arguments, "--strict")
+    message = refusal(*arguments, "--strict")
+    assert "CPU cannot run m.onnx" in message and "Shrink" in message
 
 
-@pytest.mark.parametrize(
-    "device,dtype",
-    [(device, dtype) for device in DEVICES for dtype in COMMON_TYPES]
-    + [("ORT", d) for d in ["int16", "uint16", "uint32", "uint64", str]],
-)
+@pytest.mark.parametrize("device,dtype", [*((device, dtype) for device in DEVICES for dtype in TYPES), ("ORT", str)])
 def test_each_type_comes_back_as_itself(tmp_path, device, dtype):
     value = np.array([["naïve", ""]]) if dtype is str else np.array([[0, 1, 7, 100]]).astype(dtype)
     model = one_node(tmp_path / "m.onnx", dtype=dtype, shape=["n", None])

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from compare import compare
 from engines import environment_for, on_intel, vulkan
 from kit import conform, rules_that
 from support import CLASSIFY, MODELS, ROOT, json_lines, one_node, reference
@@ -62,6 +63,12 @@ def test_no_node_case_is_wrong(cases, tmp_path, device, least):
     fair = [case for case in cases if "bernoulli" not in case.name and case.name != "test_cast_FLOAT_to_BFLOAT16"]
     right, wrong, _ = judge(fair, tmp_path, device)
     assert wrong == [] and right >= least
+
+
+def test_random_graphs_on_vulkan():
+    verdicts = compare(["VULKAN.0"], 100)["VULKAN.0"]
+    assert [said for _, verdict, said in verdicts if verdict == "wrong"] == []
+    assert sum(verdict == "right" for _, verdict, _ in verdicts) >= 45
 
 
 def test_a_provider_that_the_user_names(tmp_path):

@@ -5,8 +5,10 @@ import time
 
 import numpy as np
 import pytest
+from engines import ENGINES
 from kit import build_plugin
-from support import ROOT
+from onnx.helper import make_node
+from support import ROOT, save_model, tensor
 
 import infermux
 
@@ -31,7 +33,8 @@ def start(model, number):
 def moods(tmp_path, monkeypatch):
     monkeypatch.setenv("MOODS", str(tmp_path))
     yield tmp_path
-    (tmp_path / "stuck").unlink(missing_ok=True)
+    for mood in ("stuck", "allocation-hangs"):
+        (tmp_path / mood).unlink(missing_ok=True)
 
 
 @pytest.fixture
@@ -107,3 +110,64 @@ def test_a_child_that_hangs_while_it_is_restarted_is_replaced(compile_moody, moo
     for name in ("aborts", mood):
         (moods / name).unlink()
     until(lambda: model(tagged(1)).device == "MOODY")
+
+
+def test_a_child_that_writes_over_its_input_spoils_it_for_no_other_device(compile_moody, moods, tagged):
+    model = compile_moody("MULTI:MOODY,CPU", isolate=True)
+    (moods / "spoils").touch()
+    result = model(tagged(1))
+    assert (result.device, result[0].tolist()) == ("CPU", (-tagged(1)).tolist())
+
+
+def test_an_allocation_that_hangs_does_not_hold_the_caller(compile_moody, moods):
+    model = compile_moody("MULTI:MOODY,CPU", hang_ms=50)
+    (moods / "allocation-hangs").touch()
+    assert [start(model, number).wait()[0][0, 0] for number in (1, 2)] == [-1, -2]
+
+
+def test_an_input_that_is_asked_for_again_stays_where_it_is(compile_moody, moods):
+    request = compile_moody().request()
+    (moods / "no-memory").touch()
+    first = request.input(0)
+    (moods / "no-memory").unlink()
+    assert np.shares_memory(first, request.input(0))
+
+
+@pytest.mark.parametrize("devices", ["MULTI:MOODY,CPU", "MULTI:CPU,MOODY"])
+def test_the_models_tensors_are_its_files_whichever_device_is_first(compile_moody, moods, devices):
+    (moods / "flat").touch()
+    assert compile_moody(devices).inputs[0].shape == (1, 8)
+
+
+def test_a_device_that_is_kept_out_for_a_replaced_file_says_what_to_do(compile_moody, moods, negate, tagged, caplog):
+    model = compile_moody("MULTI:MOODY,CPU", isolate=True)
+    negate.write_bytes(b"another model")
+    (moods / "aborts").touch()
+    assert model(tagged(1)).device == "CPU"
+    until(lambda: "compile the model again" in model.stats().devices[0].last_error)
+    until(lambda: "MOODY stays out of service: " in caplog.text)
+
+
+def test_a_device_is_kept_out_for_replaced_weights_too(compile_moody, moods, negate, tagged):
+    ends = [tensor("x", "f4", [1, 8])], [tensor("y", "f4", [1, 8])]
+    external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    save_model(negate, [make_node("Mul", ["x", "w"], ["y"])], *ends, {"w": np.float32([-1])}, **external)
+    model = compile_moody("MULTI:MOODY,CPU", isolate=True)
+    (moods / "weights").write_bytes(bytes(8))
+    (moods / "aborts").touch()
+    assert model(tagged(1)).device == "CPU"
+    until(lambda: "weights has changed" in model.stats().devices[0].last_error)
+
+
+@pytest.mark.parametrize("device", ["CPU", "ORT", "OPENVINO"])
+def test_weights_that_change_or_vanish_after_compiling_change_no_answer(python, tmp_path, device):
+    ends = [tensor("x", "f4", [1])], [tensor("y", "f4", [50_000])]
+    node, external = make_node("Mul", ["x", "w"], ["y"]), {"save_as_external_data": True, "location": "weights"}
+    save_model(tmp_path / "m.onnx", [node], *ends, {"w": np.full(50_000, 3, "f4")}, **external)
+    script = f"""
+        model = infermux.compile_model("{tmp_path}/m.onnx", "{device}")
+        for contents in bytes(200_000), b"":
+            open("{tmp_path}/weights", "wb").write(contents)
+            print(*set(model(np.float32([2]))[0]))
+    """
+    assert python(script, **ENGINES).stdout == "6.0\n6.0\n"

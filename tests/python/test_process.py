@@ -1,6 +1,7 @@
 """Signals, exit, fork and memory, each in a process of its own."""
 
 import pytest
+from engines import ENGINES
 from support import MODELS
 
 INTERRUPT = """
@@ -182,3 +183,49 @@ def test_a_compile_that_was_interrupted_is_not_torn_down_under_its_thread(python
             sys.exit(3)
     """
     assert python(script, 3, INFERMUX_SIMULATE=profile({"GPU.0": 1}, extra="compile_s = 100")).stdout == "interrupted\n"
+
+
+def test_a_process_that_was_stopped_finds_no_device_timed_out(python, profile):
+    script = f"""
+        import os, subprocess
+        settings = {{"GPU": {{"timeout_ms": 1200}}}}
+        model = infermux.compile_model(path, "GPU", settings, simulate="{profile({"GPU.0": 300})}")
+        request = model.request()
+        request.set_input(0, x)
+        pending = request.start()
+        subprocess.run(f"kill -STOP {{os.getpid()}}; sleep 2; kill -CONT {{os.getpid()}}", shell=True)
+        print(pending.wait().attempts, model.stats().devices[0].errors)
+    """
+    assert python(script).stdout == "1 0\n"
+
+
+def test_a_shortage_of_threads_costs_cpu_no_later_compile(python):
+    script = """
+        import resource
+        core, (soft, hard) = infermux.Core(), resource.getrlimit(resource.RLIMIT_AS)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        for limit in used + (7 << 28), soft:
+            resource.setrlimit(resource.RLIMIT_AS, (limit, hard))
+            try:
+                print(core.compile_model(path, "CPU")(x)[0].sum())
+            except infermux.Error as error:
+                print(error)
+    """
+    assert python(script, RUST_MIN_STACK=1 << 30).stdout.endswith("\n-8.0\n")
+
+
+def test_openvino_is_refused_by_name_in_a_child_that_was_forked_after_its_use(python):
+    script = """
+        import os
+        infermux.compile_model(path, "OPENVINO")(x)
+        if os.fork():
+            os.wait()
+        else:
+            for isolate in False, True:
+                try:
+                    print(infermux.Core().compile_model(path, "OPENVINO", {"OPENVINO": {"isolate": isolate}})(x).device)
+                except infermux.LostError as error:
+                    print(error)
+    """
+    refused, isolated = python(script, **ENGINES).stdout.splitlines()
+    assert "before fork()" in refused and isolated == "OPENVINO"

@@ -1,0 +1,196 @@
+"""Each engine is right, or refuses by name. Left alone, one of them gets each of these graphs wrong."""
+
+import numpy as np
+import pytest
+from compare import compare
+from engines import ENGINES
+from support import from_text, reference
+
+import infermux
+
+NAN, INF = np.nan, np.inf
+# A graph, its input, and the devices that must answer. The others may refuse.
+CASES = {
+    "float64 inside": (
+        """(float[2] x) => (float[2] y) <double big = {4e9}>
+        { a = Cast<to = 11>(x) b = Sub(a, big) c = Add(b, big) y = Cast<to = 1>(c) }""",
+        [0.25, 3],
+        "",
+    ),
+    "a shape that outgrows 32 bits": (
+        """(float[n] x) => (int64[1] y) <int64 k = {900000000}>
+        { n = Shape(x) product = Mul(n, k) y = Div(product, k) }""",
+        [0] * 5,
+        "",
+    ),
+    "the same while it fits": (
+        "(float[n] x) => (int64[1] y) <int64 k = {900}> { n = Shape(x) product = Mul(n, k) y = Div(product, k) }",
+        [0] * 5,
+        "CPU OPENVINO",
+    ),
+    "an integer that grows in a loop": (
+        """(float[1] x) => (int64[1] y) <int64 turns = {3}> { start = Cast<to = 7>(x)
+        y = Loop(turns, , start) <body = b (int64 i, bool on, int64[1] s) => (bool still, int64[1] t)
+        { still = Identity(on) t = Mul(s, s) }> }""",
+        [40],
+        "",
+    ),
+    "a quotient that is rounded later": (
+        "(float[3] x) => (float[3] y) <float d = {47}> { q = Div(x, d) a = Abs(q) b = Transpose(a) y = Floor(b) }",
+        [47, 94, 141],
+        "CPU",
+    ),
+    "ties in a nearest Resize": (
+        "(float[1, 1, 1, 2] x) => (float[1, 1, 1, 41] y) <int64[4] to = {1, 1, 1, 41}> { y = Resize(x, , , to) }",
+        [[[[1, 2]]]],
+        "CPU",
+    ),
+    "ties in quantising": (
+        "(float[4] x) => (uint8[4] y) <float s = {0.33333334}, uint8 z = {30}> { y = QuantizeLinear(x, s, z) }",
+        [2.5, -0.5, 3.5, 1000],
+        "CPU OPENVINO",
+    ),
+    "rounding to float16": (
+        "(float[4] x) => (float[4] y) { h = Cast<to = 10>(x) y = Cast<to = 1>(h) }",
+        [2049, 1.0007, -4099, 0],
+        "CPU OPENVINO",
+    ),
+    "NaN in Relu and Clip": (
+        "(float[3] x) => (float[3] y) <float top = {6}> { r = Relu(x) y = Clip(r, , top) }",
+        [NAN, -1, INF],
+        "CPU",
+    ),
+    "NaN in ArgMax": ("(float[3] x) => (int64[1] y) { y = ArgMax(x) }", [1, NAN, 2], ""),
+    "the largest of none": ("(float[n] x) => (float[1] y) { y = ReduceMax(x) }", [], ""),
+    "an Abs beside another reader": (
+        "(float[2] x) => (float[4] y) { c = Concat<axis = 0>(x, x) a = Abs(c) y = Sub(a, c) }",
+        [-1, 2],
+        "CPU OPENVINO",
+    ),
+    "an Abs of what comes from a shape": (
+        "(float[n] x) => (int64[1] y) <int64 k = {9}> { n = Shape(x) d = Sub(n, k) y = Abs(d) }",
+        [0, 0],
+        "CPU OPENVINO",
+    ),
+    "a ReduceL1 beside another reader": (
+        "(float[2] x) => (float[4] y) { c = Concat<axis = 0>(x, x) a = ReduceL1(c) y = Sub(a, c) }",
+        [-1, 2],
+        "CPU OPENVINO",
+    ),
+    "tiles of one channel": (
+        """(float[n, c, h, w] x) => (int64[a, b, d, e] y) <int64[4] times = {1, 2, 1, 2}>
+        { best = ArgMax<axis = 1>(x) y = Tile(best, times) }""",
+        np.random.default_rng(0).normal(size=(4, 3, 5, 2)),
+        "CPU OPENVINO",
+    ),
+    "the least of infinities": (
+        "(float[2, 2] x) => (float[1, 2] y) { y = ReduceMin<axes = [0]>(x) }",
+        [[1, INF]] * 2,
+        "CPU",
+    ),
+    "matrices times a vector": (
+        "(float[2, 2, 2] x) => (float[2, 2] y) <float[2] v = {1, 3}> { y = MatMul(x, v) }",
+        np.arange(8).reshape(2, 2, 2),
+        "CPU OPENVINO",
+    ),
+    "a convolution of computed weights": (
+        """(float[1, 1, 3] x) => (float[1, 1, 2] y) <int8[1, 1, 2] q = {2, -6}, float s = {0.5}>
+        { w = DequantizeLinear(q, s) y = Conv(x, w) }""",
+        [[[1, 2, 4]]],
+        "CPU OPENVINO",
+    ),
+    "a range that ends before it starts": (
+        "(float[n] x) => (int64[m] y) <int64 from = {4}, int64 by = {1}> { n = Size(x) y = Range(from, n, by) }",
+        [0],
+        "CPU OPENVINO",
+    ),
+    "a range of tenths": (
+        "(float x) => (float[m] y) <float a = {0}, float by = {0.1}> { y = Range(a, x, by) }",
+        0.3,
+        "",
+    ),
+    "terms that cancel": (
+        "(float[3] x) => (int64[1] y) { whole = Cast<to = 7>(x) y = ReduceSum(whole) }",
+        [2**24 - 1, 2**24 - 2, 1 - 2**24],
+        "CPU",
+    ),
+    "a branch beside other work": (
+        """(float[n] x) => (float[n] y, float[m] z)
+        { a = Floor(x) top = ReduceMax<keepdims = 0>(x) c = Cast<to = 9>(top)
+        b = If(c) <then_branch = t () => (float[n] p) { p = Neg(a) }, else_branch = e () => (float[n] q) { q = Sin(a) }>
+        y = Floor(b) more = Concat<axis = 0>(x, x, x) u = Sin(more) z = Cos(u) }""",
+        [7] * 12,
+        "CPU",
+    ),
+    "a window of only padding": (
+        """(float[1, 1, 2, 2] x) => (float[1, 1, h, w] y)
+        { y = MaxPool<ceil_mode = 1, kernel_shape = [1, 1], strides = [2, 2]>(x) }""",
+        [[[[1, 2], [3, 4]]]],
+        "",
+    ),
+    "steps backwards on five dimensions": (
+        """(float[1, 2, 1, 2, 3] x) => (float[1, 2, 1, 2, 2] y)
+        <int64[1] from = {-1}, int64[1] to = {-9}, int64[1] step = {-2}> { y = Slice(x, from, to, from, step) }""",
+        np.arange(12).reshape(1, 2, 1, 2, 3),
+        "OPENVINO",
+    ),
+    "Dropout, Sign and an integer exponent": (
+        "(float[3] x) => (float[3] y) <int64 k = {3}> { d = Dropout(x) s = Sign(d) p = Pow(x, k) y = Add(s, p) }",
+        [-2, 0, 4],
+        "CPU",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def core():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INFERMUX_ENGINE_PATH", ENGINES["INFERMUX_ENGINE_PATH"])
+        yield infermux.Core()
+
+
+@pytest.mark.parametrize("device", ["CPU", "OPENVINO"])
+@pytest.mark.parametrize("case", CASES)
+def test_the_answer_is_right_or_comes_from_the_next_device(tmp_path, core, case, device):
+    graph, x, able = CASES[case]
+    path, x = from_text(tmp_path, graph), np.asarray(x, np.float32)
+    with core.compile_model(path, f"MULTI:{device},ORT", policy="priority", hint="latency") as model:
+        model.wait_for_devices()
+        result = model(x)
+        np.testing.assert_allclose(result["y"], reference(path, {"x": x})["y"], rtol=1e-6, strict=True)
+        assert result.device == device or device not in able
+        assert "panic" not in (model.stats().devices[0].last_error or "")
+
+
+@pytest.mark.parametrize("device", ["CPU", "ORT", "OPENVINO"])
+def test_an_index_out_of_range_gets_no_answer(tmp_path, core, device):
+    path = from_text(tmp_path, "(int64[1] x) => (float[1] y) <float[2] w = {5, 6}> { y = Gather(w, x) }")
+    model = core.compile_model(path, device)
+    with pytest.raises((infermux.BadRequestError, infermux.UnsupportedError), match="Gather"):
+        model(np.int64([2]))
+    assert model(np.int64([-2]))[0] == 5
+
+
+def test_sums_that_cancel_are_not_divided_into_nan(tmp_path, core):
+    graph = "(float[1, 2] x) => (float[1, 1] y) <float[2, 1] w = {1, -1}> { m = MatMul(x, w) y = Div(m, m) }"
+    model = core.compile_model(from_text(tmp_path, graph), "CPU")
+    assert model([[3.0, 1.0]])[0] == 1
+    with pytest.raises(infermux.UnsupportedError, match="0 / 0"):
+        model([[3.0, 3.0]])
+
+
+@pytest.mark.parametrize("hint", ["latency", "throughput"])
+def test_a_run_that_fails_on_openvino_spoils_no_later_one(tmp_path, core, hint):
+    graph = """(float[n] a, float[m] b) => (float[n] y, float[k, 2] z) <int64[2] pairs = {-1, 2}>
+        { y = Softmax(a) all = Concat<axis = 0>(y, b) z = Reshape(all, pairs) }"""
+    model, good = core.compile_model(from_text(tmp_path, graph), "OPENVINO", hint=hint), [[1.0, 1.0], [7.0, 8.0]]
+    answers = model.map([good, good, [[1.0] * 4, [7.0]], good, good] * 2, return_exceptions=True)
+    got = [None if isinstance(answer, infermux.Error) else answer["y"].tolist() for answer in answers]
+    assert got == [[0.5, 0.5], [0.5, 0.5], None, [0.5, 0.5], [0.5, 0.5]] * 2
+
+
+def test_random_graphs_get_the_answers_of_onnx_runtime():
+    for device, verdicts in compare(["CPU", "ORT", "OPENVINO"], 300).items():
+        assert [said for _, verdict, said in verdicts if verdict == "wrong"] == []
+        share = sum(verdict == "right" for _, verdict, _ in verdicts) / len(verdicts)
+        assert share >= {"CPU": 0.8, "ORT": 1, "OPENVINO": 0.5}[device]
