@@ -53,10 +53,11 @@ def test_a_damaged_model_never_kills_the_command(tmp_path, array, device):
 def test_an_unsupported_operator_is_named_and_the_other_devices_carry_on(tmp_path, array):
     for device in DEVICES:
         assert "Frobnicate" in refusal("inspect", "-m", one_node(tmp_path / "m.onnx", "Frobnicate"), "-d", device)
-    arguments = ["run", "-m", one_node(tmp_path / "m.onnx", "Shrink"), "-d", "MULTI:CPU,ORT", "-i", array]
+    node, ends = make_node("Unique", ["x"], ["y"]), ([tensor("x", "f4", [1, 8])], [tensor("y", "f4", ["n"])])
+    arguments = ["run", "-m", save_model(tmp_path / "m.onnx", [node], *ends), "-d", "MULTI:CPU,ORT", "-i", array]
     assert "ORT" in infermux(*arguments).stdout
     message = refusal(*arguments, "--strict")
-    assert "CPU cannot run m.onnx" in message and "Shrink" in message
+    assert "CPU cannot run m.onnx" in message and "Unique" in message
 
 
 @pytest.mark.parametrize("device,dtype", [*((device, dtype) for device in DEVICES for dtype in TYPES), ("ORT", str)])

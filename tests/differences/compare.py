@@ -10,7 +10,6 @@ import json
 import logging
 import multiprocessing
 import os
-import re
 import sys
 import tempfile
 import warnings
@@ -169,12 +168,6 @@ def main(devices, count, first_seed="0"):
         for seed, verdict, said in verdicts:
             if verdict == "wrong":
                 print(f"{device} is wrong for seed {seed}, {said}")
-        reasons = Counter(
-            re.sub(r"""["'][^"']*["']|\d+""", "_", said)[-110:] for _, verdict, said in verdicts if verdict == "refused"
-        )
-        print(
-            *(f"{times:6} {reason}" for reason, times in reasons.most_common(int(os.getenv("REASONS", "0")))), sep="\n"
-        )
         counts = Counter(verdict for _, verdict, _ in verdicts)
         print(f"{device}: {counts['right']} right, {counts['refused']} refused and {counts['wrong']} wrong")
         is_wrong |= counts["wrong"] > 0

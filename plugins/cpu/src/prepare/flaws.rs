@@ -40,6 +40,7 @@ pub(super) fn need(node: &Node, input: usize, scope: &Scope) -> Need {
         "Clip" if is_network => Need::Numbers,
         "ArgMax" | "ArgMin" | "TopK" | "MaxPool" | "GlobalMaxPool" | "ReduceMax" | "ReduceMin" => Need::Numbers,
         "QuantizeLinear" | "DynamicQuantizeLinear" => Need::FINITE,
+        "LRN" if !is_network => Need::NoLarger(Need::MODERATE),
         "Asinh" | "Acosh" => Need::Within(-1e38, 1e38),
         _ => Need::Anything,
     }
@@ -47,5 +48,14 @@ pub(super) fn need(node: &Node, input: usize, scope: &Scope) -> Need {
 
 /// Its elementary functions are exact where their results are whole, which is where a rounding could show it.
 pub(super) fn is_approximate(node: &Node) -> bool {
-    matches!(node.standard_kind(), "InstanceNormalization" | "LayerNormalization" | "BatchNormalization")
+    matches!(
+        node.standard_kind(),
+        "Celu"
+            | "LRN"
+            | "LpNormalization"
+            | "Selu"
+            | "InstanceNormalization"
+            | "LayerNormalization"
+            | "BatchNormalization"
+    )
 }

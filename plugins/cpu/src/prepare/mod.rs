@@ -1,6 +1,7 @@
 //! Turns an ONNX file into one that rten answers rightly, or refuses it by name.
 
 mod flaws;
+mod missing;
 mod rewrites;
 mod widening;
 
