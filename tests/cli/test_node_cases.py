@@ -61,7 +61,9 @@ def cases_fixture():
     if not CASES.is_dir():
         assert not os.environ.get("CI"), "CI must have libonnx-testdata"
         pytest.skip("ONNX's node tests were NOT run: install libonnx-testdata")
-    return [case for case in map(Case, sorted(CASES.iterdir())) if case.is_tensors]
+    # A random operator is right only by chance. The file of the cast truncates, where ONNX now says to round.
+    fair = [it for it in CASES.iterdir() if "bernoulli" not in it.name and it.name != "test_cast_FLOAT_to_BFLOAT16"]
+    return [case for case in map(Case, sorted(fair)) if case.is_tensors]
 
 
 def answers(cases, folder, device):
@@ -90,14 +92,12 @@ def judge(cases, folder, device):
 def test_cpu_answers_rightly_or_refuses_by_name(cases, tmp_path):
     right, wrong, nameless = judge(cases, tmp_path, "CPU")
     assert (wrong, nameless) == ([], [])
-    assert right >= 540
+    assert right >= 600
 
 
 def test_ort_is_right_wherever_onnxruntime_itself_is(cases, tmp_path):
-    # A random operator is right only by chance.
-    fair = [case for case in cases if "bernoulli" not in case.name]
-    right = {case.name for case, got in answers(fair, tmp_path, "ORT") if agree(got, case.expected)}
-    theirs = {case.name for case in fair if agree(case.by_onnxruntime, case.expected)}
+    right = {case.name for case, got in answers(cases, tmp_path, "ORT") if agree(got, case.expected)}
+    theirs = {case.name for case in cases if agree(case.by_onnxruntime, case.expected)}
     print(len(right), "right, against", len(theirs))
     assert theirs - right == set()
     assert len(theirs) > 700

@@ -59,9 +59,7 @@ def test_it_conforms(device):
 @pytest.mark.parametrize("device,least", [("VULKAN.0", 450), ("OPENVINO", 740)])
 def test_no_node_case_is_wrong(cases, tmp_path, device, least):
     environment_for(device)
-    # A random operator is right only by chance. The file of the cast truncates, where ONNX now says to round.
-    fair = [case for case in cases if "bernoulli" not in case.name and case.name != "test_cast_FLOAT_to_BFLOAT16"]
-    right, wrong, _ = judge(fair, tmp_path, device)
+    right, wrong, _ = judge(cases, tmp_path, device)
     assert wrong == [] and right >= least
 
 

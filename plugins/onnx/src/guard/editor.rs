@@ -19,11 +19,13 @@ pub struct Editor {
     /// Tells its names from those of the model's other graphs.
     graph: usize,
     names: usize,
+    /// The model's own node that is being guarded. An engine's messages name only the nodes that stand for it.
+    pub(super) origin: String,
 }
 
 impl Editor {
     pub(super) fn new(graph: usize) -> Self {
-        Self { nodes: Vec::new(), weights: Vec::new(), probes: Vec::new(), graph, names: 0 }
+        Self { nodes: Vec::new(), weights: Vec::new(), probes: Vec::new(), graph, names: 0, origin: String::new() }
     }
 
     /// One that no tensor has.
@@ -40,7 +42,7 @@ impl Editor {
     /// Adds a node, with a new name for it and its one output, and returns that.
     pub fn add(&mut self, node: Node) -> String {
         let name = self.name();
-        self.push(Node { outputs: vec![name.clone()], name: name.clone(), ..node });
+        self.push(Node { outputs: vec![name.clone()], name: format!("{name}{}", self.origin), ..node });
         name
     }
 

@@ -157,8 +157,10 @@ impl<E: Engine> Walk<E> {
         self.depth += 1;
         graph.weights.iter().for_each(|weight| self.learn_weight(&weight.name, weight));
         for node in std::mem::take(&mut graph.nodes) {
+            editor.origin = format!(" for {}", node.label().replace('"', "'"));
             self.visit(node, &mut editor)?;
         }
+        editor.origin.clear();
         for output in &graph.outputs {
             self.settle_doubt(&output.name, &format!("the output {:?}", output.name), &mut editor)?;
         }
