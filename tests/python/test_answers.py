@@ -109,6 +109,22 @@ CASES = {
         0.3,
         "",
     ),
+    "a quotient of a reduction": (
+        "(float[2] x) => (int64[1] y) <int64 k = {7}> { n = Cast<to = 7>(x) top = ReduceMax(n) y = Div(top, k) }",
+        [6, 2],
+        "CPU OPENVINO",
+    ),
+    "fractions that are cut off": (
+        "(float[3] x) => (int64[1, n] y) { whole = Cast<to = 7>(x) y = NonZero(whole) }",
+        [0.5, 1, -0.25],
+        "CPU OPENVINO",
+    ),
+    "a quantised network that starts with a normalisation": (
+        """(float[1, 3] x) => (int32[1, 1] y) <float[3] s = {1, 2, 3}, int8[3, 1] w = {1, -2, 3}>
+        { n = LayerNormalization(x, s) q, step, zero = DynamicQuantizeLinear(n) y = MatMulInteger(q, w, zero) }""",
+        [[1, 5, 2.5]],
+        "CPU",
+    ),
     "terms that cancel": (
         "(float[3] x) => (int64[1] y) { whole = Cast<to = 7>(x) y = ReduceSum(whole) }",
         [2**24 - 1, 2**24 - 2, 1 - 2**24],

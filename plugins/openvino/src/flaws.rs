@@ -20,7 +20,7 @@ impl Engine for Flaws {
         let (operand, second, is_set) = (scope.input(node, 0), scope.input(node, 1), |name| node.int(name) == Some(1));
         let is_network = operand.grade == Grade::Noisy;
         Some(match node.standard_kind() {
-            "If" => "OpenVINO may give a branch stale memory",
+            "If" | "Loop" | "Scan" => "OpenVINO may give a subgraph stale memory",
             "RoiAlign" | "Unique" | "LpNormalization" | "LpPool" | "GlobalLpPool" => {
                 "OpenVINO is wrong for some inputs"
             }
@@ -77,6 +77,7 @@ impl Engine for Flaws {
 
     fn need(node: &Node, input: usize, scope: &Scope) -> Need {
         let is_network = scope.input(node, input).grade == Grade::Noisy;
+        let may_be_huge = scope.input(node, input).range.magnitude() > Need::MODERATE.into();
         match node.standard_kind() {
             // It gives 0 for the smallest results, of which a later division or logarithm would make much.
             "Softmax" | "Exp" | "Sigmoid" | "Softplus" if !is_network && scope.is_decisive(node) => {
@@ -92,7 +93,7 @@ impl Engine for Flaws {
             "Sin" | "Cos" | "Tan" if scope.input(node, 0).grade != Grade::Exact && !is_network => {
                 Need::Within(-1e3, 1e3)
             }
-            "Cast" | "CastLike" if scope.output_type(node) == Some(DType::F16) && !is_network => {
+            "Cast" | "CastLike" if scope.output_type(node) == Some(DType::F16) && (!is_network || may_be_huge) => {
                 Need::Within(-65504.0, 65504.0)
             }
             "Cast" | "CastLike"
@@ -101,6 +102,11 @@ impl Engine for Flaws {
                 Need::FINITE
             }
             "ReduceMax" | "ReduceMin" | "GlobalMaxPool" if !is_network => Need::FINITE,
+            // At the end of their domains, the last bit decides between a number, an infinity and NaN.
+            "Acos" | "Asin" | "Atanh" if scope.input(node, 0).grade != Grade::Exact && !is_network => {
+                Need::Within(-0.999, 0.999)
+            }
+            "Acosh" if scope.input(node, 0).grade != Grade::Exact && !is_network => Need::Within(1.001, 1e18),
             "Gelu" => Need::Within(-1e38, 1e38),
             "GridSample" | "Shrink" | "ThresholdedRelu" | "QuantizeLinear" | "Resize" | "MaxPool" => Need::FINITE,
             _ => Need::Numbers,

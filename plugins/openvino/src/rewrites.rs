@@ -53,6 +53,17 @@ pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
             node.inputs[1] = editor.op(if counts_up { "Max" } else { "Min" }, &[&x, &node.inputs[1]]);
             editor.add(node);
         }
+        // It may join the division to the operator before it, and then rounds the quotient.
+        ("Div", ..) if operand.is_integer() && is_data => {
+            let rest = editor.add(Node::new("Mod", &[&x, &node.inputs[1]], "").with_int("fmod", 1));
+            node.inputs[0] = editor.op("Sub", &[&x, &rest]);
+            editor.add(node);
+        }
+        // It drops a `Cast` that comes right before.
+        ("NonZero", ..) if operand.dtype != Some(DType::Bool) => {
+            let sizes = editor.op("Abs", &[&x]);
+            editor.op("NonZero", &[&sizes]);
+        }
         // It adds the negative, which the least value has not.
         ("Sub", ..) if matches!(result, Some(DType::I8 | DType::I16)) => {
             node.inputs.iter_mut().for_each(|input| *input = editor.cast(input, DType::F32));

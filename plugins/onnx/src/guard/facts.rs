@@ -79,6 +79,8 @@ impl Range {
 pub enum Grade {
     /// To the last bit.
     Exact,
+    /// It comes from an elementary function, whose last bit is right where the result is whole.
+    Elementary,
     /// Other engines agree, and this one may be a few bits off.
     Approximate,
     /// The same, where it has been `float16`, whose bits are fewer.

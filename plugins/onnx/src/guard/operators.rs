@@ -87,6 +87,13 @@ pub(super) fn emptied_by(node: &Node, scope: &Scope) -> u64 {
     }
 }
 
+/// Whether engines work it out by a series.
+pub(super) fn is_elementary(node: &Node) -> bool {
+    const KINDS: &str = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Elu Erf Exp Gelu Log LogSoftmax ReduceLogSum \
+        ReduceLogSumExp Sigmoid Sin Sinh Softmax Softplus Tan Tanh";
+    KINDS.split(' ').any(|kind| kind == node.standard_kind())
+}
+
 /// Whether it adds up many products, in an order of the engine's own.
 pub fn is_noisy(node: &Node) -> bool {
     matches!(

@@ -238,11 +238,16 @@ impl<E: Engine> Walk<E> {
     fn check_ties(&mut self, node: &Node, editor: &mut Editor) -> Result<()> {
         let (result, scope) = (Facts::of_type(self.scope.output_type(node)), &self.scope);
         let Some(jump) = jump(node, result.is_integer(), result.dtype == Some(DType::Bool)) else { return Ok(()) };
+        // In a quantised network's first layer, as in all its others, a level more or less is lost in the sums.
+        if node.kind.ends_with("QuantizeLinear") && node.output(0).is_some_and(|levels| scope.summed.contains(levels)) {
+            return Ok(());
+        }
         // What a `Resize` takes its pixels from decides nothing.
         let first = usize::from(matches!(node.standard_kind(), "Resize" | "Upsample"));
         let grades = (first..node.inputs.len()).filter(|&index| !ignores_values(node, index));
         let margin = match grades.map(|index| scope.input(node, index).grade).max() {
             Some(Grade::Approximate) => MARGIN,
+            Some(Grade::Elementary) if matches!(node.standard_kind(), "DynamicQuantizeLinear" | "Mod") => MARGIN,
             Some(Grade::Rough) => MARGIN_OF_FLOAT16,
             _ => return Ok(()),
         };

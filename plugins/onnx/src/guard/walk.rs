@@ -2,7 +2,9 @@
 
 use super::checks::{Demand, InputCheck};
 use super::facts::{Doubt, fits_float32};
-use super::operators::{emptied_by, ignores_values, is_exact_in_any_precision, is_noisy, jump, moved_inputs};
+use super::operators::{
+    emptied_by, ignores_values, is_elementary, is_exact_in_any_precision, is_noisy, jump, moved_inputs,
+};
 use super::ranges::output_range;
 use super::types::output_type;
 use super::{Checks, Editor, Engine, Facts, Grade, PROBES, Range};
@@ -20,6 +22,8 @@ pub struct Scope {
     pub(super) integer_limit: f64,
     pub(super) facts: HashMap<String, Facts>,
     decisive: HashSet<String>,
+    /// The tensors that a long sum reads, as they are or as the reals that they stand for.
+    pub(super) summed: HashSet<String>,
 }
 
 impl Scope {
@@ -76,6 +80,19 @@ fn find_decisive(graph: &Graph, decisive: &mut HashSet<String>) {
     }
 }
 
+fn find_summed(graph: &Graph, summed: &mut HashSet<String>) {
+    for node in graph.nodes.iter().rev() {
+        let passes_on = node.kind == "DequantizeLinear" || !moved_inputs(node).is_empty();
+        if is_noisy(node)
+            || node.kind.starts_with("QLinear")
+            || passes_on && node.outputs.iter().any(|output| summed.contains(output))
+        {
+            summed.extend(node.inputs.iter().cloned());
+        }
+        node.subgraphs().for_each(|subgraph| find_summed(subgraph, summed));
+    }
+}
+
 pub(super) struct Walk<E> {
     pub(super) scope: Scope,
     pub(super) checks: Checks,
@@ -89,11 +106,12 @@ pub(super) struct Walk<E> {
 
 impl<E: Engine> Walk<E> {
     pub(super) fn guard(graph: &mut Graph, opset: i64) -> Result<Checks> {
-        let mut decisive = HashSet::new();
+        let (mut decisive, mut summed) = (HashSet::new(), HashSet::new());
+        find_summed(graph, &mut summed);
         find_decisive(graph, &mut decisive);
         let integer_limit = 2f64.powi(E::INTEGER_BITS as i32) - 1.0;
         let mut walk = Self {
-            scope: Scope { opset, integer_limit, facts: HashMap::new(), decisive },
+            scope: Scope { opset, integer_limit, facts: HashMap::new(), decisive, summed },
             checks: Checks::default(),
             inputs: graph.inputs.iter().map(|input| input.name.clone()).collect(),
             graphs: 0,
@@ -226,6 +244,7 @@ impl<E: Engine> Walk<E> {
             _ if !facts.is_float() || matches!(node.standard_kind(), "Ceil" | "Floor" | "Round" | "Sign") => {
                 Grade::Exact
             }
+            _ if !E::is_approximate(node, scope) && is_elementary(node) => grade.max(Grade::Elementary),
             _ if !E::is_approximate(node, scope) => grade,
             _ if matches!(facts.dtype, Some(DType::F16 | DType::BF16)) => Grade::Rough,
             _ => grade.max(Grade::Approximate),

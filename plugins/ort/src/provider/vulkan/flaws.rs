@@ -42,6 +42,11 @@ impl Engine for Flaws {
             "Sin" | "Cos" | "Tan" if scope.input(node, 0).grade != Grade::Exact && !is_network => {
                 Need::Within(-1e3, 1e3)
             }
+            // At the end of their domains, the last bit decides between a number, an infinity and NaN.
+            "Acos" | "Asin" | "Atanh" if scope.input(node, 0).grade != Grade::Exact && !is_network => {
+                Need::Within(-0.999, 0.999)
+            }
+            "Acosh" if scope.input(node, 0).grade != Grade::Exact && !is_network => Need::Within(1.001, 1e18),
             "Max" | "Min" => Need::Numbers,
             "Clip" if input > 0 => Need::Numbers,
             "Sin" | "Cos" | "Tan" => Need::Within(-1e4, 1e4),
