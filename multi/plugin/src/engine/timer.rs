@@ -5,6 +5,7 @@ use super::threads::Kind;
 use infermux_runtime::lock;
 use infermux_sched::{Event, MILLISECOND, NEVER, Nanos};
 use infermux_types::Result;
+use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -25,6 +26,8 @@ struct State {
     tick_at: Option<Nanos>,
     sleepers: Vec<(Nanos, Waker)>,
     stopped: bool,
+    /// From when the process was last known to run, until when the thread should next look. `None` while nothing is due.
+    away: Option<Range<Nanos>>,
 }
 
 impl Timer {
@@ -61,6 +64,7 @@ impl Engine {
             return false;
         }
         change(&mut state);
+        state.away.get_or_insert_with(|| self.now()..self.now());
         self.timer.changed.notify_one();
         true
     }
@@ -69,17 +73,23 @@ impl Engine {
         let mut state = lock(&self.timer.state);
         while !state.stopped {
             let now = self.now();
+            if let Some(away) = state.away.replace(now..now).filter(|away| now > away.end + SUSPENSION) {
+                drop(state);
+                self.step(self.books(), Event::Suspended(now - away.start));
+                state = lock(&self.timer.state);
+                continue;
+            }
             let next = state.sleepers.iter().map(|(time, _)| *time).chain(state.tick_at).min();
             state = match next {
-                None => self.timer.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
+                None => {
+                    state.away = None;
+                    self.timer.changed.wait(state).unwrap_or_else(PoisonError::into_inner)
+                }
                 Some(next) if next > now => {
                     let sleep = LONGEST_SLEEP.min(next - now);
-                    drop(self.timer.changed.wait_timeout(state, Duration::from_nanos(sleep)));
-                    let slept = self.now() - now;
-                    if slept > sleep + SUSPENSION {
-                        self.step(self.books(), Event::Suspended(slept));
-                    }
-                    lock(&self.timer.state)
+                    state.away = Some(now..now + sleep);
+                    let woken = self.timer.changed.wait_timeout(state, Duration::from_nanos(sleep));
+                    woken.unwrap_or_else(PoisonError::into_inner).0
                 }
                 Some(_) => {
                     let tick = state.tick_at.take_if(|time| *time <= now);

@@ -47,7 +47,7 @@ fn a_waiting_task_is_woken() {
 #[test]
 fn a_callback_runs_once() {
     let take = |completion: &Completion<Answer>, calls: Arc<AtomicUsize>| {
-        if let Some((callback, answer)) = completion.call_back(Box::new(move |_| drop(calls.fetch_add(1, SeqCst)))) {
+        if let Some((callback, answer)) = completion.call_back(Box::new(move |_| _ = calls.fetch_add(1, SeqCst))) {
             callback(answer);
         }
     };
