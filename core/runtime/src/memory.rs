@@ -5,7 +5,7 @@ use crate::native::NativeModel;
 use crate::plugin::required;
 use crate::{Model, Plugin, Tensor, ffi};
 use infermux_abi::{self as abi, BLOB_ALIGNMENT, Opaque};
-use infermux_types::{AlignedBytes, DType, Result, Shape, bail};
+use infermux_types::{AlignedBytes, DType, ErrorKind, Result, Shape, bail};
 use rustix::mm::Advice;
 use std::ffi::CString;
 use std::ptr::{self, NonNull};
@@ -163,7 +163,7 @@ impl Domain {
     }
 
     /// Shared memory as a blob of this domain if the plugin can import it, or else as ordinary memory.
-    pub(crate) fn import(&self, mapping: Arc<Mapping>) -> Blob {
+    pub(crate) fn import(&self, mapping: Arc<Mapping>) -> Result<Blob> {
         let mut blob = Blob::mapped(Self::HOST, mapping.clone());
         if let Kind::Plugin(domain) = &self.0
             && let Some(import) = domain.memory().import
@@ -175,10 +175,11 @@ impl Domain {
                     (blob.handle, blob.domain) = (raw.handle, self.clone());
                     blob.owner = Owner::Plugin { domain: domain.clone(), raw, _imported: Some(mapping) };
                 }
+                Err(why) if why.kind() == ErrorKind::Lost => return Err(why),
                 Err(why) => tracing::debug!("shared memory will be copied: {why}"),
             }
         }
-        blob
+        Ok(blob)
     }
 }
 

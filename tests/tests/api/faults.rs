@@ -34,7 +34,7 @@ fn a_device_does_not_come_back_with_other_weights() {
     let model = bench.model_with("MULTI:GPU,CPU", by_priority());
     write_model(&bench.path, "Relu", Some(8));
     check(&tagged(model.request(), 1).run().unwrap(), 1);
-    eventually(|| stats_of(&model, "GPU.0").last_error.unwrap().to_string().contains("has changed since"));
+    eventually(|| stats_of(&model, "GPU.0").last_error.unwrap().to_string().contains("compile the model again"));
 }
 
 #[test]

@@ -183,7 +183,7 @@ impl Server {
             Some((.., blob)) => blob.clone(),
             None => {
                 let mapping = Arc::new(Mapping::new(&self.arena, region)?);
-                let blob = Arc::new(domain.import(mapping.clone()));
+                let blob = Arc::new(domain.import(mapping.clone())?);
                 // The next device gets the same input if this one fails. A driver pins only what can be written.
                 if role == Role::Input {
                     mapping.forbid_writing()?;

@@ -20,6 +20,8 @@ struct Request {
     serial: u64,
     started: Nanos,
     attempts: u32,
+    /// The devices that have declined it, which costs it no attempt.
+    refused_by: DeviceSet,
     home: usize,
     deadline: Nanos,
 }
@@ -267,7 +269,8 @@ impl World {
         let (id, serial) = (self.free_ids.pop().unwrap_or(self.requests.len()), self.started);
         let deadline = (self.deadline_of)(serial).map_or(NEVER, |time| self.now + time);
         self.requests.resize(self.requests.len().max(id + 1), None);
-        self.requests[id] = Some(Request { serial, started: self.now, attempts: 0, home, deadline });
+        let refused_by = DeviceSet::EMPTY;
+        self.requests[id] = Some(Request { serial, started: self.now, attempts: 0, refused_by, home, deadline });
         self.unfinished.insert(serial);
         self.started += 1;
         self.step(Event::Submit(id, Job { home: Some(home), deadline, ..Job::default() }), None);
@@ -276,13 +279,20 @@ impl World {
 
     fn step(&mut self, event: Event, finished_serial: Option<u64>) {
         let mut actions = std::mem::take(&mut self.actions);
+        if let Event::Finished(attempt, Outcome::Unsupported) = event
+            && self.scheduler.wants(attempt)
+        {
+            let refused = self.requests.iter_mut().flatten().find(|request| Some(request.serial) == finished_serial);
+            refused.into_iter().for_each(|request| request.refused_by.set(attempt.device, true));
+        }
         self.scheduler.step(self.now, event, &mut actions);
         for action in actions.drain(..) {
             match (action, event) {
                 (Action::Run(id, attempt), _) => {
                     let request = self.requests[id].as_mut().expect("a request runs after it has ended");
                     request.attempts += 1;
-                    assert!(request.attempts <= MAX_ATTEMPTS && self.now < request.deadline);
+                    assert!(request.attempts - request.refused_by.len() as u32 <= MAX_ATTEMPTS);
+                    assert!(!request.refused_by.has(attempt.device) && self.now < request.deadline);
                     let serial = request.serial;
                     self.run(attempt, Some(serial));
                 }
