@@ -60,6 +60,16 @@ CASES = {
         [NAN, -1, INF],
         "CPU",
     ),
+    "a Clip of what an engine cannot make": (
+        "(float[1, 2, 2] x) => (float[1] y) <float low = {2}> { d = Det(x) y = Clip(d, low) }",
+        [[[4, 1], [1, 1]]],
+        "",
+    ),
+    "a sum over zero": (
+        "(float[2] x) => (float[2] y) <float c = {-1}, float[2] z = {0, 2}> { s = Add(x, c) y = Div(s, z) }",
+        [3, 3],
+        "CPU",
+    ),
     "NaN in ArgMax": ("(float[3] x) => (int64[1] y) { y = ArgMax(x) }", [1, NAN, 2], ""),
     "the largest of none": ("(float[n] x) => (float[1] y) { y = ReduceMax(x) }", [], ""),
     "an Abs beside another reader": (

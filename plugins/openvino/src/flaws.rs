@@ -59,6 +59,7 @@ impl Engine for Flaws {
                 "OpenVINO may take what comes from a shape for positive"
             }
 
+            "Div" | "Mul" if scales_by_infinity(node, scope) => "OpenVINO may scale each term of a sum by the infinity",
             "Mod" if operand.is_float() => "OpenVINO's remainder of floats is not exact",
             "TopK" if !is_network && node.output(1).is_some() => "OpenVINO orders equal values otherwise",
             "NonMaxSuppression" if second.grade != Grade::Noisy => "OpenVINO breaks ties at the thresholds otherwise",
@@ -125,6 +126,16 @@ impl Engine for Flaws {
 
     fn rewrite(node: Node, scope: &Scope, editor: &mut Editor) {
         rewrite(node, scope, editor);
+    }
+}
+
+/// Whether it multiplies data by a constant infinity, or divides it by a constant 0.
+fn scales_by_infinity(node: &Node, scope: &Scope) -> bool {
+    let constant = |index| scope.input(node, index).constant.iter().flatten().copied();
+    let is_float = scope.input(node, 0).is_float();
+    match node.standard_kind() {
+        "Div" => is_float && scope.input(node, 0).is_data && constant(1).any(|divisor| divisor == 0.0),
+        _ => is_float && (0..2).any(|at| scope.input(node, 1 - at).is_data && constant(at).any(f64::is_infinite)),
     }
 }
 

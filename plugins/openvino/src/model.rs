@@ -79,7 +79,8 @@ fn read(runtime: &'static Runtime, args: &CompileArgs) -> Result<(Network, Signa
     let mut model = proto::Model::load(path)?;
     let shapes = NamedShapes(args.shapes.clone()).of_each(&signature.inputs, &text::file_name(path))?;
     // OpenVINO crashes on merely reading some of what the guard refuses.
-    let unguarded = model.clone();
+    let mut unguarded = model.clone();
+    rewrites::replace_open_clips(&mut unguarded);
     let checks = guard::<Flaws>(&mut model)?;
     empties::refuse(runtime, &unguarded, &shapes)?;
     rewrites::keep_each_abs(&mut model);

@@ -48,6 +48,17 @@ pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
             let repeated = editor.op(kind, &[&raised, &longer]);
             with_axes("Squeeze", &repeated, vec![0, 1], scope, editor);
         }
+        // It crashes while it makes up a bound for a tensor whose type it could not work out.
+        ("Clip", ..) if scope.opset >= 11 && (node.input(1).is_none() || node.input(2).is_none()) => {
+            let mut clipped = editor.op("Identity", &[&x]);
+            for (kind, index, default) in [("Max", 1, f32::MIN), ("Min", 2, f32::MAX)] {
+                clipped = match node.input(index) {
+                    Some(bound) => editor.op(kind, &[&clipped, bound]),
+                    None if operand.dtype == Some(DType::F32) => editor.with_float(kind, &clipped, default),
+                    None => continue,
+                };
+            }
+        }
         // It counts the distance to a limit that lies behind the start.
         ("Range", ..) if operand.range.high > scope.input(&node, 1).range.low || !counts_up => {
             node.inputs[1] = editor.op(if counts_up { "Max" } else { "Min" }, &[&x, &node.inputs[1]]);
@@ -81,6 +92,22 @@ pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
         _ => return editor.push(node),
     }
     editor.finish_as(&output);
+}
+
+/// Spares a model that is only read for its shapes the crash on a `Clip` that lacks a bound.
+pub(crate) fn replace_open_clips(model: &mut Model) {
+    let has_bounds_as_inputs = model.opset() >= 11;
+    model.graph.get_or_insert_default().each_graph(&mut |graph| {
+        for node in graph.nodes.iter_mut().filter(|node| has_bounds_as_inputs && node.standard_kind() == "Clip") {
+            node.kind = match (node.input(1), node.input(2)) {
+                (Some(_), Some(_)) => continue,
+                (Some(_), None) => "Max".into(),
+                (None, Some(_)) => "Min".into(),
+                (None, None) => "Identity".into(),
+            };
+            node.inputs.retain(|input| !input.is_empty());
+        }
+    });
 }
 
 /// OpenVINO drops the `Abs` of a vector that comes from a shape, though it be negative. So each gets two more axes.

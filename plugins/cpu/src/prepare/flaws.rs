@@ -40,6 +40,7 @@ pub(super) fn need(node: &Node, input: usize, scope: &Scope) -> Need {
         "Clip" if is_network => Need::Numbers,
         "ArgMax" | "ArgMin" | "TopK" | "MaxPool" | "GlobalMaxPool" | "ReduceMax" | "ReduceMin" => Need::Numbers,
         "QuantizeLinear" | "DynamicQuantizeLinear" => Need::FINITE,
+        "GridSample" if !is_network => Need::FINITE,
         "LRN" if !is_network => Need::NoLarger(Need::MODERATE),
         "Asinh" | "Acosh" => Need::Within(-1e38, 1e38),
         _ => Need::Anything,
