@@ -52,7 +52,7 @@ check-more: $(MORE_STEPS) ## Run the slow checks: installations, Ray, other Tens
 
 fakes: $(FAKES) ## Build the vendor stand-ins, and their target/fakes/*.env
 
-loom: ## Check every interleaving of the pool and completion paths
+loom: ## Check the interleavings of the hand-offs between threads
 	cargo test --locked -p infermux-multi --features loom --lib interleavings
 
 assets: $(VENV)/.installed

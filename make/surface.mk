@@ -6,12 +6,17 @@ rust-docs:
 	rm -rf target/doc
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps -p infermux -p infermux-sdk -p infermux-abi
 
-rust-surface: rust-docs
-	$(PYTHON) tests/surface/rust.py | diff -u tests/surface/rust.txt - || { echo 'if it is meant: make rust-snapshot'; false; }
+LIST_RUST_API = RUSTDOC=$(abspath tests/surface/unstable-rustdoc) RUSTDOCFLAGS='-Z unstable-options --output-format json' \
+	cargo doc --quiet --locked --no-deps --lib $(addprefix -p infermux,-sdk -multi -runtime -types) -p infermux \
+	&& cargo run --quiet --locked -p infermux-surface target/doc > target/rust-api.txt
 
-rust-snapshot: rust-docs ## Accept a change to the Rust API
-	$(PYTHON) tests/surface/rust.py > target/rust.txt
-	mv target/rust.txt tests/surface/rust.txt
+rust-surface: rust-docs
+	$(LIST_RUST_API)
+	diff -u tests/surface/rust-api.txt target/rust-api.txt || { echo 'if it is meant: make rust-snapshot'; false; }
+
+rust-snapshot: ## Accept a change to the Rust API
+	$(LIST_RUST_API)
+	mv target/rust-api.txt tests/surface/rust-api.txt
 
 command-snapshot: PROFILE := dev
 command-snapshot: $(VENV)/.installed nvidia-fakes ## Accept a change to the command's flags or JSON

@@ -97,7 +97,7 @@ static void a_model_describes_itself(void) {
 
 static void results_name_their_device_and_outlive_their_model(void) {
     InfermuxModel *model = compile("MULTI:CPU,DLA0", OPTIONS(simulate, own_file, "policy=round-robin", "strict=true",
-                                                             "CPU:isolate=true"));
+                                                             "priority=high", "CPU:isolate=true"));
     InfermuxPending *pending[8];
     for (int tag = 0; tag < 8; tag++) pending[tag] = start(model, tag);
     infermux_pending_free(start(model, 0));
@@ -142,7 +142,8 @@ static void bad_options_are_named(void) {
     const char *bad[][2] = {{"strict", "lacks an ="},      {"strict=yes", "true or false"}, {"colour=red", "the keys"},
                             {"CPU:wrokers=1", "wrokers"},  {"max_requests=0", "above 0"},   {"hint=x", "latency"},
                             {"shape=x[1,-8]", "sizes"},     {"file=net.onnx", "lacks an ="}, {"bind=x=zed", "zed"},
-                            {"simulate=/absent", "absent"}, {"policy=\xff", "UTF-8"}};
+                            {"simulate=/absent", "absent"}, {"priority=urgent", "high, medium"},
+                            {"policy=\xff", "UTF-8"}};
     InfermuxModel *model;
     for (size_t index = 0; index < sizeof bad / sizeof *bad; index++)
         CHECK(fails(infermux_compile(negate, "CPU", OPTIONS(bad[index][0]), &model), INFERMUX_ERROR_BAD_CONFIG, bad[index][1]));

@@ -84,6 +84,8 @@ def test_the_samples(identity):
     assert "30 frames in" in sample("async_pipeline", jetson, identity, "30", env=machine)
     cameras = sample("four_cameras", jetson, identity, "20", "0.5", env=machine)
     assert "camera 3:" in cameras and "0 bytes copied" in cameras
+    both = sample("cameras_and_background", jetson, identity, identity, "20", "0.3", env=machine)
+    assert "the cameras' latency" in both and f"{identity.name}#2" in both and "(simulated)" in both
     lines = sample("classify", "MULTI:GPU,ORT", MODELS / "resnet18.onnx", MODELS / "labels.txt", *CAT_AND_COFFEE)
     assert "Egyptian cat, on ORT, 0 bytes" in lines and "espresso, on ORT" in lines
 

@@ -45,6 +45,7 @@ static void hang_if(const char *mood) {
 
 static InfermuxStatus list_devices(void *state, const char *family, const InfermuxDeviceSink *sink,
                                    InfermuxErrorText *error) {
+    if (is("absent")) return INFERMUX_STATUS_LOST;
     InfermuxDeviceInfo device = {
         .index = INFERMUX_NO_INDEX, .description = "moody", .memory_domain = "card", .flags = INFERMUX_DEVICE_CAN_HANG};
     sink->add(sink->context, &device);
@@ -54,6 +55,8 @@ static InfermuxStatus list_devices(void *state, const char *family, const Inferm
 static InfermuxStatus compile(void *state, const InfermuxCompileArgs *args, InfermuxModelInfo *info,
                               InfermuxErrorText *error) {
     hang_if("compile-hangs");
+    wait_while("compile-waits");
+    if (strstr(args->path, "fatal")) _exit(1);
     *info = (InfermuxModelInfo){.inputs = &X, .input_count = 1, .outputs = &Y, .output_count = 1, .workers = 1, .batch = 4};
     if (is("flat")) info->inputs = &FLAT_X;
     return INFERMUX_STATUS_OK;

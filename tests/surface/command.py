@@ -31,6 +31,7 @@ def outputs(folder):
     machine.set(dlas=0)
     np.save(folder / "x.npy", np.ones((1, 8), np.float32))
     (folder / "labels").write_text("\n".join("abcdefgh"))
+    (folder / "workload.toml").write_text('[[model]]\npath = "m.onnx"\ndevices = "MULTI:GPU,DLA"')
     for name, *arguments in [
         ["devices"],
         ["inspect", *model, "-d", "MULTI:CPU,DLA"],
@@ -46,6 +47,7 @@ def outputs(folder):
             folder / "out",
         ],
         ["bench", *model, "-d", "MULTI:GPU,DLA", "-niter", "20", "--solo", "-latency_percentile", "75"],
+        ["bench", "--workload", folder / "workload.toml", "-niter", "20"],
         ["compare", *model, "-m", f"ORT={folder / 'labels'}"],
         ["conform", "CPU", "--rule", "device-memory"],
     ]:

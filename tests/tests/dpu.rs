@@ -220,3 +220,25 @@ fn isolated_cores_share_the_card_with_their_trials_and_come_back_from_aborts() {
         assert!(retried && events("job").is_empty());
     });
 }
+
+#[test]
+fn two_isolated_models_share_the_card_and_one_restart_brings_both_back() {
+    on_card(&[("ABORT_AT", 60)], || {
+        let core = Core::builder().plugin_path(built("libinfermux_plugin_dpu.so")).build().unwrap();
+        let options = CompileOptions::new().strict(true).policy(Policy::RoundRobin).set("DPU", "isolate", true);
+        let models = [(); 2].map(|()| core.compile_with(fake("tiny.xmodel"), "MULTI:DPU", options.clone()).unwrap());
+        // Enough for one child to abort, and too few for the next.
+        for tag in 0..45 {
+            let started = models.each_ref().map(|model| start(model, tag));
+            assert!(started.into_iter().all(|pending| is_exact(&pending.wait().unwrap(), tag)));
+        }
+        let log = fs::read_to_string(env::var_os("FAKE_DPU_LOG").unwrap()).unwrap();
+        let jobs = Vec::from_iter(log.lines().filter_map(|line| Some(line.split_once(" job ")?.0)));
+        // A trial's child runs one job.
+        let children: HashSet<_> = jobs.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
+        assert_eq!(children.len(), 2);
+        let devices = || core.stats().unwrap().models.into_iter().flat_map(|model| model.devices);
+        assert!(devices().all(|device| device.last_error.is_some()));
+        infermux_tests::eventually(|| devices().all(|device| device.state == DeviceState::Active));
+    });
+}

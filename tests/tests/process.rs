@@ -4,6 +4,8 @@
 
 use infermux::*;
 use infermux_tests::*;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
@@ -189,4 +191,101 @@ fn an_inherited_handle_fails_at_once_and_the_parent_is_unharmed() {
     check(&done, 1);
     check(&unstarted.run().unwrap(), 2);
     check(&pending.wait().unwrap(), 3);
+}
+
+#[test]
+fn fifty_idle_models_hold_no_threads_of_their_own() {
+    let _turn = alone();
+    let bench = Bench::new(&[device("GPU.0", 0.1, ""), device("DLA.0", 0.1, ""), device("DLA.1", 0.1, "")]);
+    let (threads, _) = resources_at_rest(&bench);
+    let models = Vec::from_iter((0..50).map(|_| bench.model("MULTI:GPU,DLA,CPU")));
+    for model in &models {
+        let started = Vec::from_iter((0..8).map(|tag| tagged(model.request(), tag).start()));
+        started.into_iter().zip(0..).for_each(|(pending, tag)| check(&pending.wait().unwrap(), tag));
+    }
+    let cores = std::thread::available_parallelism().unwrap().get();
+    // The timer's, and what the engine keeps for runs on several cores.
+    eventually(|| resources().0 <= threads + 1 + 2 * cores);
+    check(&tagged(models[0].request(), 1).run().unwrap(), 1);
+}
+
+/// Of the workers that are there, over the process's own.
+fn nice_values() -> BTreeSet<i32> {
+    let read = |path: PathBuf| {
+        let stat = std::fs::read_to_string(path.join("stat")).ok()?;
+        let nice: i32 = stat.rsplit_once(')')?.1.split(' ').nth(17)?.parse().ok()?;
+        Some((stat.contains("(infermux-worker)"), nice))
+    };
+    let (_, own) = read("/proc/self".into()).unwrap();
+    let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(|task| read(task.path()));
+    threads.filter(|(is_worker, _)| *is_worker).map(|(_, nice)| nice - own).collect()
+}
+
+#[test]
+fn a_low_priority_gives_way_on_the_processor_and_its_threads_never_run_a_high_one() {
+    let _turn = alone();
+    let bench = Bench::new(&[]);
+    eventually(|| nice_values().is_empty());
+    let at = |priority| CompileOptions::new().priority(priority).set("ORT", "hang_ms", 10_000);
+    let [low, high] = [Priority::Low, Priority::High].map(|priority| bench.model_with("ORT", at(priority)));
+    let run = |model: &Model| {
+        check(&tagged(model.request(), 1).start().wait().unwrap(), 1);
+        nice_values()
+    };
+    eventually(|| run(&low).iter().all(|&nice| nice > 0) && !nice_values().is_empty());
+    eventually(|| run(&high).contains(&0));
+}
+
+#[test]
+fn what_a_burst_took_is_given_back_whether_small_requests_follow_or_none() {
+    const WIDTH: usize = 9 << 20;
+    let _turn = alone();
+    let bench = Bench::new(&[]);
+    write_model(&bench.path, "Neg", None);
+    let models = ["CPU", "ORT", "CPU"].map(|name| bench.model(name));
+    let filled = |model: &Model, width| {
+        let mut request = model.request().unwrap();
+        request.input_mut_shaped("x", &[1, width]).unwrap().fill(2f32);
+        request
+    };
+    let before = resident_kb();
+    let kept = || resident_kb().saturating_sub(before) / (WIDTH * 4 / 1024);
+    for model in &models {
+        drop(filled(model, 4).run());
+        let burst = Vec::from_iter((0..5).map(|_| filled(model, WIDTH)));
+        drop(Vec::from_iter(burst.into_iter().map(|request| request.run().unwrap())));
+    }
+    assert!(kept() >= 6);
+    // The idle model keeps one input and one output.
+    let run_small = |model| filled(model, 4).run().unwrap().output::<f32>(0).unwrap() == [-2.0; 4];
+    eventually(|| models[..2].iter().all(run_small) && kept() <= 2);
+}
+
+fn children() -> usize {
+    let parent = |process: std::fs::DirEntry| {
+        let status = std::fs::read_to_string(process.path().join("status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+    };
+    std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(parent)
+        .filter(|&id: &u32| id == std::process::id())
+        .count()
+}
+
+#[test]
+fn isolated_models_share_a_child_until_the_last_is_closed() {
+    let _turn = alone();
+    let bench = Bench::new(&[device("GPU.0", 0.0, "")]);
+    eventually(|| children() == 0);
+    let _in_this_process = bench.model("CPU");
+    let [first, second] = [(); 2].map(|()| bench.model_with("GPU", CompileOptions::new().set("GPU", "isolate", true)));
+    assert_eq!(children(), 1);
+    drop(first);
+    let done = tagged(second.request(), 1).run().unwrap();
+    assert_eq!((done.attempts(), done.copied_bytes()), (1, 0));
+    drop(second);
+    eventually(|| children() == 0);
+    check(&done, 1);
 }

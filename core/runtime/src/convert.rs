@@ -1,7 +1,7 @@
 //! Between the tensors that the application sees and those of a device's own file: floats to 8-bit integers and back,
 //! and channels from second place to last and back.
 
-use crate::Tensor;
+use crate::memory::tensor::Tensor;
 use infermux_types::{DType, Quantization, Result, Shape, bail};
 
 /// Elements that are converted in one go, side by side, before they are reordered.

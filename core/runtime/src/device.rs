@@ -1,6 +1,6 @@
-use crate::memory::Domain;
-use crate::plugin::required;
-use crate::{Plugin, ffi};
+use crate::ffi;
+use crate::memory::domain::Domain;
+use crate::plugin::{Plugin, required};
 use infermux_abi::{self as abi, Opaque};
 use infermux_types::{DeviceName, Hardware, Location, Result, bail, error};
 use serde::{Deserialize, Serialize};

@@ -1,37 +1,59 @@
 //! The infermux plugin host: it finds and loads plugins, checks what crosses the ABI, and runs slots.
 //!
 //! This crate serves `infermux` and `infermux-multi`. Applications use `infermux`; nothing here is a stable interface.
+//!
+//! Each line uses only those below it:
+//!
+//! | modules | what they are for |
+//! |---|---|
+//! | `registry` | the families of devices that a program knows |
+//! | `trial`, `child` | trying a step in a child process, and being that process |
+//! | `model`, `slot` | a compiled model and its workers, wherever they are |
+//! | `native`, `remote` | the same in this process, and in a child |
+//! | `rows`, `wiring`, `convert` | the tensors of a run |
+//! | `device`, `compiling` | what a plugin offers, and is asked for |
+//! | `memory` | domains, blobs and tensors |
+//! | `plugin`, `host`, `search`, `ffi`, `fork` | finding, loading and calling plugins |
 
 #![allow(unsafe_code, reason = "this crate is the host's side of the ABI")]
 
+mod child;
+mod compiling;
 mod convert;
 mod device;
-pub mod device_tensor;
 mod ffi;
 mod fork;
 mod host;
-pub mod isolate;
 mod memory;
 mod model;
 mod native;
-mod native_slot;
 mod plugin;
 mod registry;
+mod remote;
+mod rows;
 pub mod search;
 mod slot;
-mod submit;
-mod tensor;
+mod trial;
+mod wiring;
 
+pub use child::serve;
+pub use compiling::{CompileArgs, ModelInfo, Progress};
 pub use convert::Conversion;
 pub use device::{Device, Listed};
-pub use device_tensor::DeviceTensor;
 pub use fork::Process;
-pub use memory::{Domain, Port};
-pub use model::{CompileArgs, Model, ModelInfo, Progress};
+pub use memory::blob::Usage;
+pub use memory::device_tensor::{self, DeviceTensor};
+pub use memory::domain::Domain;
+pub use memory::tensor::Tensor;
+pub use model::Model;
 pub use plugin::{Origin, Plugin};
 pub use registry::{Discovered, Opening, Registry};
-pub use slot::{Adapter, Inputs, Output, Row, Slot, Wire, Wiring};
-pub use tensor::Tensor;
+pub use remote::Isolator;
+pub use remote::wire::CHILD_ARGUMENT;
+pub use rows::{Inputs, Output, Row};
+pub use slot::Slot;
+pub use trial::{compile, survive_listing};
+pub use wiring::{Adapter, Port, Wire, Wiring};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,49 +1,13 @@
-use crate::isolate::{self, Isolator, RemoteModel};
+use crate::compiling::{CompileArgs, ModelInfo, Progress};
+use crate::device::Device;
+use crate::memory::blob::Usage;
+use crate::memory::domain::Domain;
 use crate::native::NativeModel;
-use crate::{Device, Domain};
-use infermux_types::{Hint, Location, Result, Shape, Signature};
-use serde::{Deserialize, Serialize};
-use std::ffi::OsString;
+use crate::remote::{Isolator, RemoteModel};
+use crate::wiring::Port;
+use infermux_abi as abi;
+use infermux_types::{Location, Result};
 use std::sync::Arc;
-use std::time::Duration;
-
-/// Which model to compile, and how.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct CompileArgs {
-    /// The model file.
-    pub path: OsString,
-    /// What to tune for.
-    pub hint: Hint,
-    /// How many slots the user asked for.
-    pub workers: Option<usize>,
-    /// The device's own settings, each key once.
-    pub settings: Vec<(String, String)>,
-    /// Shapes that the application promises for dynamic inputs.
-    pub shapes: Vec<(String, Shape)>,
-    /// Where the plugin may keep what it builds.
-    pub cache_dir: Option<OsString>,
-    /// For how long a child may be silent, at the least, while it brings back a device that it has had.
-    #[serde(skip)]
-    pub timeout: Option<Duration>,
-}
-
-/// Hears a step's name and how far it has come, from 0 to 1, and returns whether the model is still wanted.
-pub type Progress<'a> = &'a (dyn Fn(&str, f32) -> bool + Sync);
-
-/// What a plugin says of a model that it compiled.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ModelInfo {
-    /// Its tensors.
-    pub signature: Signature,
-    /// How many slots to make.
-    pub workers: usize,
-    /// How many of those compute at once.
-    pub units: usize,
-    /// How many requests one slot computes in one go.
-    pub batch: usize,
-    /// What the user should know.
-    pub notes: String,
-}
 
 /// A model compiled for one device, in this process or in a child.
 pub struct Model {
@@ -61,17 +25,12 @@ pub(crate) enum Place {
 }
 
 impl Model {
-    /// Compiles in this process, or in the isolator's child.
-    pub fn compile(
-        device: &Device,
-        args: &CompileArgs,
-        isolator: Option<&Isolator>,
-        progress: Progress,
-    ) -> Result<Arc<Self>> {
-        if device.plugin.may_abort() {
-            isolate::try_model(device, args, progress)?;
-        }
-        Self::compile_untried(device, args, isolator, progress)
+    /// What to tell the plugin of a new blob for one of its tensors.
+    pub fn usage(&self, port: Port) -> Option<Usage> {
+        let (Place::Native(model), Port::Input(index) | Port::Output(index)) = (&self.place, port) else { return None };
+        let is_output = matches!(port, Port::Output(_)).into();
+        let raw = abi::BlobUsage { model: model.handle, index: index as u32, is_output };
+        Some(Usage { domain: self.domain.clone(), raw, _model: model.clone() })
     }
 
     /// The id of the child process that it lives in, if it is isolated.

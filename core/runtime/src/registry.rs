@@ -1,7 +1,9 @@
-use crate::{Device, Plugin, isolate};
+use crate::device::Device;
+use crate::plugin::Plugin;
+use crate::{lock, trial};
 use infermux_types::{DeviceKind, DeviceName, Error, Hardware, Result, bail, error, text};
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// Names that mean every device of their kind, unless a plugin offers devices under them.
 const KIND_NAMES: [&str; 2] = ["GPU", "NPU"];
@@ -35,26 +37,35 @@ struct Family {
     /// Or the reason that no plugin offers it.
     plugin: Result<Arc<Plugin>>,
     opening: Opening,
-    devices: OnceLock<Result<Vec<Arc<Device>>>>,
+    devices: OnceLock<Vec<Arc<Device>>>,
+    /// Why it has none. It is locked while they are listed.
+    failure: Mutex<Option<Error>>,
 }
 
 impl Family {
     fn new(name: &str, plugin: Result<Arc<Plugin>>, opening: Opening) -> Self {
-        Self { name: name.into(), plugin, opening, devices: OnceLock::new() }
+        Self { name: name.into(), plugin, opening, devices: OnceLock::new(), failure: Mutex::default() }
     }
 
     fn devices(&self) -> Result<&[Arc<Device>]> {
         let list = || {
             let plugin = self.plugin.as_ref().map_err(Error::clone)?;
             match self.opening {
-                Opening::InChild => return isolate::list_in_child(plugin, &self.name),
-                Opening::AfterTrial => isolate::survive_listing(&plugin.origin, &self.name)?,
-                Opening::Here if plugin.may_abort() => isolate::try_listing(plugin, &self.name)?,
+                Opening::InChild => return trial::list_in_child(plugin, &self.name),
+                Opening::AfterTrial => trial::survive_listing(&plugin.origin, &self.name)?,
+                Opening::Here if plugin.may_abort() => trial::try_listing(plugin, &self.name)?,
                 Opening::Here => {}
             }
             Device::list(plugin, &self.name)
         };
-        self.devices.get_or_init(list).as_deref().map_err(|why| error!(Lost, "{why}"))
+        let mut failure = lock(&self.failure);
+        if failure.is_none() && self.devices.get().is_none() {
+            *failure = list().map(|devices| drop(self.devices.set(devices))).err();
+        }
+        match &*failure {
+            Some(why) => Err(error!(Lost, "{why}")),
+            None => Ok(self.devices.get().expect("they have been listed")),
+        }
     }
 }
 
@@ -113,6 +124,13 @@ impl Registry {
         discover: impl Fn() -> Discovered + Send + Sync + UnwindSafe + RefUnwindSafe + 'static,
     ) {
         self.discover = Some(Box::new(discover));
+    }
+
+    /// Has each family that gave no devices asked again, when it is next wanted.
+    pub fn forget_failures(&self) {
+        let families = self.families.iter().chain(self.discovered.get().into_iter().flatten());
+        // One that is being listed needs nothing.
+        families.filter_map(|family| family.failure.try_lock().ok()).for_each(|mut failure| *failure = None);
     }
 
     fn added(&self, name: &str) -> Option<&Family> {

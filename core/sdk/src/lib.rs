@@ -72,7 +72,7 @@ pub use tensor::{DeviceMemory, Input, Output};
 /// The bytes of string tensors.
 pub mod text {
     #[doc(hidden)]
-    pub use infermux_types::text::{decode, file_name, list};
+    pub use infermux_types::text::{decode, file_name, list, quote_line};
     pub use infermux_types::text::{pack, unpack};
 }
 

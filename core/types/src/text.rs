@@ -53,3 +53,11 @@ pub fn pack(strings: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<u8>> {
 pub fn unpack(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split_inclusive(|&byte| byte == 0).filter_map(|element| element.strip_suffix(&[0]))
 }
+
+/// A problem in a text file, with the number and the start of the line that has the byte at `offset`.
+pub fn quote_line(text: &str, offset: usize, problem: impl std::fmt::Display) -> String {
+    let number = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    let line = text.lines().nth(number).unwrap_or_default().trim();
+    let line: String = line.chars().filter(|c| !c.is_control()).take(100).collect();
+    format!("line {}, `{line}`: {problem}", number + 1)
+}

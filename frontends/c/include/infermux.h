@@ -129,6 +129,7 @@ void infermux_devices_free(InfermuxDevices *devices);
  *   file=DEVICE=PATH     that device's own file; `path` may be NULL if each has one
  *   cache_dir=PATH       where devices may keep what they build
  *   policy=NAME          adaptive (the default), priority or round-robin
+ *   priority=NAME        high, medium (the default) or low, among the models with the same simulate and plugin_path
  *   hint=NAME            throughput (the default) or latency
  *   strict=true          wait for every named device, and fail if one cannot be used
  *   deadline_ms=N        for each request, from its start

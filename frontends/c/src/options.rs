@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 use std::time::Duration;
 
-const KEYS: &str = "DEVICE:key, file, cache_dir, policy, hint, strict, deadline_ms, max_requests, shape, bind, \
+const KEYS: &str = "DEVICE:key, file, cache_dir, policy, priority, hint, strict, deadline_ms, max_requests, shape, bind, \
                     dequantize, simulate and plugin_path";
 
 pub struct Recipe {
@@ -64,6 +64,7 @@ impl Recipe {
             "file" => files = split(value).map(|(device, file)| files.with(device, path(file)))?,
             "cache_dir" => options = options.cache_dir(path(value)),
             "policy" => options = options.policy(text(value)?.parse()?),
+            "priority" => options = options.priority(text(value)?.parse()?),
             "hint" => options = options.hint(text(value)?.parse()?),
             "strict" => options = options.strict(flag()?),
             "dequantize" => options = options.dequantize(flag()?),
@@ -91,6 +92,6 @@ impl Recipe {
     }
 
     pub fn compile(self, devices: &str) -> Result<Model> {
-        self.core.build()?.compile_with(self.files, devices, self.options)
+        self.core.shared()?.compile_with(self.files, devices, self.options)
     }
 }

@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct ModelFlags {
     /// The model; repeat it to give a device its own file
     #[arg(short, long = "model", alias = "m", required = true, value_name = "[DEVICE=]PATH")]
-    models: Vec<OsString>,
+    pub models: Vec<OsString>,
     /// A device, or a list such as MULTI:GPU,DLA0,DLA1 [default: CPU; for inspect and compare, MULTI]
     #[arg(short, long, aliases = ["d", "device"], allow_hyphen_values = true)]
     pub devices: Option<String>,
@@ -34,7 +34,7 @@ pub struct ModelFlags {
     pub hint: Option<Hint>,
     /// Each request's deadline, from its start
     #[arg(long, value_name = "N", value_parser = crate::numbers::positive)]
-    deadline_ms: Option<f64>,
+    pub deadline_ms: Option<f64>,
     /// Wait for every named device, and fail if one cannot be used
     #[arg(long)]
     pub strict: bool,
@@ -77,7 +77,7 @@ impl ModelFlags {
         self.models.iter().map(|model| split_model(model).1)
     }
 
-    fn files(&self) -> Result<ModelFiles, String> {
+    pub fn files(&self) -> Result<ModelFiles, String> {
         let (common, own): (Vec<_>, Vec<_>) =
             self.models.iter().map(|model| split_model(model)).partition(|(device, _)| device.is_none());
         let files = match common[..] {

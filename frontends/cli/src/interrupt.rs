@@ -12,7 +12,7 @@ use std::time::Duration;
 const GRACE: Duration = Duration::from_millis(500);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-static MODEL: OnceLock<Model> = OnceLock::new();
+static MODELS: OnceLock<Vec<Model>> = OnceLock::new();
 
 pub fn listen() {
     // A write past the limit on a file's size then fails, as one to a full disk does, and can be cleaned up after.
@@ -23,8 +23,9 @@ pub fn listen() {
         let Ok(mut signals) = Signals::new([SIGINT, SIGTERM]) else { return };
         drop(listening);
         for _ in &mut signals {
-            let model = MODEL.get().filter(|_| !INTERRUPTED.swap(true, Relaxed));
-            if model.is_none_or(|model| Builder::new().spawn(|| model.shutdown(GRACE)).is_err()) {
+            let models = MODELS.get().filter(|_| !INTERRUPTED.swap(true, Relaxed));
+            let winds_down = |model: &'static Model| Builder::new().spawn(|| model.shutdown(GRACE)).is_ok();
+            if !models.is_some_and(|models| models.iter().all(winds_down)) {
                 tracing::error!("interrupted");
                 signal_hook::low_level::exit(1);
             }
@@ -33,9 +34,9 @@ pub fn listen() {
     let _ = listens.recv();
 }
 
-/// From now on, an interrupt shuts this model down, so that whatever waits on it returns.
-pub fn wind_down(model: &Model) {
-    let _ = MODEL.set(model.clone());
+/// From now on, an interrupt shuts these models down, so that whatever waits on them returns.
+pub fn wind_down<'a>(models: impl IntoIterator<Item = &'a Model>) {
+    let _ = MODELS.set(models.into_iter().cloned().collect());
 }
 
 pub fn happened() -> bool {

@@ -48,7 +48,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     if let Some(folder) = &args.output {
         files::create_output_folder(folder)?;
     }
-    interrupt::wind_down(&model);
+    interrupt::wind_down([&model]);
 
     let read = |path: &PathBuf| args.input.read(path, &model);
     let (answered, failed) = std::thread::scope(|scope| {

@@ -29,7 +29,7 @@ from ._queue import AsyncInferQueue
 from ._request import Pending, Request
 from ._result import Result
 from ._spec import TensorSpec
-from ._stats import DeviceStats, Stats
+from ._stats import CoreStats, DeviceStats, Stats
 
 __version__: str = _native.VERSION
 
@@ -40,6 +40,7 @@ __all__ = [
     "BadRequestError",
     "CancelledError",
     "Core",
+    "CoreStats",
     "DeviceInfo",
     "DeviceStats",
     "DeviceTensor",

@@ -7,6 +7,7 @@ from . import _log, _native
 from ._engines import package_folders
 from ._errors import BadConfigError
 from ._model import Model
+from ._stats import CoreStats, read_stats
 
 FilePath = str | os.PathLike[str]
 
@@ -29,18 +30,28 @@ class DeviceInfo:
 
 
 class Core:
-    """The devices of this machine. Making one opens no vendor's library, and models may outlive it.
+    """The devices of this machine, which its models share. Making one opens no vendor's library.
 
     `simulate` adds a profile's simulated devices, as `INFERMUX_SIMULATE` does. `plugin_paths` are more plugins, or
-    folders of them, as in `INFERMUX_PLUGIN_PATH`.
+    folders of them, as in `INFERMUX_PLUGIN_PATH`. Models may outlive it.
     """
 
     def __init__(self, *, simulate: FilePath | None = None, plugin_paths: Iterable[FilePath] = ()) -> None:
+        self._open(simulate, plugin_paths, is_shared=False)
+
+    @classmethod
+    def shared(cls, *, simulate: FilePath | None = None, plugin_paths: Iterable[FilePath] = ()) -> "Core":
+        """The one that `infermux.compile_model` uses for these arguments."""
+        core = cls.__new__(cls)
+        core._open(simulate, plugin_paths, is_shared=True)
+        return core
+
+    def _open(self, simulate: FilePath | None, plugin_paths: Iterable[FilePath], *, is_shared: bool) -> None:
         _log.listen()
         # ONNX Runtime reads this before its API can be told anything.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         plugins = [plugin_paths] if isinstance(plugin_paths, (str, os.PathLike)) else list(plugin_paths)
-        self._handle = _native.Core(plugins, simulate, package_folders())
+        self._handle = _native.Core(plugins, simulate, package_folders(), is_shared)
         _log.flush()
 
     @property
@@ -51,6 +62,11 @@ class Core:
     def devices(self) -> list[DeviceInfo]:
         """What is here, what is not, and why."""
         return [DeviceInfo(**device) for device in self._handle.devices()]
+
+    def stats(self) -> CoreStats:
+        """The counts and health of each of its models that is open."""
+        models, page = self._handle.stats()
+        return CoreStats(models=tuple(map(read_stats, models)), _page=page)
 
     def refused_plugins(self) -> list[str]:
         """Why each library that was found, but did not load as a plugin, was refused."""
@@ -65,6 +81,7 @@ class Core:
         files: Mapping[str, FilePath] | None = None,
         cache_dir: FilePath | None = None,
         policy: Literal["adaptive", "priority", "round-robin"] = "adaptive",
+        priority: Literal["high", "medium", "low"] = "medium",
         hint: Literal["throughput", "latency"] = "throughput",
         strict: bool = False,
         deadline: float | None = None,
@@ -83,6 +100,7 @@ class Core:
                 `model` may be None.
             cache_dir: Where devices may keep what they build.
             policy: How requests are shared among devices.
+            priority: Who comes first, where other models of this `Core` want the same hardware.
             hint: What to tune for.
             strict: Waits for every named device, and fails if one cannot be used. Otherwise that is a warning.
             deadline: The seconds that each request may take from its start.
@@ -104,6 +122,7 @@ class Core:
             "settings": _flatten(settings or {}),
             "cache_dir": cache_dir,
             "policy": policy,
+            "priority": priority,
             "hint": hint,
             "strict": bool(strict),
             "deadline": deadline,
@@ -138,6 +157,6 @@ def compile_model(
     settings: Mapping[str, Mapping[str, object]] | None = None,
     **options: Any,
 ) -> Model:
-    """`Core().compile_model`, with the options of both."""
-    core = Core(**{key: options.pop(key) for key in ("simulate", "plugin_paths") if key in options})
+    """`Core.shared().compile_model`, with the options of both."""
+    core = Core.shared(**{key: options.pop(key) for key in ("simulate", "plugin_paths") if key in options})
     return core.compile_model(model, devices, settings, **options)

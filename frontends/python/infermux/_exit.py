@@ -31,6 +31,6 @@ def _stop() -> None:
 
 def _is_compiling(model: _native.Model) -> bool:
     try:
-        return any(device["state"] == "compiling" for device in model.stats()[1])
+        return any(device["state"] == "compiling" for device in model.stats()["devices"])
     except ForkedError:
         return False

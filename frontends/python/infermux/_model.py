@@ -7,7 +7,7 @@ from ._errors import Error
 from ._request import Pending, Request
 from ._result import Result
 from ._spec import Key, Ports, TensorSpec
-from ._stats import DeviceStats, Stats
+from ._stats import Stats, read_stats
 
 # Ctrl-C cannot stop a run on the caller's own thread, so only models that answer within this time run there.
 _QUICK = 0.05
@@ -155,8 +155,7 @@ class Model:
 
     def stats(self) -> Stats:
         """Its counts and its devices' health, all from one moment."""
-        totals, devices = self._handle.stats()
-        return Stats(**totals, devices=tuple(DeviceStats(**device) for device in devices))
+        return read_stats(self._handle.stats())
 
     def wait_for_devices(self) -> None:
         """Waits until each device has compiled, or has failed to."""

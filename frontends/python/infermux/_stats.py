@@ -1,4 +1,5 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,3 +41,20 @@ class Stats:
     retried: int
     copied_bytes: int
     devices: tuple[DeviceStats, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoreStats:
+    """The open models of a `Core`, in the order of loading. Of two with one name, the later is `net.onnx#2`."""
+
+    models: tuple[Stats, ...]
+    _page: str = field(repr=False)
+
+    def to_prometheus(self) -> str:
+        """The same figures, as one page in Prometheus's text format."""
+        return self._page
+
+
+def read_stats(fields: dict[str, Any]) -> Stats:
+    devices = tuple(DeviceStats(**device) for device in fields.pop("devices"))
+    return Stats(**fields, devices=devices)

@@ -1,4 +1,5 @@
 use crate::model::Model;
+use crate::stats::Stats;
 use crate::{raise, waiting};
 use infermux::{CompileOptions, Error, ModelFiles};
 use pyo3::prelude::*;
@@ -15,6 +16,7 @@ struct Options {
     settings: Vec<(String, String, String)>,
     cache_dir: Option<PathBuf>,
     policy: String,
+    priority: String,
     hint: String,
     strict: bool,
     deadline: Option<f64>,
@@ -33,6 +35,7 @@ impl Options {
     fn for_compiling(&self) -> PyResult<CompileOptions> {
         let hint = self.hint.parse().map_err(raise)?;
         let mut options = CompileOptions::new().policy(self.policy.parse().map_err(raise)?).hint(hint);
+        options = options.priority(self.priority.parse().map_err(raise)?);
         options = options.strict(self.strict).dequantize(self.dequantize);
         options = self.settings.iter().fold(options, |options, (device, key, value)| options.set(device, key, value));
         options = self.shapes.iter().fold(options, |options, (input, shape)| options.shape(input, shape));
@@ -58,11 +61,17 @@ struct DeviceInfo {
 #[pymethods]
 impl Core {
     #[new]
-    fn new(py: Python, plugins: Vec<PathBuf>, profile: Option<PathBuf>, packages: Vec<PathBuf>) -> PyResult<Self> {
+    fn new(
+        py: Python,
+        plugins: Vec<PathBuf>,
+        profile: Option<PathBuf>,
+        packages: Vec<PathBuf>,
+        is_shared: bool,
+    ) -> PyResult<Self> {
         let mut builder = plugins.iter().fold(infermux::Core::builder(), infermux::CoreBuilder::plugin_path);
         builder = profile.iter().fold(builder, infermux::CoreBuilder::simulate);
         builder = packages.iter().fold(builder, infermux::CoreBuilder::onnxruntime_folder);
-        py.detach(|| builder.build()).map(Self).map_err(raise)
+        py.detach(|| if is_shared { builder.shared() } else { builder.build() }).map(Self).map_err(raise)
     }
 
     fn devices(&self, py: Python) -> PyResult<Vec<DeviceInfo>> {
@@ -78,6 +87,13 @@ impl Core {
             hardware: device.hardware,
         };
         Ok(waiting::aside(py, move || core.devices())?.into_iter().map(describe).collect())
+    }
+
+    /// Each model's, and the same as a Prometheus page.
+    fn stats(&self) -> PyResult<(Vec<Stats>, String)> {
+        let stats = self.0.stats().map_err(raise)?;
+        let page = stats.to_prometheus();
+        Ok((stats.models.into_iter().map(Into::into).collect(), page))
     }
 
     fn refused_plugins(&self) -> Vec<String> {

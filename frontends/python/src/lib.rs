@@ -12,6 +12,7 @@ mod log;
 mod model;
 mod reader;
 mod request;
+mod stats;
 mod waiting;
 
 use pyo3::prelude::*;

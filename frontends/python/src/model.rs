@@ -1,10 +1,11 @@
 use crate::inbox::Inbox;
 use crate::request::Request;
+use crate::stats::Stats;
 use crate::{raise, waiting};
 use infermux::{Dim, ErrorKind, TensorSpec};
 use pyo3::prelude::*;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -12,8 +13,6 @@ use std::time::Duration;
 #[pyclass(frozen, weakref, module = "infermux._native")]
 pub struct Model {
     pub inner: infermux::Model,
-    /// What the package has copied into lent buffers, which the engine cannot know of.
-    pub copied_bytes: AtomicU64,
     /// Python threads that may be computing a request themselves.
     pub callers: AtomicUsize,
 }
@@ -33,58 +32,9 @@ fn describe(spec: &TensorSpec) -> Spec {
     (spec.name().into(), spec.dtype().to_string(), dims, spec.quantization().map(|q| (q.scale, q.zero_point)))
 }
 
-#[derive(IntoPyObject)]
-struct Stats {
-    model: String,
-    completed: u64,
-    failed: u64,
-    expired: u64,
-    cancelled: u64,
-    in_flight: u64,
-    retried: u64,
-    copied_bytes: u64,
-}
-
-#[derive(IntoPyObject)]
-struct DeviceStats {
-    name: String,
-    state: String,
-    simulated: bool,
-    isolated: bool,
-    workers: usize,
-    batch: usize,
-    completed: u64,
-    errors: u64,
-    busy: f64,
-    service_time: Option<f64>,
-    last_error: Option<String>,
-    idle_reason: Option<String>,
-    notes: String,
-}
-
-impl From<infermux::DeviceStats> for DeviceStats {
-    fn from(device: infermux::DeviceStats) -> Self {
-        Self {
-            name: device.name,
-            state: device.state.to_string(),
-            simulated: device.simulated,
-            isolated: device.isolated,
-            workers: device.workers,
-            batch: device.batch,
-            completed: device.completed,
-            errors: device.errors,
-            busy: device.busy.as_secs_f64(),
-            service_time: device.service_time.map(|time| time.as_secs_f64()),
-            last_error: device.last_error.map(|error| error.to_string()),
-            idle_reason: device.idle_reason,
-            notes: device.notes,
-        }
-    }
-}
-
 impl Model {
     pub fn new(inner: infermux::Model) -> Self {
-        Self { inner, copied_bytes: 0.into(), callers: 0.into() }
+        Self { inner, callers: 0.into() }
     }
 }
 
@@ -110,22 +60,8 @@ impl Model {
         self.inner.depth()
     }
 
-    fn stats(&self) -> PyResult<(Stats, Vec<DeviceStats>)> {
-        let infermux::Stats {
-            model,
-            completed,
-            failed,
-            expired,
-            cancelled,
-            in_flight,
-            retried,
-            copied_bytes,
-            devices,
-            ..
-        } = self.inner.stats().map_err(raise)?;
-        let copied_bytes = copied_bytes + self.copied_bytes.load(SeqCst);
-        let totals = Stats { model, completed, failed, expired, cancelled, in_flight, retried, copied_bytes };
-        Ok((totals, devices.into_iter().map(Into::into).collect()))
+    fn stats(&self) -> PyResult<Stats> {
+        self.inner.stats().map(Into::into).map_err(raise)
     }
 
     fn pause(&self, device: &str) -> PyResult<()> {

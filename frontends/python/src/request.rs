@@ -63,7 +63,9 @@ impl Request {
                 return Err(bad_request("this request has been started already"));
             }
         }
-        self.model.get().copied_bytes.fetch_add(self.copied_bytes.load(SeqCst), SeqCst);
+        if let copied @ 1.. = self.copied_bytes.load(SeqCst) {
+            self.model.get().inner.count_copied(copied);
+        }
         Ok(())
     }
 

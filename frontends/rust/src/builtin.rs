@@ -3,7 +3,7 @@
 use infermux_cpu::Cpu;
 use infermux_openvino::OpenVino;
 use infermux_ort::{AnyProvider, Cuda, Ort, Vulkan};
-use infermux_runtime::{Discovered, Opening, Origin, Plugin, Registry, isolate, search};
+use infermux_runtime::{Discovered, Opening, Origin, Plugin, Registry, search, survive_listing};
 use infermux_sim::{Profile, Sim};
 use infermux_types::{Result, bail, error};
 use std::path::{Path, PathBuf};
@@ -48,7 +48,7 @@ pub(crate) fn offer_the_rest(registry: &mut Registry, folders: String) {
 fn discover(library: &Path, folders: &str) -> Discovered {
     let config = format!("{}\n{folders}", library.display());
     let origin = Origin::Linked { name: PROVIDER.into(), config: config.clone() };
-    let tried = isolate::survive_listing(&origin, "").map_err(|why| why.about(library.display()));
+    let tried = survive_listing(&origin, "").map_err(|why| why.about(library.display()));
     match tried.and_then(|()| link(PROVIDER, &config)) {
         Ok(plugin) => plugin.families.iter().map(|family| (family.clone(), Ok(plugin.clone()))).collect(),
         Err(why) => {
@@ -66,7 +66,7 @@ fn paths(config: &str) -> Vec<PathBuf> {
 pub(crate) fn link(name: &str, config: &str) -> Result<Arc<Plugin>> {
     let origin = Origin::Linked { name: name.into(), config: config.into() };
     match (name, &paths(config)[..]) {
-        (CPU, _) => start(origin, Cpu { family: CPU }),
+        (CPU, _) => start(origin, Cpu::new(CPU)),
         (ORT, folders) => start(origin, Ort { folders: folders.into() }),
         (CUDA, folders) => start(origin, Cuda::find(folders.into())?),
         (VULKAN, folders) => start(origin, Vulkan::find(folders.into())?),

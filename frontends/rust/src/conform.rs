@@ -12,9 +12,12 @@ pub fn locate_plugin(core: &Core, device: &str) -> Result<Origin> {
         bail!(BadConfig, "{device} is a list of devices: name one, or a plugin's library");
     }
     let name: DeviceName = device.parse()?;
-    core.registry.check_known(&name.family)?;
-    let plugin =
-        core.registry.plugin(&name.family).map_err(|why| why.about(format_args!("{name} is not available")))?;
+    core.machine.registry().check_known(&name.family)?;
+    let plugin = core
+        .machine
+        .registry()
+        .plugin(&name.family)
+        .map_err(|why| why.about(format_args!("{name} is not available")))?;
     Ok(plugin.origin.clone())
 }
 

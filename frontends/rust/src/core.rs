@@ -1,5 +1,5 @@
-use crate::{CompileOptions, DeviceKind, Error, Model, ModelFiles, Result, builtin};
-use infermux_multi::Stated;
+use crate::{CompileOptions, CoreStats, DeviceKind, Error, Model, ModelFiles, Result, builtin, shared};
+use infermux_multi::{Machine, Stated};
 use infermux_onnx::Declarations;
 use infermux_runtime::{Plugin, Process, Registry, search};
 use infermux_sim::Profile;
@@ -8,7 +8,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// The devices of this machine. Making one opens no vendor library, and models may outlive it.
+/// The devices of this machine, which the models that it compiles share. Making one opens no vendor library, and
+/// models may outlive it.
 ///
 /// ```no_run
 /// # fn f() -> infermux::Result<()> {
@@ -21,7 +22,7 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Core {
-    pub(crate) registry: Arc<Registry>,
+    pub(crate) machine: Arc<Machine>,
     process: Process,
 }
 
@@ -85,24 +86,46 @@ impl CoreBuilder {
 
     /// Fails only for a bad profile. A plugin that does not load costs only its own devices.
     pub fn build(self) -> Result<Core> {
+        Ok(Core { machine: self.machine()?, process: Process::current() })
+    }
+
+    /// As [`build`](Self::build), but it is the one that an equal call has made, while that is in use.
+    #[doc(hidden)]
+    pub fn shared(self) -> Result<Core> {
+        let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
+        let recipe = shared::Recipe {
+            plugins: self.plugins.iter().map(absolute).collect(),
+            packages: self.packages.clone(),
+            profile: self.profile().map(|path| (absolute(&path), Profile::read_text(&path).ok())),
+            variables: std::env::vars_os()
+                .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"INFERMUX_"))
+                .collect(),
+        };
+        Ok(Core { machine: shared::machine(recipe, || self.machine())?, process: Process::current() })
+    }
+
+    fn profile(&self) -> Option<PathBuf> {
+        let from_environment = || std::env::var_os("INFERMUX_SIMULATE").filter(|path| !path.is_empty());
+        self.profile.clone().or_else(|| from_environment().map(PathBuf::from))
+    }
+
+    fn machine(&self) -> Result<Arc<Machine>> {
         let mut registry = Registry::default();
         infermux_multi::NAMES.iter().for_each(|name| registry.reserve(name));
-        let folders = search::engine_folders(&self.plugins).into_iter().chain(self.packages);
+        let folders = search::engine_folders(&self.plugins).into_iter().chain(self.packages.iter().cloned());
         let folders = folders.filter(|folder| folder.is_dir()).filter_map(|folder| std::path::absolute(folder).ok());
         let folders = folders.map(|folder| folder.display().to_string()).collect::<Vec<_>>().join("\n");
         registry.add(builtin::link(builtin::CPU, ""));
         registry.add(builtin::link(builtin::ORT, &folders));
         search::plugins(&self.plugins).iter().for_each(|path| registry.add(Plugin::load(path)));
         builtin::offer_the_rest(&mut registry, folders);
-        let from_environment =
-            || std::env::var_os("INFERMUX_SIMULATE").filter(|path| !path.is_empty()).map(PathBuf::from);
-        if let Some(path) = self.profile.or_else(from_environment) {
+        if let Some(path) = self.profile() {
             let simulator = Profile::read_text(&path).and_then(|text| builtin::link(builtin::SIM, &text));
             simulator
                 .and_then(|simulator| registry.replace(&simulator))
                 .map_err(|why| why.about(format_args!("the profile {}", path.display())))?;
         }
-        Ok(Core { registry: Arc::new(registry), process: Process::current() })
+        Ok(Machine::new(registry))
     }
 }
 
@@ -120,8 +143,8 @@ impl Core {
     /// What is here, what is not, and why.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         self.process.check()?;
-        self.registry.list_at_once(self.registry.families());
-        let of_family = |family: &str| match self.registry.devices(family) {
+        self.machine.registry().list_at_once(self.machine.registry().families());
+        let of_family = |family: &str| match self.machine.registry().devices(family) {
             Ok(devices) => Vec::from_iter(devices.iter().map(|device| DeviceInfo {
                 name: device.name.to_string(),
                 available: true,
@@ -136,7 +159,7 @@ impl Core {
                 name: family.into(),
                 available: false,
                 simulated: false,
-                description: match family.parse().and_then(|name| self.registry.resolve(&name)) {
+                description: match family.parse().and_then(|name| self.machine.registry().resolve(&name)) {
                     Ok(meant) => {
                         let own = (family == "GPU").then(|| format!(", and not TensorRT: {why}"));
                         format!(
@@ -153,12 +176,17 @@ impl Core {
                 settings: Vec::new(),
             }],
         };
-        Ok(self.registry.families().flat_map(of_family).collect())
+        Ok(self.machine.registry().families().flat_map(of_family).collect())
+    }
+
+    /// The counts and health of each of its models that is open.
+    pub fn stats(&self) -> Result<CoreStats> {
+        self.process.check().map(|()| self.machine.stats())
     }
 
     /// Why each library that was found, but did not load as a plugin, was refused.
     pub fn refused_plugins(&self) -> &[Error] {
-        self.registry.refused()
+        self.machine.registry().refused()
     }
 
     /// Compiles a model for a device, such as `CPU`, or for many, such as `MULTI:GPU,DLA0,DLA1`.
@@ -171,7 +199,7 @@ impl Core {
     /// As [`compile`](Self::compile), with options.
     pub fn compile_with(&self, files: impl Into<ModelFiles>, devices: &str, options: CompileOptions) -> Result<Model> {
         self.process.check()?;
-        infermux_multi::compile(&self.registry, &files.into(), devices, options, stated_by)
+        infermux_multi::compile(&self.machine, &files.into(), devices, options, stated_by)
     }
 }
 
@@ -189,6 +217,6 @@ fn stated_by(path: &Path) -> Stated {
 
 impl fmt::Debug for Core {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Core").field(&self.registry.families().collect::<Vec<_>>()).finish()
+        f.debug_tuple("Core").field(&self.machine.registry().families().collect::<Vec<_>>()).finish()
     }
 }

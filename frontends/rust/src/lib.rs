@@ -22,20 +22,22 @@ mod builtin;
 mod compile_fail;
 mod conform;
 mod core;
+mod shared;
 
 /// Compiles the manual's examples.
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/faults.md")]
 #[doc = include_str!("../../../docs/rust.md")]
+#[doc = include_str!("../../../docs/several-models.md")]
 #[doc = include_str!("../../../docs/zero-copy.md")]
 struct Manual;
 
 pub use crate::core::{Core, CoreBuilder, DeviceInfo};
 pub use half::{bf16, f16};
 pub use infermux_multi::{
-    Change, CompileOptions, Completed, DeviceEvent, DeviceState, DeviceStats, Failed, Model, ModelFiles, Overflow,
-    Pending, Policy, Request, Stats, StreamReceiver, StreamSender, TensorKey,
+    Change, CompileOptions, Completed, CoreStats, DeviceEvent, DeviceState, DeviceStats, Failed, Model, ModelFiles,
+    Overflow, Pending, Policy, Priority, Request, Stats, StreamReceiver, StreamSender, TensorKey,
 };
 pub use infermux_runtime::{DeviceTensor, Tensor};
 pub use infermux_types::{
@@ -47,15 +49,17 @@ pub use infermux_types::{
 pub mod internal {
     pub use crate::conform::{locate_plugin, start_plugin};
     pub use infermux_runtime::Origin;
-    use infermux_runtime::isolate;
-    pub use infermux_types::text::decode as decode_text;
+    pub use infermux_types::text::{decode as decode_text, quote_line};
     pub use infermux_types::{MAX_RANK, NamedShapes};
 
     /// Never returns if this process was started as the child of an isolated device.
     pub fn serve_if_isolated_child() {
         let mut arguments = std::env::args_os().skip(1);
-        if arguments.next().is_some_and(|first| first == isolate::CHILD_ARGUMENT) {
-            isolate::serve(&arguments.next().unwrap_or_default().to_string_lossy(), crate::builtin::link_in_child);
+        if arguments.next().is_some_and(|first| first == infermux_runtime::CHILD_ARGUMENT) {
+            infermux_runtime::serve(
+                &arguments.next().unwrap_or_default().to_string_lossy(),
+                crate::builtin::link_in_child,
+            );
         }
     }
 }

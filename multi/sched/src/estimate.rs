@@ -1,3 +1,7 @@
+//! Running averages of times and of rates.
+
+use crate::{MILLISECOND, Nanos};
+
 /// How long a request holds one of a device's units, in nanoseconds.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Estimate {
@@ -51,6 +55,35 @@ impl Estimate {
         let weight = 1.0 / f64::from((self.samples - 1).min(MEMORY));
         self.spread += ((sample - self.mean).abs() - self.spread) / f64::from(MEMORY);
         self.mean += (sample - self.mean) * weight;
+    }
+}
+
+/// A rate is averaged over at least this long, which is also how long a newcomer may have more than its share.
+const LEAST_RATE_MEMORY: f64 = 500.0 * MILLISECOND as f64;
+
+/// Events a nanosecond, of late.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rate {
+    value: f64,
+    as_of: Nanos,
+    memory: f64,
+}
+
+impl Default for Rate {
+    fn default() -> Self {
+        Self { value: 0.0, as_of: 0, memory: LEAST_RATE_MEMORY }
+    }
+}
+
+impl Rate {
+    pub(crate) fn at(self, now: Nanos) -> f64 {
+        self.value * (-(now.saturating_sub(self.as_of) as f64) / self.memory).exp()
+    }
+
+    /// Counts an event, and from now on averages over at least `memory`.
+    pub(crate) fn count(&mut self, now: Nanos, memory: f64) {
+        let memory = memory.max(LEAST_RATE_MEMORY);
+        *self = Self { value: self.at(now) + 1.0 / memory, as_of: now, memory };
     }
 }
 

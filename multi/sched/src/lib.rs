@@ -2,23 +2,36 @@
 //! gives [`Action`]s.
 //!
 //! It has no threads, no clock and no I/O, so every rule can be tested on a virtual clock. It knows devices only by
-//! number, and learns their speed from what it is told has finished.
+//! number, and learns their speed from what it is told has finished. A *member* is a device in one model's list.
+//!
+//! | module | decides |
+//! |---|---|
+//! | `scheduler` | nothing: it hands each event to the others |
+//! | `sharing` | which model gets a piece of hardware next |
+//! | `health` | what one model's loss of a device means for the others, and who probes it |
+//! | `model` | where one model's requests wait, and what a fault means for them |
+//! | `policy` | which of a model's devices gets a request |
 
 #![forbid(unsafe_code)]
 
-mod device;
+mod demand;
 mod estimate;
-mod faults;
+mod health;
+mod ids;
+mod member;
 mod message;
+mod model;
 mod policy;
-mod queue;
 mod scheduler;
 mod set;
+mod sharing;
 
+pub use ids::*;
 pub use message::*;
+pub use model::Model;
 pub use policy::{Policy, Unused};
 pub use scheduler::Scheduler;
-pub use set::{DeviceSet, MAX_DEVICES};
+pub use set::{MAX_MEMBERS, MemberSet};
 
 /// Nanoseconds since any fixed moment.
 pub type Nanos = u64;

@@ -1,50 +1,72 @@
 //! What the scheduler is told, and what it decides.
 
-use crate::{DeviceSet, NEVER, Nanos};
+use crate::{DeviceId, DomainId, HardwareId, MemberId, MemberSet, MemoryId, ModelId, NEVER, Nanos, RequestId};
 
-/// What is known of a device before it has compiled. Devices are numbered in order of priority.
-#[derive(Clone, Copy, Debug)]
-pub struct DeviceConfig {
-    /// Devices with the same number share their memory. It is the number of one of them.
-    pub memory_domain: usize,
-    /// Devices with the same number are lost together.
-    pub fault_domain: usize,
+/// What is known of a member before it has compiled.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MemberConfig {
+    /// The device that it is.
+    pub device: DeviceId,
+    /// Its fault domain.
+    pub domain: DomainId,
+    /// Its memory domain.
+    pub memory: MemoryId,
+    /// What it computes on.
+    pub hardware: HardwareId,
+    /// Whether that is the processor, which the kernel shares out.
+    pub is_processor: bool,
+    /// Whether a run that does not return is the device's fault, and so every model's concern.
+    pub can_hang: bool,
     /// When to issue a request again elsewhere; `None` works it out from the device's usual time.
     pub hang_after: Option<Nanos>,
     /// When a run that has not returned makes the device lost.
     pub timeout: Nanos,
 }
 
-/// A request's number, which the caller chooses. Numbers are small, and are reused once a request has ended.
-pub type JobId = usize;
+impl MemberConfig {
+    /// Whether other models must reckon with it. An engine on the processor, in this process, is each model's own.
+    pub fn concerns_others(&self) -> bool {
+        !self.is_processor || self.can_hang
+    }
+}
+
+/// A model's standing among those that share its hardware.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Priority {
+    Low,
+    #[default]
+    Medium,
+    High,
+}
 
 /// A request, as far as scheduling goes.
 #[derive(Clone, Copy, Debug)]
-pub struct Job {
-    /// The devices that may run it.
-    pub allowed: DeviceSet,
-    /// The memory domain that its inputs were lent from.
-    pub home: Option<usize>,
+pub struct Request {
+    /// The members that may run it.
+    pub allowed: MemberSet,
+    /// A member of the memory domain that its inputs were lent from.
+    pub home: Option<MemberId>,
     /// When it fails if it has not finished.
     pub deadline: Nanos,
     /// A request that is still queued, and that this one cancels and takes the place of.
-    pub replaces: Option<JobId>,
+    pub replaces: Option<RequestId>,
 }
 
-impl Default for Job {
+impl Default for Request {
     fn default() -> Self {
-        Self { allowed: DeviceSet::ALL, home: None, deadline: NEVER, replaces: None }
+        Self { allowed: MemberSet::ALL, home: None, deadline: NEVER, replaces: None }
     }
 }
 
 /// One run on one slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Attempt {
-    /// The device.
-    pub device: usize,
-    /// Its slot.
+pub struct RunId {
+    /// Where it runs.
+    pub member: MemberId,
+    /// The slot there.
     pub slot: usize,
-    /// How often the device had been lost. An answer from before a loss is discarded.
+    /// How often the member had been lost. An answer from before a loss is discarded.
     pub generation: u32,
 }
 
@@ -63,34 +85,28 @@ pub enum Outcome {
     Lost,
 }
 
-/// Something that happened.
+/// Something that happened to one model.
 #[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each field is named for its type")]
 pub enum Event {
-    /// A device has compiled, or has been rebuilt after [`Action::Rebuild`].
-    Ready {
-        /// The device.
-        device: usize,
-        /// How many slots it has.
-        slots: usize,
-        /// How many of those compute at once.
-        units: usize,
-    },
-    /// A device did not compile, and never will serve; or it could not be rebuilt, and will be tried again.
-    NotReady(usize),
+    /// A member has compiled, or has been rebuilt after [`Action::Rebuild`]. `units` of its slots compute at once.
+    Ready { member: MemberId, slots: usize, units: usize },
+    /// A member did not compile, and never will serve; or it could not be rebuilt, and will be tried again.
+    NotReady { member: MemberId },
     /// The application started a request.
-    Submit(JobId, Job),
+    Submit { id: RequestId, request: Request },
     /// A run ended.
-    Finished(Attempt, Outcome),
+    Finished { run: RunId, outcome: Outcome },
     /// The application gave up a request.
-    Cancel(JobId),
-    /// The application took a device out of service, or put it back.
-    Pause(usize, bool),
+    Cancel { id: RequestId },
+    /// The application took a member out of service.
+    Pause { member: MemberId },
+    /// It put one back.
+    Resume { member: MemberId },
     /// No more requests will come. Those that no working device can finish are cancelled.
     Close,
-    /// The whole process has stood still for about this long, which is not to be held against any device.
-    Suspended(Nanos),
-    /// [`Scheduler::wake_at`](crate::Scheduler::wake_at) has come.
-    Tick,
+    /// Every request has ended and every slot has been given up, so the other models need no longer reckon with it.
+    Retire,
 }
 
 /// Why a request ends with no answer from a device.
@@ -98,7 +114,7 @@ pub enum Event {
 pub enum Failure {
     /// Its deadline passed.
     Expired,
-    /// It was cancelled or replaced, or the scheduler was closed.
+    /// It was cancelled or replaced, or the model was closed.
     Cancelled,
     /// Every device that may run it is lost.
     NoDevice,
@@ -106,8 +122,9 @@ pub enum Failure {
     GaveUp,
 }
 
-/// Why a device is taken out of service.
+/// Why a member is taken out of service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each field is named for its type")]
 pub enum Loss {
     /// It said so, or failed its probe.
     Reported,
@@ -115,34 +132,38 @@ pub enum Loss {
     TimedOut,
     /// It keeps failing requests that work elsewhere.
     Errors,
-    /// It shares a fault domain with this device, which was lost.
-    With(usize),
+    /// It shares a fault domain with this member, of the same model or another, which was lost.
+    With { model: ModelId, member: MemberId },
 }
 
-/// Something to do. Each request gets exactly one `Deliver` or `Fail`.
+/// Something to do for one model. Each request gets exactly one `Deliver` or `Fail`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each field is named for its type")]
 pub enum Action {
     /// Run a request.
-    Run(JobId, Attempt),
+    Run { id: RequestId, run: RunId },
     /// Run a scratch request, to time or to probe the device.
-    Measure(Attempt),
+    Measure { run: RunId },
     /// End a request with the answer, or the error, of the run that has just finished.
-    Deliver(JobId),
+    Deliver { id: RequestId },
     /// The run that has just finished failed this request. Keep its error, in case the request is given up.
-    Retry(JobId),
+    Retry { id: RequestId },
     /// End a request without an answer. A run may still be reading its inputs.
-    Fail(JobId, Failure),
-    /// A run on this device is overdue.
-    Overdue(usize),
-    /// The device is out of service. Its slots are finished with, once they return.
-    Quarantine(usize, Loss),
-    /// Make new slots for a lost device, and answer with `Ready` or `NotReady`.
-    Rebuild(usize),
-    /// The device serves again.
-    Readmit(usize),
+    Fail { id: RequestId, failure: Failure },
+    /// A run on this member is overdue.
+    Overdue { member: MemberId },
+    /// The member is out of service. Its slots are finished with, once they return.
+    Quarantine { member: MemberId, loss: Loss },
+    /// Make new slots for a lost member, and answer with `Ready` or `NotReady`.
+    Rebuild { member: MemberId },
+    /// The member serves again.
+    Readmit { member: MemberId },
 }
 
-/// Where a device stands.
+/// What to do, and for which model, in order.
+pub type Actions = Vec<(ModelId, Action)>;
+
+/// Where a member stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     /// Not ready yet.

@@ -1,27 +1,28 @@
+use crate::MemberId;
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Sub};
 
 /// The most devices in one list.
-pub const MAX_DEVICES: usize = 64;
+pub const MAX_MEMBERS: usize = 64;
 
-/// Some of the devices, by number.
+/// Some of one model's members.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct DeviceSet(pub(crate) u64);
+pub struct MemberSet(pub(crate) u64);
 
-impl DeviceSet {
+impl MemberSet {
     /// None of them.
     pub const EMPTY: Self = Self(0);
     /// All of them.
     pub const ALL: Self = Self(u64::MAX);
 
     /// One device.
-    pub const fn only(device: usize) -> Self {
-        Self(1 << device)
+    pub const fn only(member: MemberId) -> Self {
+        Self(1 << member.index())
     }
 
     /// Whether it has this device.
-    pub const fn has(self, device: usize) -> bool {
-        self.0 >> device & 1 == 1
+    pub const fn has(self, member: MemberId) -> bool {
+        self.0 >> member.index() & 1 == 1
     }
 
     /// Whether it has none.
@@ -35,56 +36,57 @@ impl DeviceSet {
     }
 
     /// Its devices, lowest first.
-    pub fn iter(self) -> impl Iterator<Item = usize> + Clone {
+    pub fn iter(self) -> impl Iterator<Item = MemberId> + Clone {
         let mut rest = self.0;
         std::iter::from_fn(move || {
-            let device = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
+            let member = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
             rest &= rest - 1;
-            Some(device)
+            Some(MemberId::new(member))
         })
     }
 
     /// Puts a device in, or takes it out.
     #[inline]
-    pub fn set(&mut self, device: usize, present: bool) {
-        self.0 = self.0 & !(1 << device) | u64::from(present) << device;
+    pub fn set(&mut self, member: MemberId, present: bool) {
+        self.0 = self.0 & !(1 << member.index()) | u64::from(present) << member.index();
     }
 
     /// Its part in `wanted`, or all of it if that part is empty.
+    #[inline]
     pub(crate) fn prefer(self, wanted: Self) -> Self {
         if (self & wanted).is_empty() { self } else { self & wanted }
     }
 }
 
-impl BitAnd for DeviceSet {
+impl BitAnd for MemberSet {
     type Output = Self;
     fn bitand(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
 }
 
-impl BitOr for DeviceSet {
+impl BitOr for MemberSet {
     type Output = Self;
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 }
 
-impl Sub for DeviceSet {
+impl Sub for MemberSet {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
         Self(self.0 & !other.0)
     }
 }
 
-impl FromIterator<usize> for DeviceSet {
-    fn from_iter<I: IntoIterator<Item = usize>>(devices: I) -> Self {
-        devices.into_iter().fold(Self::EMPTY, |set, device| set | Self::only(device))
+impl FromIterator<MemberId> for MemberSet {
+    fn from_iter<I: IntoIterator<Item = MemberId>>(members: I) -> Self {
+        members.into_iter().fold(Self::EMPTY, |set, member| set | Self::only(member))
     }
 }
 
-impl fmt::Debug for DeviceSet {
+impl fmt::Debug for MemberSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.iter()).finish()
+        f.debug_set().entries(self.iter().map(MemberId::index)).finish()
     }
 }

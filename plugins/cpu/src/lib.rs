@@ -8,16 +8,25 @@ mod convert;
 mod model;
 mod prepare;
 mod slot;
+mod threads;
 
 use infermux_onnx::{Cores, available_cores};
 use infermux_sdk::{CompileArgs, Device, ModelInfo, Plugin, Result};
 pub use model::CpuModel;
 pub use slot::CpuSlot;
+pub use threads::Threads;
 
 /// The plugin.
 pub struct Cpu {
-    /// The name of its one device.
-    pub family: &'static str,
+    family: &'static str,
+    threads: Threads,
+}
+
+impl Cpu {
+    /// With the name of its one device.
+    pub fn new(family: &'static str) -> Self {
+        Self { family, threads: Threads::default() }
+    }
 }
 
 fn instruction_set() -> &'static str {
@@ -49,7 +58,7 @@ impl Plugin for Cpu {
 
     fn compile(&self, args: &CompileArgs) -> Result<(CpuModel, ModelInfo)> {
         let cores = Cores::choose(args)?;
-        let (model, mut info) = CpuModel::load(&args.path, cores.threads)?;
+        let (model, mut info) = CpuModel::load(&args.path, &self.threads, cores.threads)?;
         info.workers = cores.workers;
         Ok((model, info))
     }

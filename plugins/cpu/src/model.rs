@@ -1,4 +1,5 @@
-use crate::CpuSlot;
+use crate::slot::CpuSlot;
+use crate::threads::Threads;
 use crate::{breakdown, prepare};
 use infermux_onnx::guard::{Checks, PROBES};
 use infermux_sdk::{Model, ModelInfo, Result, Signature, TensorSpec, error};
@@ -9,7 +10,6 @@ use std::sync::{Arc, OnceLock};
 /// A loaded model. Its slots share its weights.
 pub struct CpuModel {
     graph: Arc<Graph>,
-    threads: usize,
 }
 
 pub(crate) struct Graph {
@@ -19,6 +19,8 @@ pub(crate) struct Graph {
     /// The model's outputs, and then any of its probes.
     pub(crate) outputs: Vec<NodeId>,
     pub(crate) checks: Checks,
+    pub(crate) threads: Threads,
+    pub(crate) threads_each: usize,
 }
 
 /// rten packs weights on one pool for the whole process, whose threads a forked child lacks.
@@ -28,8 +30,8 @@ fn has_global_pool() -> bool {
 }
 
 impl CpuModel {
-    /// Loads an ONNX file, to be run with `threads` threads in each slot.
-    pub fn load(path: &Path, threads: usize) -> Result<(Self, ModelInfo)> {
+    /// Loads an ONNX file, to be run with `threads_each` of `threads` for each request.
+    pub fn load(path: &Path, threads: &Threads, threads_each: usize) -> Result<(Self, ModelInfo)> {
         let signature = infermux_onnx::read_signature(path)?;
         let (file, checks) = prepare::prepare(path, &signature)?;
         let load = || {
@@ -47,8 +49,9 @@ impl CpuModel {
         let outputs = signature.outputs.iter().map(TensorSpec::name).chain(probes).map(id).collect::<Result<_>>()?;
 
         let info = ModelInfo::new(signature.inputs.clone(), signature.outputs.clone());
-        let graph = Arc::new(Graph { engine, signature, inputs, outputs, checks });
-        Ok((Self { graph, threads }, info))
+        let graph =
+            Arc::new(Graph { engine, signature, inputs, outputs, checks, threads: threads.clone(), threads_each });
+        Ok((Self { graph }, info))
     }
 }
 
@@ -56,6 +59,6 @@ impl Model for CpuModel {
     type Slot = CpuSlot;
 
     fn create_slot(&self) -> Result<CpuSlot> {
-        CpuSlot::new(self.graph.clone(), self.threads)
+        Ok(CpuSlot { graph: self.graph.clone() })
     }
 }

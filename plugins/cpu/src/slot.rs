@@ -1,19 +1,12 @@
 use crate::model::Graph;
 use crate::{breakdown, convert};
 use infermux_sdk::{Error, Request, Result, Slot, error};
-use rten::{RunError, RunOptions, ThreadPool};
+use rten::{RunError, RunOptions};
 use std::sync::Arc;
 
-/// One worker, with threads of its own.
+/// One worker.
 pub struct CpuSlot {
-    graph: Arc<Graph>,
-    threads: Arc<ThreadPool>,
-}
-
-impl CpuSlot {
-    pub(crate) fn new(graph: Arc<Graph>, threads: usize) -> Result<Self> {
-        Ok(Self { graph, threads: Arc::new(breakdown::start_threads(threads)?) })
-    }
+    pub(crate) graph: Arc<Graph>,
 }
 
 /// rten reports its own limits as it does a bad input, so another device gets to try.
@@ -37,9 +30,12 @@ impl CpuSlot {
             let value = convert::to_engine(input, &mut request.copied_bytes);
             inputs.push((id, value.map_err(|why| why.about(format_args!("input {:?}", spec.name())))?));
         }
-        let options = RunOptions::default().with_thread_pool(Some(self.threads.clone()));
-        let run = || graph.engine.run(inputs, &graph.outputs, Some(options)).map_err(refusal);
-        let mut values = breakdown::catch("on this input", run)?;
+        let mut values = graph.threads.lend(graph.threads_each, |pool| {
+            let options = RunOptions::default().with_thread_pool(Some(pool));
+            breakdown::catch("on this input", || {
+                graph.engine.run(inputs, &graph.outputs, Some(options)).map_err(refusal)
+            })
+        })?;
         if let Some(probes) = values.split_off(request.outputs.len()).pop() {
             graph.checks.after(&probes.into_tensor::<f32>().map(|probes| probes.into_data()).unwrap_or_default())?;
         }

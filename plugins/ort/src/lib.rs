@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code, reason = "this crate is the edge to ONNX Runtime")]
 
+mod arena;
 mod library;
 mod model;
 mod options;

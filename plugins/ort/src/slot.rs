@@ -1,3 +1,4 @@
+use crate::arena::{Shrinking, Sizes};
 use crate::library::ort;
 use crate::model::Session;
 use crate::provider::Lent;
@@ -23,6 +24,7 @@ pub struct OrtSlot {
     /// False once the model has answered in another shape than it declares, which ONNX Runtime tolerates only when it
     /// allocates the output itself.
     trusts_shapes: bool,
+    sizes: Sizes,
 }
 
 // SAFETY: the names belong to the session, which the slot keeps alive, and the handles are used only during a run.
@@ -43,6 +45,7 @@ impl OrtSlot {
             handles: Vec::new(),
             probes: vec![0.0; session.checks.probes()],
             trusts_shapes: true,
+            sizes: Sizes::default(),
             session,
         }
     }
@@ -89,7 +92,7 @@ impl OrtSlot {
         Ok(ordinary_bytes)
     }
 
-    fn attempt(&mut self, request: &mut Request, in_place: bool) -> Result<()> {
+    fn attempt(&mut self, request: &mut Request, in_place: bool, shrinking: Option<&Shrinking>) -> Result<()> {
         let mut ordinary_bytes = self.wrap(request, in_place)?;
         let (session, runtime) = (&*self.session, self.session.runtime);
         self.handles.clear();
@@ -103,7 +106,7 @@ impl OrtSlot {
                 runtime,
                 Run(
                     session.handle.0,
-                    ptr::null(),
+                    shrinking.map_or(ptr::null(), |options| options.handle),
                     input_names,
                     inputs.as_ptr().cast(),
                     inputs.len(),
@@ -141,13 +144,20 @@ impl OrtSlot {
 impl Slot for OrtSlot {
     fn run(&mut self, request: &mut Request) -> Result<()> {
         self.session.checks.before(request.inputs)?;
-        let mut result = self.attempt(request, self.trusts_shapes);
+        let bytes = request.inputs.iter().map(|input| input.bytes().len()).sum();
+        let shrinking =
+            self.sizes.call_for_shrinking(bytes).then(|| Shrinking::new(self.session.runtime).ok()).flatten();
+        let mut result = self.attempt(request, self.trusts_shapes, shrinking.as_ref());
+        // A build that has no arena refuses those options.
+        if result.is_err() && shrinking.is_some() {
+            result = self.attempt(request, self.trusts_shapes, None);
+        }
         let any_in_place =
             self.trusts_shapes && self.session.signature.outputs.iter().any(|spec| spec.shape().is_some());
         if any_in_place
             && result.as_ref().is_err_and(|why| why.kind() == ErrorKind::BadRequest && is_about_operands(why))
         {
-            result = self.attempt(request, false);
+            result = self.attempt(request, false, None);
             self.trusts_shapes = result.is_err();
         }
         self.values.clear();

@@ -60,7 +60,7 @@ impl Plugin for Sim {
             .ok_or_else(|| error!(Lost, "it is not in the profile"))?;
         let (spec, start, compiled_at) = (&devices[index], Instant::now(), self.0.check_present(index, None)?);
         let (engine, mut info) = if spec.compute {
-            CpuModel::load(&args.path, 1).map(|(engine, info)| (Some(engine), info))?
+            CpuModel::load(&args.path, &self.0.threads, 1).map(|(engine, info)| (Some(engine), info))?
         } else {
             let signature = infermux_onnx::read_signature(&args.path)?;
             (None, ModelInfo::new(signature.inputs, signature.outputs))
@@ -77,6 +77,7 @@ impl Plugin for Sim {
                 machine: self.0.clone(),
                 device: index,
                 compiled_at,
+                service: spec.service_for(&args.path),
                 engine,
                 outputs: info.signature.outputs.clone(),
             },

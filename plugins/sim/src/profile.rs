@@ -34,6 +34,16 @@ pub(crate) struct Device {
     pub(crate) compute: bool,
     /// Other devices, and the factor by which each slows this one.
     pub(crate) slowdown: Vec<(usize, f64)>,
+    /// By the name of a model's file, with or without its extension.
+    model_factor: BTreeMap<String, f64>,
+}
+
+impl Device {
+    /// How long a request of the model in this file takes.
+    pub(crate) fn service_for(&self, path: &Path) -> f64 {
+        let mut names = [path.file_name(), path.file_stem()].into_iter().flatten();
+        self.service * names.find_map(|name| self.model_factor.get(name.to_str()?)).unwrap_or(&1.0)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -79,6 +89,8 @@ struct RawDevice {
     compute: Option<bool>,
     #[serde(default)]
     slowdown: BTreeMap<Spanned<String>, Spanned<f64>>,
+    #[serde(default)]
+    model_factor: BTreeMap<String, Spanned<f64>>,
 }
 
 #[derive(Deserialize)]
@@ -140,18 +152,7 @@ struct Source<'a>(&'a str);
 
 impl Source<'_> {
     fn fault(&self, span: Range<usize>, problem: impl std::fmt::Display) -> Error {
-        let number = self.0.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        let line: String = self
-            .0
-            .lines()
-            .nth(number)
-            .unwrap_or_default()
-            .trim()
-            .chars()
-            .filter(|c| !c.is_control())
-            .take(100)
-            .collect();
-        error!(BadConfig, "line {}, `{line}`: {problem}", number + 1)
+        error!(BadConfig, "{}", infermux_sdk::text::quote_line(self.0, span.start, problem))
     }
 
     fn name(&self, name: &Spanned<String>) -> Result<DeviceName> {
@@ -195,12 +196,16 @@ impl Source<'_> {
             }
             other => Ok((other, self.number("slowdown", Some(factor), 1.0..=1e6)?.unwrap_or(1.0))),
         };
+        let model_factor = |(name, factor): (&String, &Spanned<f64>)| {
+            Ok((name.clone(), self.number("model_factor", Some(factor), 0.0..=1e6)?.unwrap_or(1.0)))
+        };
         let units = self.count("units", &raw.units)?.unwrap_or(1);
         Ok(Device {
             name: names[index].clone(),
             service: self.number("service_ms", Some(&raw.service_ms), 0.0..=3.6e6)?.unwrap_or(0.0) / 1e3,
             jitter: self.number("jitter", raw.jitter.as_ref(), 0.0..=10.0)?.unwrap_or(0.0),
             units,
+            model_factor: raw.model_factor.iter().map(model_factor).collect::<Result<_>>()?,
             workers: self.count("workers", &raw.workers)?.unwrap_or(units + 1),
             memory: raw.memory.clone().unwrap_or(HOST_MEMORY.into()),
             seconds_per_copied_byte: self

@@ -2,7 +2,7 @@
 
 use crate::profile::{Fault, Profile};
 use crate::world::{Fate, World};
-use infermux_cpu::{CpuModel, CpuSlot};
+use infermux_cpu::{CpuModel, CpuSlot, Threads};
 use infermux_sdk::{Model, Request, Result, Slot, TensorSpec, bail, error};
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -13,13 +13,19 @@ const RUBBISH: u8 = 0x7f;
 
 pub(crate) struct Machine {
     pub(crate) profile: Profile,
+    pub(crate) threads: Threads,
     start: OnceLock<Instant>,
     state: Mutex<(World, fastrand::Rng)>,
 }
 
 impl Machine {
     pub(crate) fn new(profile: Profile) -> Self {
-        Self { profile, start: OnceLock::new(), state: Mutex::new((World::default(), fastrand::Rng::with_seed(1))) }
+        Self {
+            profile,
+            threads: Threads::default(),
+            start: OnceLock::new(),
+            state: Mutex::new((World::default(), fastrand::Rng::with_seed(1))),
+        }
     }
 
     /// Before the first request, no event has happened, not even one at 0.
@@ -45,11 +51,11 @@ impl Machine {
     }
 
     /// Queues a request, and decides whether it is to fail.
-    fn submit(&self, device: usize, copied_bytes: u64) -> (u64, bool) {
+    fn submit(&self, device: usize, service: f64, copied_bytes: u64) -> (u64, bool) {
         let (spec, (world, random)) = (&self.profile.devices[device], &mut *self.state());
         let gaussian = (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
-        let work = spec.service * (1.0 + spec.jitter * gaussian).max(0.05)
-            + copied_bytes as f64 * spec.seconds_per_copied_byte;
+        let work =
+            service * (1.0 + spec.jitter * gaussian).max(0.05) + copied_bytes as f64 * spec.seconds_per_copied_byte;
         let now = self.now();
         let fails = self
             .profile
@@ -79,6 +85,7 @@ pub struct SimModel {
     pub(crate) machine: Arc<Machine>,
     pub(crate) device: usize,
     pub(crate) compiled_at: f64,
+    pub(crate) service: f64,
     pub(crate) engine: Option<CpuModel>,
     pub(crate) outputs: Vec<TensorSpec>,
 }
@@ -95,6 +102,7 @@ impl Model for SimModel {
             machine: self.machine.clone(),
             device: self.device,
             compiled_at: self.compiled_at,
+            service: self.service,
             engine: self.engine.as_ref().map(Model::create_slot).transpose()?,
             shapes: self.outputs.iter().map(any_shape).collect(),
         })
@@ -107,6 +115,7 @@ pub struct SimSlot {
     machine: Arc<Machine>,
     device: usize,
     compiled_at: f64,
+    service: f64,
     engine: Option<CpuSlot>,
     shapes: Vec<Vec<usize>>,
 }
@@ -132,7 +141,7 @@ impl SimSlot {
         const OVERRUNS_IN_A_ROW: u32 = 5;
         static WARNED: Once = Once::new();
         let device = &self.machine.profile.devices[self.device];
-        let is_overrun = computing.as_secs_f64() > 2.0 * device.service + 0.005;
+        let is_overrun = computing.as_secs_f64() > 2.0 * self.service + 0.005;
         self.overruns = if is_overrun { self.overruns.saturating_add(1) } else { 0 };
         if self.overruns == OVERRUNS_IN_A_ROW {
             WARNED.call_once(|| {
@@ -148,7 +157,7 @@ impl SimSlot {
     fn play(&mut self, request: &mut Request) -> Result<()> {
         self.machine.start.get_or_init(Instant::now);
         self.machine.check_present(self.device, Some(self.compiled_at))?;
-        let (id, fails) = self.machine.submit(self.device, request.copied_bytes);
+        let (id, fails) = self.machine.submit(self.device, self.service, request.copied_bytes);
         let began = Instant::now();
         let computed = self.compute(request);
         self.note_pace(began.elapsed());

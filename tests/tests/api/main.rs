@@ -3,4 +3,5 @@
 mod faults;
 mod lending;
 mod requests;
+mod several;
 mod streams;

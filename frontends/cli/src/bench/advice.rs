@@ -5,16 +5,20 @@ use super::figures::{Device, Figures};
 use crate::numbers::{bytes, short};
 use infermux::Policy;
 
-/// `enough_depth` is the number of requests in flight that keeps every device fed.
-pub fn advise(args: &Args, figures: &Figures, enough_depth: usize) -> Vec<String> {
-    let states = figures.devices.iter().filter_map(|device| {
+/// Why each device that is not active is not.
+pub fn states(figures: &Figures) -> impl Iterator<Item = String> {
+    figures.devices.iter().filter_map(|device| {
         let state = if device.state == "idle" { "left idle" } else { device.state };
         Some(format!("{} is {state}: {}", device.name, device.reason.as_ref()?))
-    });
+    })
+}
+
+/// `enough_depth` is the number of requests in flight that keeps every device fed.
+pub fn advise(args: &Args, figures: &Figures, enough_depth: usize) -> Vec<String> {
     let workers = figures.devices.iter().filter_map(|device| surplus_workers(figures, device));
     let general =
         [hurtful_company(args, figures), too_few_in_flight(args, figures, enough_depth), copies(args, figures)];
-    states.chain(general.into_iter().flatten()).chain(workers).collect()
+    states(figures).chain(general.into_iter().flatten()).chain(workers).collect()
 }
 
 fn hurtful_company(args: &Args, figures: &Figures) -> Option<String> {

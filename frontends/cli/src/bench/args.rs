@@ -23,13 +23,17 @@ pub enum Memory {
     Own,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
+#[command(mut_arg("models", |flag| flag.required(false).required_unless_present("workload")))]
 #[command(after_help = "Each long flag also works with one dash, as in benchmark_app: -nireq 8 -api sync.")]
 pub struct Args {
     #[command(flatten)]
     pub model: ModelFlags,
     #[command(flatten)]
     pub input: InputFlags,
+    /// Run the models of this file at once; the other flags are their defaults
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["models", "solo", "trace", "report"])]
+    pub workload: Option<PathBuf>,
     /// One blocking request at a time, or several in flight
     #[arg(long, default_value = "async")]
     pub api: Api,

@@ -149,6 +149,10 @@ impl Figures {
         }
     }
 
+    pub fn went_well(&self) -> bool {
+        self.failed + self.expired == 0 && !self.interrupted
+    }
+
     /// The device that did most alone, and how much.
     pub fn best_alone(&self) -> Option<(&Device, f64)> {
         self.devices.iter().filter_map(|device| Some((device, device.solo_fps?))).max_by(|a, b| a.1.total_cmp(&b.1))

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 const ARRAY_EXTENSIONS: [&str; 2] = ["npy", "npz"];
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct InputFlags {
     /// Files or folders: .npy, .npz keyed by input name, or images
     #[arg(short, long = "input", alias = "i", num_args = 1.., value_name = "INPUT")]

@@ -4,8 +4,8 @@ mod adaptive;
 mod priority;
 mod round_robin;
 
-use crate::device::Device;
-use crate::{DeviceSet, Nanos};
+use crate::member::Member;
+use crate::{MemberId, MemberSet, Nanos};
 use adaptive::Adaptive;
 use round_robin::RoundRobin;
 
@@ -37,6 +37,10 @@ pub enum Unused {
     },
     /// The others finish every request sooner.
     NotNeeded,
+    /// Other models have a better claim to its hardware.
+    Taken,
+    /// With several models at work, it slows the other devices by more than it adds.
+    SlowsOthers,
 }
 
 /// How much work there is.
@@ -46,18 +50,18 @@ pub(crate) struct Load {
     pub(crate) requests: usize,
     /// Units that are computing.
     pub(crate) computing: usize,
-    pub(crate) busy: DeviceSet,
+    pub(crate) busy: MemberSet,
 }
 
 /// A device with a free slot, and the place in its lane of the request to give it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pick {
-    pub(crate) device: usize,
+    pub(crate) member: MemberId,
     pub(crate) position: usize,
 }
 
 /// How many requests are on their way to a device's memory domain, and are not yet on a slot.
-type Backlog<'a> = &'a dyn Fn(&Device) -> usize;
+type Backlog<'a> = &'a dyn Fn(&Member) -> usize;
 
 #[derive(Debug)]
 pub(crate) enum Chooser {
@@ -67,12 +71,12 @@ pub(crate) enum Chooser {
 }
 
 impl Chooser {
-    pub(crate) fn new(policy: Policy, devices: usize) -> Self {
+    pub(crate) fn new(policy: Policy, members: usize) -> Self {
         match policy {
-            Policy::Adaptive { for_latency } if devices > 1 => {
-                Self::Adaptive(Box::new(Adaptive::new(devices, for_latency)))
+            Policy::Adaptive { for_latency } if members > 1 => {
+                Self::Adaptive(Box::new(Adaptive::new(members, for_latency)))
             }
-            Policy::RoundRobin => Self::RoundRobin(RoundRobin::new(devices)),
+            Policy::RoundRobin => Self::RoundRobin(RoundRobin::new(members)),
             Policy::Adaptive { .. } | Policy::Priority => Self::Priority,
         }
     }
@@ -81,76 +85,93 @@ impl Chooser {
     pub(crate) fn pick(
         &mut self,
         now: Nanos,
-        devices: &[Device],
-        candidates: DeviceSet,
-        free: DeviceSet,
-        busy: DeviceSet,
+        members: &[Member],
+        candidates: MemberSet,
+        free: MemberSet,
+        busy: MemberSet,
         length: usize,
     ) -> Option<Pick> {
-        let device = match self {
-            Self::Adaptive(adaptive) => return adaptive.pick(now, devices, candidates, free, busy, length),
-            Self::Priority => priority::first(devices, candidates & free),
-            Self::RoundRobin(turns) => turns.pick(devices, candidates, free),
+        let member = match self {
+            Self::Adaptive(adaptive) => return adaptive.pick(now, members, candidates, free, busy, length),
+            Self::Priority => priority::first(members, candidates & free),
+            Self::RoundRobin(turns) => turns.pick(members, candidates, free),
         };
-        device.map(|device| Pick { device, position: 0 })
+        member.map(|member| Pick { member, position: 0 })
     }
 
     /// Chooses the device, among at least one, whose memory domain the next request is lent.
-    pub(crate) fn lend(&mut self, now: Nanos, devices: &[Device], candidates: DeviceSet, backlog: Backlog) -> usize {
-        let device = match self {
-            Self::Adaptive(adaptive) => adaptive.lend(now, devices, candidates, backlog),
+    pub(crate) fn lend(&mut self, now: Nanos, members: &[Member], candidates: MemberSet, backlog: Backlog) -> MemberId {
+        let member = match self {
+            Self::Adaptive(adaptive) => adaptive.lend(now, members, candidates, backlog),
             Self::Priority => None,
-            Self::RoundRobin(turns) => turns.lend(devices, candidates),
+            Self::RoundRobin(turns) => turns.lend(members, candidates),
         };
-        device.unwrap_or_else(|| priority::lend(devices, candidates, backlog))
+        member.unwrap_or_else(|| priority::lend(members, candidates, backlog))
     }
 
     /// One of `others` that is worth a copy, to take the last of `length` requests that wait for `home`.
     pub(crate) fn rescue(
         &self,
         now: Nanos,
-        devices: &[Device],
-        home: DeviceSet,
-        others: DeviceSet,
+        members: &[Member],
+        home: MemberSet,
+        others: MemberSet,
         length: usize,
-    ) -> Option<usize> {
-        self.adaptive().and_then(|_| adaptive::rescue(now, devices, home, others, length))
+    ) -> Option<MemberId> {
+        self.adaptive().and_then(|_| adaptive::rescue(now, members, home, others, length))
     }
 
     /// The devices that are worth using.
-    pub(crate) fn wanted(&self) -> DeviceSet {
-        self.adaptive().map_or(DeviceSet::ALL, Adaptive::wanted)
+    pub(crate) fn wanted(&self) -> MemberSet {
+        self.adaptive().map_or(MemberSet::ALL, Adaptive::wanted)
     }
 
-    pub(crate) fn unused(&self, devices: &[Device], healthy: DeviceSet, device: usize) -> Option<Unused> {
-        self.adaptive()?.unused(devices, healthy, device)
+    pub(crate) fn unused(&self, members: &[Member], healthy: MemberSet, member: MemberId) -> Option<Unused> {
+        self.adaptive()?.unused(members, healthy, member)
     }
 
-    /// Time has passed under this load.
-    pub(crate) fn advance(&mut self, now: Nanos, load: Load) {
+    /// Time has passed under this load, with other models busy on some of the hardware.
+    #[inline]
+    pub(crate) fn advance(&mut self, now: Nanos, load: Load, others: MemberSet) {
         if let Self::Adaptive(adaptive) = self {
-            adaptive.advance(now, load);
+            adaptive.advance(now, load, others);
         }
     }
 
-    /// A run has succeeded. The books already say so.
-    pub(crate) fn observe(&mut self, now: Nanos, devices: &[Device], healthy: DeviceSet, sample: Sample) {
+    /// Whether other models are active on its hardware.
+    pub(crate) fn set_sharing(&mut self, is_sharing: bool) {
         if let Self::Adaptive(adaptive) = self {
-            adaptive.observe(now, devices, healthy, sample);
+            adaptive.set_sharing(is_sharing);
+        }
+    }
+
+    pub(crate) fn slowdown(&self, culprit: MemberId, victim: MemberId) -> Option<Slowdown> {
+        self.adaptive()?.slowdown(culprit, victim)
+    }
+
+    /// Whether it may be told to leave a device out. The others do as the user has said.
+    pub(crate) fn is_adaptive(&self) -> bool {
+        self.adaptive().is_some()
+    }
+
+    /// A run has succeeded. Its member's record already says so.
+    pub(crate) fn observe(&mut self, now: Nanos, members: &[Member], healthy: MemberSet, timing: Timing) {
+        if let Self::Adaptive(adaptive) = self {
+            adaptive.observe(now, members, healthy, timing);
         }
     }
 
     /// Which of the `idle` devices to time with a scratch request.
-    pub(crate) fn survey(&mut self, now: Nanos, devices: &[Device], idle: DeviceSet) -> DeviceSet {
+    pub(crate) fn survey(&mut self, now: Nanos, members: &[Member], idle: MemberSet) -> MemberSet {
         match self {
-            Self::Adaptive(adaptive) => adaptive.survey(now, devices, idle),
-            _ => DeviceSet::EMPTY,
+            Self::Adaptive(adaptive) => adaptive.survey(now, members, idle),
+            _ => MemberSet::EMPTY,
         }
     }
 
-    pub(crate) fn survey_failed(&mut self, now: Nanos, device: usize) {
+    pub(crate) fn survey_failed(&mut self, now: Nanos, member: MemberId) {
         if let Self::Adaptive(adaptive) = self {
-            adaptive.survey_failed(now, device);
+            adaptive.survey_failed(now, member);
         }
     }
 
@@ -161,10 +182,17 @@ impl Chooser {
 
 /// One successful run.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sample {
-    pub(crate) device: usize,
+pub(crate) struct Timing {
+    pub(crate) member: MemberId,
     /// How long it held a unit.
     pub(crate) service: f64,
     /// Whether the application gets its answer.
     pub(crate) delivered: bool,
+}
+
+/// The factor by which one device's being busy lengthens another's runs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slowdown {
+    pub(crate) logarithm: f64,
+    pub(crate) deviation: f64,
 }

@@ -1,7 +1,7 @@
 //! Each device in turn, however slow it is.
 
-use crate::DeviceSet;
-use crate::device::Device;
+use crate::member::Member;
+use crate::{MemberId, MemberSet};
 
 #[derive(Debug)]
 pub(crate) struct RoundRobin {
@@ -17,26 +17,26 @@ struct Turns {
 }
 
 impl Turns {
-    fn take(&mut self, devices: &[Device], candidates: DeviceSet, able: DeviceSet) -> Option<usize> {
-        let next = candidates.iter().min_by_key(|&device| (self.last[device], devices[device].rank));
-        let device = next.filter(|&device| able.has(device))?;
+    fn take(&mut self, members: &[Member], candidates: MemberSet, able: MemberSet) -> Option<MemberId> {
+        let next = candidates.iter().min_by_key(|&member| (self.last[member], members[member].rank));
+        let member = next.filter(|&member| able.has(member))?;
         self.count += 1;
-        self.last[device] = self.count;
-        Some(device)
+        self.last[member] = self.count;
+        Some(member)
     }
 }
 
 impl RoundRobin {
-    pub(super) fn new(devices: usize) -> Self {
-        let turns = Turns { last: vec![0; devices], count: 0 };
+    pub(super) fn new(members: usize) -> Self {
+        let turns = Turns { last: vec![0; members], count: 0 };
         Self { runs: turns.clone(), leases: turns }
     }
 
-    pub(super) fn pick(&mut self, devices: &[Device], candidates: DeviceSet, free: DeviceSet) -> Option<usize> {
-        self.runs.take(devices, candidates, free)
+    pub(super) fn pick(&mut self, members: &[Member], candidates: MemberSet, free: MemberSet) -> Option<MemberId> {
+        self.runs.take(members, candidates, free)
     }
 
-    pub(super) fn lend(&mut self, devices: &[Device], candidates: DeviceSet) -> Option<usize> {
-        self.leases.take(devices, candidates, candidates)
+    pub(super) fn lend(&mut self, members: &[Member], candidates: MemberSet) -> Option<MemberId> {
+        self.leases.take(members, candidates, candidates)
     }
 }

@@ -1,36 +1,10 @@
 //! `make scheduler-report` runs the random tests here on more machines, and prints the distributions.
 
 use crate::machine::{Caller, Fault, MS, Machine};
+use crate::spread::{Spread, seeds};
 use crate::world::World;
 use fastrand::Rng;
-use infermux_sched::{Event, NEVER, Nanos, SECOND, Unused};
-
-fn seeds(usual: u64) -> std::ops::Range<u64> {
-    let number = |name| std::env::var(name).ok().and_then(|text| text.parse().ok());
-    let first = number("FIRST_SEED").unwrap_or(0);
-    first..first + number("MACHINES").unwrap_or(usual)
-}
-
-/// Prints the distribution of `ratios`, and returns the share for which `is_good` holds.
-fn report(title: &str, ratios: &mut [(f64, u64)], is_good: impl Fn(f64) -> bool) -> f64 {
-    ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let at = |percent: usize| ratios[(ratios.len() - 1) * percent / 100].0;
-    let share = ratios.iter().filter(|(ratio, _)| is_good(*ratio)).count() as f64 / ratios.len() as f64;
-    let misses: Vec<_> = ratios
-        .iter()
-        .filter(|(ratio, _)| !is_good(*ratio))
-        .map(|(ratio, seed)| format!("{seed}: {ratio:.2}"))
-        .take(12)
-        .collect();
-    let percentiles =
-        [0, 1, 5, 25, 50, 75, 95, 99, 100].map(|percent| format!("p{percent} {:.3}", at(percent))).join(", ");
-    println!(
-        "{title}: {:.1}% of {} on target\n  {percentiles}\n  missed by seeds {misses:?}",
-        share * 100.0,
-        ratios.len()
-    );
-    share
-}
+use infermux_sched::{NEVER, Nanos, SECOND, Unused};
 
 /// The most that any subset of the devices delivers, fastest first. A short run of each picks the few to measure well.
 fn best_fixed(machine: &Machine, caller: Caller) -> f64 {
@@ -55,7 +29,7 @@ fn best_fixed(machine: &Machine, caller: Caller) -> f64 {
 
 #[test]
 fn random_machines_reach_their_best_fixed_choice() {
-    let (mut settled, mut early, mut whole) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut settled, mut early, mut whole] = <[Spread; 3]>::default();
     // The last four need each device timed alone, a set that the forecast is wrong about, and deferring.
     for seed in seeds(300).chain([1032, 1114, 1845, 1579].into_iter().filter(|_| std::env::var("MACHINES").is_err())) {
         let mut random = Rng::with_seed(seed);
@@ -68,19 +42,21 @@ fn random_machines_reach_their_best_fixed_choice() {
             machine.devices[device].service_ms *= factor;
         }
         let (best, world) = (best_fixed(&machine, caller), World::adaptive(&throttled, caller).until(90 * SECOND));
-        settled.push((world.rate(50 * SECOND, 90 * SECOND) / best, seed));
-        early.push((world.rate(10 * SECOND, 15 * SECOND) / best, seed));
-        whole.extend(throttled.faults.is_empty().then(|| (world.rate(0, 10 * SECOND) / best, seed)));
+        settled.add(seed, world.rate(50 * SECOND, 90 * SECOND) / best);
+        early.add(seed, world.rate(10 * SECOND, 15 * SECOND) / best);
+        if throttled.faults.is_empty() {
+            whole.add(seed, world.rate(0, 10 * SECOND) / best);
+        }
     }
-    report("over the first ten seconds, from cold", &mut whole, |ratio| ratio >= 0.95);
-    let on_target = [("from ten seconds", &mut early), ("settled", &mut settled)]
-        .map(|(title, ratios)| report(title, ratios, |ratio| ratio >= 0.97));
-    assert!(on_target[0] >= 0.75 && on_target[1] >= 0.97 && settled[0].0 >= 0.90);
+    whole.hold_to(0.968, "over the first ten seconds, from cold", |ratio| ratio >= 0.95);
+    early.hold_to(0.985, "from ten seconds", |ratio| ratio >= 0.97);
+    settled.hold_to(0.999, "settled", |ratio| ratio >= 0.97);
+    assert!(settled.at(0) >= 0.94);
 }
 
 #[test]
 fn on_random_machines_a_device_that_slows_tenfold_or_recovers_is_followed_within_two_seconds() {
-    let mut ratios = Vec::new();
+    let mut ratios = Spread::default();
     for seed in seeds(150) {
         let mut random = Rng::with_seed(seed);
         let (machine, caller) = (Machine::random(&mut random, false), Caller::random(&mut random));
@@ -95,9 +71,9 @@ fn on_random_machines_a_device_that_slows_tenfold_or_recovers_is_followed_within
             World::adaptive(&machine.clone().with_fault(device, Fault::Slow(10.0), 15 * SECOND, 30 * SECOND), caller)
                 .until(37 * SECOND);
         let after_slowing = world.rate(17 * SECOND, 22 * SECOND) / best_fixed(&slowed, caller);
-        ratios.push((after_slowing.min(world.rate(32 * SECOND, 37 * SECOND) / best_fixed(&machine, caller)), seed));
+        ratios.add(seed, after_slowing.min(world.rate(32 * SECOND, 37 * SECOND) / best_fixed(&machine, caller)));
     }
-    assert!(report("after a change", &mut ratios, |ratio| ratio >= 0.95) >= 0.9);
+    ratios.hold_to(0.973, "after a change", |ratio| ratio >= 0.95);
 }
 
 /// Its p99 over that of the best device alone, for cameras at half of what that device can do.
@@ -123,10 +99,10 @@ fn paced_cameras_see_the_latency_of_the_best_device() {
 
 #[test]
 fn paced_cameras_on_random_machines_see_the_latency_of_the_best_device() {
-    for (title, contention, share) in [("cameras' p99, no contention", false, 0.97), ("cameras' p99", true, 0.9)] {
+    for (title, contention, share) in [("cameras' p99, no contention", false, 0.993), ("cameras' p99", true, 0.948)] {
         let ratio =
             |seed| (camera_p99(&Machine::random(&mut Rng::with_seed(seed), contention), 1 + seed as usize % 4), seed);
-        assert!(report(title, &mut seeds(200).map(ratio).collect::<Vec<_>>(), |ratio| ratio <= 1.1) >= share);
+        Spread::from_iter(seeds(200).map(ratio)).hold_to(share, title, |ratio| ratio <= 1.1);
     }
 }
 
@@ -156,7 +132,7 @@ fn a_blocking_caller_gets_the_fastest_device_wherever_it_is_in_the_list() {
         2,
         "only until the others have been timed"
     );
-    assert_eq!(world.scheduler.unused(0), Some(Unused::NotNeeded));
+    assert_eq!(world.unused(0), Some(Unused::NotNeeded));
 }
 
 #[test]
@@ -168,7 +144,7 @@ fn two_equal_devices_give_twice_one() {
 fn a_device_that_hurts_is_left_idle_with_the_reason() {
     let world = World::adaptive(&Machine::contended(), Caller::AnyOrder(8)).until(10 * SECOND);
     assert!(world.rate(0, 10 * SECOND) >= 0.97 * 190.0);
-    let Some(Unused::DoesNotHelp { with, without, .. }) = world.scheduler.unused(1) else { panic!("no reason") };
+    let Some(Unused::DoesNotHelp { with, without, .. }) = world.unused(1) else { panic!("no reason") };
     assert!((with - 160.0).abs() < 8.0 && (without - 190.0).abs() < 8.0, "{with} and {without}");
 }
 
@@ -179,15 +155,15 @@ fn of_two_random_engines_on_the_same_cores_the_slower_is_soon_left_idle() {
         let (machine, caller) = (Machine::sharing_cores(&mut random), Caller::AnyOrder(8));
         // One of them compiles sooner, and serves alone until then.
         let (mut world, late) = (World::adaptive(&machine, caller), random.usize(..2));
-        world.send(Event::Pause(late, true));
+        world.pause(late);
         world.run_until(random.u64(..SECOND / 2));
-        world.send(Event::Pause(late, false));
+        world.resume(late);
         let rate = |world: World| world.until(11 * SECOND).rate(SECOND, 11 * SECOND);
         (rate(world) / rate(World::fixed(&machine, &[0], caller)), seed)
     };
-    let mut ratios: Vec<_> = seeds(200).map(ratio).collect();
-    assert!(report("on the same cores", &mut ratios, |ratio| ratio >= 0.95) >= 0.85);
-    assert!(ratios[ratios.len() / 100].0 >= 0.9);
+    let ratios: Spread = seeds(200).map(ratio).collect();
+    ratios.hold_to(0.875, "on the same cores", |ratio| ratio >= 0.95);
+    assert!(ratios.at(1) >= 0.9);
 }
 
 #[test]

@@ -1,17 +1,10 @@
+use crate::by_hand::{ByHand, last_run};
 use crate::machine::{Caller, Fault, Machine};
 use crate::world::World;
 use fastrand::Rng;
 use infermux_sched::*;
 
 const POLICIES: [Policy; 3] = [Policy::Adaptive { for_latency: false }, Policy::Priority, Policy::RoundRobin];
-
-fn count(world: &World, is_wanted: fn(&Action) -> bool) -> usize {
-    world.log.iter().filter(|(_, action)| is_wanted(action)).count()
-}
-
-fn quarantines(world: &World) -> usize {
-    count(world, |action| matches!(action, Action::Quarantine(..)))
-}
 
 /// The world itself checks that each request ends once, with its own answer, and that no slot has two runs.
 #[test]
@@ -22,8 +15,7 @@ fn under_a_thousand_fault_schedules_every_request_ends_once_and_every_device_com
         let count = machine.devices.len();
         for index in 1..count {
             machine.devices[index].memory = if random.bool() { index } else { machine.devices[index - 1].memory };
-            machine.devices[index].fault_domain =
-                (random.f64() < 0.3).then(|| machine.devices[index - 1].fault_domain.unwrap_or(index - 1));
+            machine.devices[index].fault_domain = (random.f64() < 0.3).then(|| machine.fault_domain(index - 1));
         }
         machine.devices.iter_mut().for_each(|device| device.service_ms = device.service_ms.clamp(4.0, 100.0));
         for _ in 0..random.usize(1..8) {
@@ -49,23 +41,27 @@ fn under_a_thousand_fault_schedules_every_request_ends_once_and_every_device_com
         }
         for _ in 0..20 {
             world.run_until(world.now + SECOND / 5);
-            world.send(Event::Cancel(random.usize(..8)));
+            if let Some(id) = world.requests.keys().nth(random.usize(..8)) {
+                world.send_to(0, Event::Cancel { id });
+            }
             let device = random.usize(..count);
-            world.send(Event::Pause(device, true));
+            world.pause(device);
             world.run_until(world.now + random.u64(..SECOND / 50));
-            world.send(Event::Pause(device, false));
+            world.resume(device);
         }
         world.drain(600 * SECOND);
         world.run_until(world.now + 150 * SECOND);
-        assert!((0..count).all(|device| world.scheduler.state(device) == State::Serving), "seed {seed}");
+        assert!((0..count).all(|device| world.state(device) == State::Serving), "seed {seed}");
         assert_eq!(world.scheduler.wake_at(), NEVER, "seed {seed}");
 
         // No slot has leaked if every one can be filled at once.
         let mut actions = Vec::new();
+        let mut ids = slotmap::SlotMap::with_key();
         for device in 0..count {
             for _ in 0..machine.devices[device].slots {
-                let job = Job { allowed: DeviceSet::only(device), ..Job::default() };
-                world.scheduler.step(world.now, Event::Submit(1000 + actions.len(), job), &mut actions);
+                let request = Request { allowed: MemberSet::only(MemberId::new(device)), ..Request::default() };
+                let (model, id) = (world.id, ids.insert(()));
+                world.scheduler.step(world.now, model, Event::Submit { id, request }, &mut actions);
             }
         }
         assert_eq!(actions.len(), machine.devices.iter().map(|device| device.slots).sum::<usize>(), "seed {seed}");
@@ -89,7 +85,7 @@ fn a_fault_domain_is_lost_together_and_its_neighbour_is_not() {
     let mut machine = Machine::of(&[5.0, 500.0, 5.0]).with_fault(0, Fault::Lost, SECOND, NEVER);
     machine.devices[1].fault_domain = Some(0);
     let world = World::adaptive(&machine, Caller::AnyOrder(4)).until(2 * SECOND);
-    assert_eq!([0, 1, 2].map(|device| world.scheduler.state(device)), [State::Lost, State::Lost, State::Serving]);
+    assert_eq!([0, 1, 2].map(|device| world.state(device)), [State::Lost, State::Lost, State::Serving]);
 }
 
 #[test]
@@ -101,8 +97,8 @@ fn a_hang_delays_its_requests_by_at_most_two_seconds() {
         world.drain(SECOND);
         assert_eq!(world.failures(), 0);
         assert!(world.latency_percentile(100) <= 2000.0 + 2.0 * service_ms, "{}", world.latency_percentile(100));
-        assert_eq!(world.scheduler.state(0), State::Overdue);
-        assert_eq!(world.until(65 * SECOND).scheduler.state(0), State::Lost);
+        assert_eq!(world.state(0), State::Overdue);
+        assert_eq!(world.until(65 * SECOND).state(0), State::Lost);
     }
 }
 
@@ -111,8 +107,8 @@ fn the_watchdog_does_not_fire_in_a_loop_when_time_varies_with_the_input() {
     let mut world = World::adaptive(&Machine::of(&[5.0, 5.0]), Caller::AnyOrder(4));
     world.size_of = |serial| if serial % 50 == 49 { 600.0 } else { 1.0 };
     world.run_until(300 * SECOND);
-    assert_eq!((world.failures(), quarantines(&world)), (0, 0));
-    assert!(count(&world, |action| matches!(action, Action::Overdue(_))) <= 4 && world.started > 5000);
+    assert_eq!((world.failures(), world.quarantines()), (0, 0));
+    assert!(world.count(|action| matches!(action, Action::Overdue { .. })) <= 4 && world.started > 5000);
 }
 
 #[test]
@@ -138,8 +134,9 @@ fn with_every_device_lost_requests_wait_five_seconds_and_then_fail_at_once() {
 #[test]
 fn a_queued_request_fails_at_its_deadline_and_never_runs() {
     let mut world = World::adaptive(&Machine::of(&[90_000.0]), Caller::AnyOrder(2)).until(SECOND);
-    (world.caller, world.deadline_of) = (None, |_| Some(10 * SECOND));
-    world.start();
+    world.caller = None;
+    world.deadline_of = |_| Some(10 * SECOND);
+    world.start(0);
     world.run_until(20 * SECOND);
     let ending = &world.endings[0];
     assert_eq!((ending.ended, ending.result, ending.attempts), (11 * SECOND, Err(Failure::Expired), 0));
@@ -147,14 +144,13 @@ fn a_queued_request_fails_at_its_deadline_and_never_runs() {
 
 #[test]
 fn an_answer_after_the_deadline_is_not_delivered_though_the_tick_is_late() {
-    let config = DeviceConfig { memory_domain: 0, fault_domain: 0, hang_after: None, timeout: 60 * SECOND };
-    for (ended, expected) in [(SECOND - 1, Action::Deliver(0)), (SECOND + 1, Action::Fail(0, Failure::Expired))] {
-        let (mut scheduler, mut actions) = (Scheduler::new(Policy::Priority, &[config]), Vec::new());
-        scheduler.step(0, Event::Ready { device: 0, slots: 1, units: 1 }, &mut actions);
-        scheduler.step(0, Event::Submit(0, Job { deadline: SECOND, ..Job::default() }), &mut actions);
-        let Some(Action::Run(_, attempt)) = actions.pop() else { panic!("it did not start") };
-        scheduler.step(ended, Event::Finished(attempt, Outcome::Done), &mut actions);
-        assert_eq!(actions, [expected]);
+    for ended in [SECOND - 1, SECOND + 1] {
+        let mut model = ByHand::new(1, None, 60 * SECOND);
+        model.ready(0, 0);
+        let (id, run) = model.submit(0, SECOND);
+        let expected =
+            if ended < SECOND { Action::Deliver { id } } else { Action::Fail { id, failure: Failure::Expired } };
+        assert_eq!(model.finish(ended, run, Outcome::Done), [expected]);
     }
 }
 
@@ -166,13 +162,13 @@ fn a_request_that_fails_everywhere_takes_no_device_and_no_neighbour_with_it() {
             [Outcome::Transient, Outcome::BadRequest, Outcome::Done][serial.saturating_sub(100).min(60) as usize / 30]
         };
         world.run_until(20 * SECOND);
-        assert_eq!((world.failures(), quarantines(&world)), (160, 0));
+        assert_eq!((world.failures(), world.quarantines()), (160, 0));
         assert_eq!(world.endings.iter().filter(|ending| ending.attempts == MAX_ATTEMPTS).count(), 130);
 
         let mut world = World::adaptive(&Machine::of(service_ms), Caller::AnyOrder(8));
         world.outcome_of = |serial, _| if serial == 100 { Outcome::Lost } else { Outcome::Done };
         world.run_until(5 * SECOND);
-        assert_eq!((world.failures(), world.scheduler.state(0)), (1, State::Serving));
+        assert_eq!((world.failures(), world.state(0)), (1, State::Serving));
     }
 }
 
@@ -180,9 +176,9 @@ fn a_request_that_fails_everywhere_takes_no_device_and_no_neighbour_with_it() {
 fn a_device_that_fails_what_works_elsewhere_is_quarantined_until_it_stops() {
     let machine = Machine::of(&[1.0, 10.0]).with_fault(0, Fault::Error(1.0), SECOND, 3 * SECOND);
     let world = World::adaptive(&machine, Caller::AnyOrder(8)).until(2 * SECOND);
-    assert_eq!(world.scheduler.state(0), State::Lost);
+    assert_eq!(world.state(0), State::Lost);
     let world = world.until(4 * SECOND);
-    assert_eq!((world.scheduler.state(0), world.failures()), (State::Serving, 0));
+    assert_eq!((world.state(0), world.failures()), (State::Serving, 0));
 }
 
 #[test]
@@ -190,7 +186,7 @@ fn closing_cancels_only_what_no_working_device_can_finish() {
     let failures = |machine: Machine| {
         let mut world =
             World::adaptive(&machine.with_fault(0, Fault::Hang, SECOND, NEVER), Caller::AnyOrder(8)).until(SECOND);
-        world.send(Event::Close);
+        world.send_to(0, Event::Close);
         world.drain(2 * SECOND);
         world.failures()
     };
@@ -199,15 +195,13 @@ fn closing_cancels_only_what_no_working_device_can_finish() {
 
 #[test]
 fn a_request_keeps_its_last_attempt_for_a_device_that_is_still_compiling() {
-    let config = |index| DeviceConfig { memory_domain: 0, fault_domain: index, hang_after: None, timeout: NEVER };
-    let (mut scheduler, mut actions) = (Scheduler::new(Policy::Priority, &[config(0), config(1)]), Vec::new());
-    scheduler.step(0, Event::Ready { device: 0, slots: 1, units: 1 }, &mut actions);
-    scheduler.step(0, Event::Submit(0, Job::default()), &mut actions);
-    while let Some(&Action::Run(_, attempt)) = std::mem::take(&mut actions).last() {
-        scheduler.step(0, Event::Finished(attempt, Outcome::Transient), &mut actions);
+    let mut model = ByHand::new(2, None, NEVER);
+    model.ready(0, 0);
+    let mut next = Some(model.submit(0, NEVER).1);
+    while let Some(run) = next {
+        next = last_run(&model.finish(0, run, Outcome::Transient));
     }
-    scheduler.step(SECOND, Event::Ready { device: 1, slots: 1, units: 1 }, &mut actions);
-    assert!(matches!(actions[..], [Action::Run(0, Attempt { device: 1, .. })]), "{actions:?}");
+    assert_eq!(last_run(&model.ready(SECOND, 1)).map(|run| run.member.index()), Some(1));
 }
 
 #[test]
@@ -239,42 +233,35 @@ fn a_request_that_must_run_alone_does_not_wait_behind_a_hung_neighbour() {
 
 #[test]
 fn refusals_use_up_no_attempts() {
-    let config = |index| DeviceConfig { memory_domain: 0, fault_domain: index, hang_after: None, timeout: NEVER };
-    let (mut scheduler, mut actions) = (Scheduler::new(Policy::Priority, &Vec::from_iter((0..20).map(config))), vec![]);
-    (0..20).for_each(|device| scheduler.step(0, Event::Ready { device, slots: 1, units: 1 }, &mut actions));
-    scheduler.step(0, Event::Submit(0, Job::default()), &mut actions);
-    while let Some(Action::Run(_, attempt)) = actions.last().copied() {
-        let outcome = if attempt.device == 19 { Outcome::Done } else { Outcome::Unsupported };
-        scheduler.step(0, Event::Finished(attempt, outcome), &mut actions);
+    let mut model = ByHand::new(20, None, NEVER);
+    (0..20).for_each(|device| drop(model.ready(0, device)));
+    let (id, mut run) = model.submit(0, NEVER);
+    for _ in 0..19 {
+        run = last_run(&model.finish(0, run, Outcome::Unsupported)).expect("it was given up");
     }
-    assert_eq!(actions.last(), Some(&Action::Deliver(0)));
+    assert_eq!(model.finish(0, run, Outcome::Done), [Action::Deliver { id }]);
 }
 
 #[test]
 fn the_time_for_which_the_process_stood_still_is_held_against_no_device() {
-    let config = DeviceConfig { memory_domain: 0, fault_domain: 0, hang_after: Some(SECOND), timeout: 60 * SECOND };
-    let (mut scheduler, mut actions) = (Scheduler::new(Policy::Priority, &[config]), Vec::new());
-    scheduler.step(0, Event::Ready { device: 0, slots: 1, units: 1 }, &mut actions);
-    scheduler.step(0, Event::Submit(0, Job::default()), &mut actions);
-    scheduler.step(3600 * SECOND, Event::Suspended(3600 * SECOND), &mut actions);
+    let mut model = ByHand::new(1, Some(SECOND), 60 * SECOND);
+    model.ready(0, 0);
+    model.submit(0, NEVER);
+    model.scheduler.discount(3600 * SECOND, 3600 * SECOND);
     for (seconds, state) in [(3600, State::Serving), (3602, State::Overdue), (3661, State::Lost)] {
-        scheduler.step(seconds * SECOND, Event::Tick, &mut actions);
-        assert_eq!(scheduler.state(0), state);
+        assert_eq!(model.state_at(seconds * SECOND), state);
     }
 }
 
 #[test]
 fn a_run_that_spans_a_suspension_does_not_slow_the_watchdog() {
-    let config = DeviceConfig { memory_domain: 0, fault_domain: 0, hang_after: None, timeout: NEVER };
-    let (mut scheduler, mut actions) = (Scheduler::new(Policy::Priority, &[config]), Vec::new());
-    scheduler.step(0, Event::Ready { device: 0, slots: 1, units: 1 }, &mut actions);
+    let mut model = ByHand::new(1, None, NEVER);
+    model.ready(0, 0);
     for (start, end) in [(0, 1), (1, 2), (2, 3), (3, 3_600_000)] {
-        scheduler.step(start * MILLISECOND, Event::Submit(0, Job::default()), &mut actions);
-        let Some(Action::Run(_, attempt)) = actions.pop() else { panic!("it did not start") };
-        scheduler.step(end * MILLISECOND, Event::Finished(attempt, Outcome::Done), &mut actions);
+        let (_, run) = model.submit(start * MILLISECOND, NEVER);
+        model.finish(end * MILLISECOND, run, Outcome::Done);
     }
-    scheduler.step(3600 * SECOND, Event::Suspended(3600 * SECOND), &mut actions);
-    scheduler.step(3600 * SECOND, Event::Submit(0, Job::default()), &mut actions);
-    scheduler.step(3602 * SECOND, Event::Tick, &mut actions);
-    assert_eq!(scheduler.state(0), State::Overdue);
+    model.scheduler.discount(3600 * SECOND, 3600 * SECOND);
+    model.submit(3600 * SECOND, NEVER);
+    assert_eq!(model.state_at(3602 * SECOND), State::Overdue);
 }

@@ -55,6 +55,20 @@ impl Machine {
         self
     }
 
+    pub fn fault_domain(&self, device: usize) -> usize {
+        self.devices[device].fault_domain.unwrap_or(device)
+    }
+
+    /// As `profiles/xavier-two-models.toml`.
+    pub fn xavier() -> Self {
+        let mut machine = Self::of(&[6.766, 25.25, 25.25]);
+        for (index, device) in machine.devices.iter_mut().enumerate() {
+            device.jitter = 0.03;
+            device.slowdown = (0..3).filter(|&other| other != index).map(|other| (other, 1.046)).collect();
+        }
+        machine
+    }
+
     /// A Jetson whose DLA falls back to the GPU: 190 and 85 a second alone, and 160 together.
     pub fn contended() -> Self {
         let mut machine = Self::of(&[5.263, 11.765]);

@@ -1,7 +1,12 @@
 //! The scheduler against simulated machines and callers, on a virtual clock.
 
 mod adaptive;
+mod app;
+mod by_hand;
 mod faults;
 mod machine;
 mod policies;
+mod random_models;
+mod sharing;
+mod spread;
 mod world;

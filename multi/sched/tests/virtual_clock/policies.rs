@@ -1,6 +1,6 @@
 use crate::machine::{Caller, Machine};
 use crate::world::World;
-use infermux_sched::{Event, Policy, SECOND};
+use infermux_sched::{Policy, SECOND};
 
 fn rate(policy: Policy, caller: Caller) -> f64 {
     let mut machine = Machine::of(&[5.0, 40.0, 40.0]);
@@ -28,11 +28,11 @@ fn pausing_and_reordering_take_effect_while_requests_run() {
         world.endings.last().unwrap().result.unwrap()
     };
     assert_eq!(serving(&mut world), 0);
-    world.scheduler.reorder(&[2]);
+    world.reorder(0, &[2]);
     assert_eq!(serving(&mut world), 2);
-    world.send(Event::Pause(2, true));
+    world.pause(2);
     assert_eq!(serving(&mut world), 0);
-    world.send(Event::Pause(2, false));
+    world.resume(2);
     assert_eq!(serving(&mut world), 2);
 }
 
@@ -40,7 +40,7 @@ fn pausing_and_reordering_take_effect_while_requests_run() {
 fn with_every_device_paused_requests_wait() {
     let mut world = World::fixed(&Machine::of(&[5.0]), &[], Caller::AnyOrder(4)).until(100 * SECOND);
     assert!(world.endings.is_empty());
-    world.send(Event::Pause(0, false));
+    world.resume(0);
     world.drain(SECOND);
     assert_eq!(world.failures(), 0);
 }

@@ -1,115 +1,150 @@
-//! Plays the engine, the devices and the application, and checks the scheduler's promises at every step.
+//! Plays the dispatcher, the devices and the applications, and checks the scheduler's promises at every step.
 
+use crate::app::{App, Ending, Started};
 use crate::machine::{Caller, Fault, MS, Machine};
 use fastrand::Rng;
 use infermux_sched::*;
-use std::collections::{BTreeSet, VecDeque};
-
-#[derive(Clone, Debug)]
-pub struct Ending {
-    pub started: Nanos,
-    pub ended: Nanos,
-    pub attempts: u32,
-    /// The device that answered.
-    pub result: Result<usize, Failure>,
-    pub moved: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Request {
-    serial: u64,
-    started: Nanos,
-    attempts: u32,
-    /// The devices that have declined it, which costs it no attempt.
-    refused_by: DeviceSet,
-    home: usize,
-    deadline: Nanos,
-}
+use slotmap::SlotMap;
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
 
 struct Run {
-    attempt: Attempt,
+    app: usize,
+    id: RunId,
     serial: Option<u64>,
     work: f64,
 }
 
+#[derive(Clone, Copy)]
+struct Message {
+    app: usize,
+    event: Event,
+    /// Of the request whose run has finished.
+    serial: Option<u64>,
+}
+
+/// Every model has each of the machine's devices, in its order.
 pub struct World {
     pub scheduler: Scheduler,
     pub machine: Machine,
-    pub caller: Option<Caller>,
+    pub apps: Vec<App>,
     pub now: Nanos,
-    pub endings: Vec<Ending>,
-    /// Everything but runs and their ends.
-    pub log: Vec<(Nanos, Action)>,
-    pub scratch_runs: usize,
-    /// For each request, by its serial number.
-    pub deadline_of: fn(u64) -> Option<Nanos>,
-    pub size_of: fn(u64) -> f64,
-    pub outcome_of: fn(u64, usize) -> Outcome,
+    app_of: SlotMap<ModelId, usize>,
     random: Rng,
     queues: Vec<Vec<Run>>,
-    /// Events that will happen whatever else does.
-    scheduled: Vec<(Nanos, Event, Option<u64>)>,
-    requests: Vec<Option<Request>>,
-    free_ids: Vec<JobId>,
-    unfinished: BTreeSet<u64>,
-    pub started: u64,
-    next_frame: Nanos,
-    inbox: VecDeque<(Event, Option<u64>)>,
-    actions: Vec<Action>,
+    /// What will happen whatever else does.
+    scheduled: Vec<(Nanos, Message)>,
+    inbox: VecDeque<Message>,
+    actions: Actions,
+}
+
+/// Most tests have one model.
+impl Deref for World {
+    type Target = App;
+
+    fn deref(&self) -> &App {
+        &self.apps[0]
+    }
+}
+
+impl DerefMut for World {
+    fn deref_mut(&mut self) -> &mut App {
+        &mut self.apps[0]
+    }
+}
+
+impl Run {
+    fn finished(&self, outcome: Outcome) -> Message {
+        Message { app: self.app, event: Event::Finished { run: self.id, outcome }, serial: self.serial }
+    }
 }
 
 impl World {
-    pub fn new(machine: &Machine, policy: Policy, caller: Caller) -> Self {
-        let count = machine.devices.len();
-        let config = |index: usize| DeviceConfig {
-            memory_domain: machine.devices[index].memory,
-            fault_domain: machine.devices[index].fault_domain.unwrap_or(index),
+    pub fn with(machine: &Machine, apps: impl IntoIterator<Item = App>) -> Self {
+        let mut world = Self {
+            scheduler: Scheduler::default(),
+            machine: machine.clone(),
+            apps: Vec::new(),
+            now: 0,
+            app_of: SlotMap::default(),
+            random: Rng::with_seed(7),
+            queues: machine.devices.iter().map(|_| Vec::new()).collect(),
+            scheduled: Vec::new(),
+            inbox: VecDeque::new(),
+            actions: Vec::new(),
+        };
+        apps.into_iter().for_each(|app| world.load(app));
+        world
+    }
+
+    pub fn load(&mut self, mut app: App) {
+        let devices = 0..self.machine.devices.len();
+        let config = |index: usize| MemberConfig {
+            device: DeviceId::new(index),
+            domain: DomainId::new(self.machine.fault_domain(index)),
+            memory: MemoryId::new(self.machine.devices[index].memory),
+            hardware: HardwareId::new(index),
+            is_processor: false,
+            can_hang: true,
             hang_after: None,
             timeout: 60 * SECOND,
         };
-        let ready = |device: usize| {
-            (Event::Ready { device, slots: machine.devices[device].slots, units: machine.devices[device].units }, None)
-        };
-        Self {
-            scheduler: Scheduler::new(policy, &(0..count).map(config).collect::<Vec<_>>()),
-            machine: machine.clone(),
-            caller: Some(caller),
-            now: 0,
-            endings: Vec::new(),
-            log: Vec::new(),
-            scratch_runs: 0,
-            deadline_of: |_| None,
-            size_of: |_| 1.0,
-            outcome_of: |_, _| Outcome::Done,
-            random: Rng::with_seed(7),
-            queues: (0..count).map(|_| Vec::new()).collect(),
-            scheduled: Vec::new(),
-            requests: Vec::new(),
-            free_ids: Vec::new(),
-            unfinished: BTreeSet::new(),
-            started: 0,
-            next_frame: 0,
-            inbox: (0..count).map(ready).collect(),
-            actions: Vec::new(),
-        }
+        app.id = self.app_of.insert(self.apps.len());
+        app.next_frame += self.now;
+        self.scheduler.add(app.id, app.policy, app.priority, &Vec::from_iter(devices.clone().map(config)));
+        self.apps.push(app);
+        devices.for_each(|device| self.send_to(self.apps.len() - 1, self.ready(device)));
+    }
+
+    fn ready(&self, device: usize) -> Event {
+        let spec = &self.machine.devices[device];
+        Event::Ready { member: MemberId::new(device), slots: spec.slots, units: spec.units }
+    }
+
+    pub fn new(machine: &Machine, policy: Policy, caller: Caller) -> Self {
+        Self::with(machine, [App { policy, ..App::new(caller) }])
     }
 
     pub fn adaptive(machine: &Machine, caller: Caller) -> Self {
-        Self::new(machine, Policy::Adaptive { for_latency: false }, caller)
+        Self::with(machine, [App::new(caller)])
     }
 
     /// Only these devices, first idle first, in this order.
     pub fn fixed(machine: &Machine, devices: &[usize], caller: Caller) -> Self {
         let mut world = Self::new(machine, Policy::Priority, caller);
-        world.scheduler.reorder(devices);
-        (0..machine.devices.len())
-            .filter(|device| !devices.contains(device))
-            .for_each(|device| world.send(Event::Pause(device, true)));
+        world.keep_to(0, devices);
         world
     }
 
-    pub fn send(&mut self, event: Event) {
-        self.inbox.push_back((event, None));
+    pub fn keep_to(&mut self, app: usize, devices: &[usize]) {
+        self.reorder(app, devices);
+        for device in (0..self.machine.devices.len()).filter(|device| !devices.contains(device)) {
+            self.send_to(app, Event::Pause { member: MemberId::new(device) });
+        }
+    }
+
+    pub fn reorder(&mut self, app: usize, first: &[usize]) {
+        self.scheduler[self.apps[app].id].reorder(&Vec::from_iter(first.iter().copied().map(MemberId::new)));
+    }
+
+    pub fn send_to(&mut self, app: usize, event: Event) {
+        self.inbox.push_back(Message { app, event, serial: None });
+    }
+
+    pub fn pause(&mut self, device: usize) {
+        self.send_to(0, Event::Pause { member: MemberId::new(device) });
+    }
+
+    pub fn resume(&mut self, device: usize) {
+        self.send_to(0, Event::Resume { member: MemberId::new(device) });
+    }
+
+    pub fn state(&self, device: usize) -> State {
+        self.scheduler[self.id].state(MemberId::new(device))
+    }
+
+    pub fn unused(&self, device: usize) -> Option<Unused> {
+        self.scheduler[self.id].unused(MemberId::new(device))
     }
 
     pub fn until(mut self, end: Nanos) -> Self {
@@ -117,40 +152,21 @@ impl World {
         self
     }
 
-    /// Stops the caller, and runs until every request has ended.
+    /// Stops the callers, and runs until every request has ended.
     pub fn drain(&mut self, limit: Nanos) {
-        self.caller = None;
+        self.apps.iter_mut().for_each(|app| app.caller = None);
         let end = self.now + limit;
-        while !self.unfinished.is_empty() {
-            assert!(self.now < end, "{} requests never ended", self.unfinished.len());
+        while let Some(app) = self.apps.iter().find(|app| !app.unfinished.is_empty()) {
+            assert!(self.now < end, "{} requests never ended", app.unfinished.len());
             self.run_until(self.now + 10 * MILLISECOND);
         }
-        assert_eq!((self.scheduler.in_flight(), self.endings.len() as u64), (0, self.started));
-    }
-
-    /// Answers a second between two times.
-    pub fn rate(&self, from: Nanos, to: Nanos) -> f64 {
-        self.ended_between(from, to).iter().filter(|ending| ending.result.is_ok()).count() as f64 * SECOND as f64
-            / (to - from) as f64
-    }
-
-    pub fn ended_between(&self, from: Nanos, to: Nanos) -> &[Ending] {
-        let before = |time| self.endings.partition_point(|ending| ending.ended <= time);
-        &self.endings[before(from)..before(to)]
-    }
-
-    pub fn latency_percentile(&self, percent: usize) -> f64 {
-        let mut latencies: Vec<_> = self.endings.iter().map(|ending| ending.ended - ending.started).collect();
-        latencies.sort_unstable();
-        latencies[(latencies.len() - 1) * percent / 100] as f64 / MS
-    }
-
-    pub fn failures(&self) -> usize {
-        self.endings.iter().filter(|ending| ending.result.is_err()).count()
+        for app in &self.apps {
+            assert_eq!((self.scheduler[app.id].in_flight(), app.endings.len() as u64), (0, app.started));
+        }
     }
 
     fn faults(&self, device: usize) -> impl Iterator<Item = (Fault, Nanos)> {
-        let domain = |device: usize| self.machine.devices[device].fault_domain.unwrap_or(device);
+        let domain = |device: usize| self.machine.fault_domain(device);
         let reaches =
             move |other: usize, fault| other == device || fault == Fault::Lost && domain(other) == domain(device);
         let active =
@@ -168,11 +184,11 @@ impl World {
     }
 
     pub fn run_until(&mut self, end: Nanos) {
-        let mut slowness = [1.0; MAX_DEVICES];
+        let mut slowness = [1.0; MAX_MEMBERS];
         let mut steps_at_this_time = 0;
         loop {
-            while let Some((event, serial)) = self.inbox.pop_front() {
-                self.step(event, serial);
+            while let Some(message) = self.inbox.pop_front() {
+                self.step(message);
             }
             if self.call() || self.finish_runs() {
                 steps_at_this_time += 1;
@@ -191,23 +207,25 @@ impl World {
                     .fold(next, Nanos::min);
             }
             let edges = self.machine.faults.iter().flat_map(|&(_, _, from, until)| [from, until]);
-            let others = edges.chain(self.scheduled.iter().map(|(time, ..)| *time)).chain([self.next_frame]);
+            let frames = self.apps.iter().map(|app| app.next_frame);
+            let others = edges.chain(self.scheduled.iter().map(|(time, _)| *time)).chain(frames);
             next = others.filter(|&time| time > self.now).fold(next, Nanos::min).max(self.now + 1);
             for (device, queue) in self.queues.iter_mut().enumerate() {
                 let computing = queue.iter_mut().take(self.machine.devices[device].units);
                 computing.for_each(|run| run.work -= (next - self.now) as f64 / slowness[device]);
             }
-            (self.now, steps_at_this_time) = (next, 0);
+            self.now = next;
+            steps_at_this_time = 0;
             if self.now >= self.scheduler.wake_at() {
-                self.send(Event::Tick);
+                self.scheduler.tick(self.now, &mut self.actions);
+                self.carry_out(None);
             }
         }
     }
 
     fn finish_runs(&mut self) -> bool {
         let now = self.now;
-        self.inbox
-            .extend(self.scheduled.extract_if(.., |(time, ..)| *time <= now).map(|(_, event, serial)| (event, serial)));
+        self.inbox.extend(self.scheduled.extract_if(.., |(time, _)| *time <= now).map(|(_, message)| message));
         for device in 0..self.queues.len() {
             if self.queues[device].is_empty() {
                 continue;
@@ -218,139 +236,143 @@ impl World {
                 _ => None,
             });
             if let Some((time, outcome)) = struck {
-                self.scheduled.extend(
-                    self.queues[device].drain(..).map(|run| (time, Event::Finished(run.attempt, outcome), run.serial)),
-                );
+                self.scheduled.extend(self.queues[device].drain(..).map(|run| (time, run.finished(outcome))));
             }
             let units = self.machine.devices[device].units;
             if let Some(index) = self.queues[device].iter().take(units).position(|run| run.work <= 0.5) {
-                let (run, luck) = (self.queues[device].remove(index), self.random.f64());
-                let fails = self.faults(device).any(|(fault, _)| matches!(fault, Fault::Error(rate) if luck < rate));
-                let outcome = if fails {
-                    Outcome::Transient
-                } else {
-                    run.serial.map_or(Outcome::Done, |serial| (self.outcome_of)(serial, device))
+                let run = self.queues[device].remove(index);
+                let luck = self.random.f64();
+                let app = &self.apps[run.app];
+                let outcome = match run.serial {
+                    _ if self.faults(device).any(|(fault, _)| matches!(fault, Fault::Error(rate) if luck < rate)) => {
+                        Outcome::Transient
+                    }
+                    Some(serial) => (app.outcome_of)(serial, device),
+                    None => app.scratch_outcome,
                 };
-                self.inbox.push_back((Event::Finished(run.attempt, outcome), run.serial));
+                self.inbox.push_back(run.finished(outcome));
+                // As when a child process dies, the other models' runs go with it.
+                let victims =
+                    self.queues[device].extract_if(.., |other| outcome == Outcome::Lost && other.app != run.app);
+                self.inbox.extend(victims.map(|victim| victim.finished(outcome)));
+                let member = MemberId::new(device);
+                for (time, message) in &mut self.scheduled {
+                    if outcome == Outcome::Lost
+                        && matches!(message.event, Event::Ready { member: it, .. } if it == member)
+                    {
+                        *time = now;
+                        message.event = Event::NotReady { member };
+                    }
+                }
                 break;
             }
         }
         !self.inbox.is_empty()
     }
 
-    /// Starts a request if the caller would.
+    /// Starts the requests that the callers would.
     fn call(&mut self) -> bool {
-        // A caller whose requests all fail at once takes a breath.
-        let is_spinning = self.endings.last().is_some_and(|last| last.result.is_err() && last.started == self.now);
-        if is_spinning && !matches!(self.caller, Some(Caller::Paced { .. })) {
-            self.next_frame = self.now + MILLISECOND;
-        }
-        let count = match self.caller {
-            _ if self.now < self.next_frame => 0,
-            Some(Caller::AnyOrder(depth)) => usize::from(self.unfinished.len() < depth),
-            Some(Caller::InOrder(depth)) => {
-                usize::from(self.unfinished.first().is_none_or(|oldest| self.started - oldest < depth as u64))
+        let mut has_called = false;
+        for app in 0..self.apps.len() {
+            for _ in 0..self.apps[app].calls(self.now) {
+                self.start(app);
+                has_called = true;
             }
-            Some(Caller::Paced { burst, interval }) => {
-                self.next_frame += interval;
-                burst
-            }
-            None => 0,
-        };
-        for _ in 0..count {
-            self.start();
         }
-        count > 0
+        has_called
     }
 
-    pub fn start(&mut self) -> JobId {
-        let home = self.scheduler.lend(self.now, DeviceSet::ALL);
-        self.scheduler.unlend(home);
-        let (id, serial) = (self.free_ids.pop().unwrap_or(self.requests.len()), self.started);
-        let deadline = (self.deadline_of)(serial).map_or(NEVER, |time| self.now + time);
-        self.requests.resize(self.requests.len().max(id + 1), None);
-        let refused_by = DeviceSet::EMPTY;
-        self.requests[id] = Some(Request { serial, started: self.now, attempts: 0, refused_by, home, deadline });
-        self.unfinished.insert(serial);
-        self.started += 1;
-        self.step(Event::Submit(id, Job { home: Some(home), deadline, ..Job::default() }), None);
-        id
+    pub fn start(&mut self, index: usize) {
+        let app = &mut self.apps[index];
+        let home = self.scheduler[app.id].lend(self.now, MemberSet::ALL);
+        self.scheduler[app.id].unlend(home);
+        let serial = app.started;
+        let deadline = (app.deadline_of)(serial).map_or(NEVER, |time| self.now + time);
+        let refused_by = MemberSet::EMPTY;
+        let id = app.requests.insert(Started { serial, at: self.now, attempts: 0, refused_by, home, deadline });
+        app.unfinished.insert(serial);
+        app.started += 1;
+        let request = Request { home: Some(home), deadline, ..Request::default() };
+        self.step(Message { app: index, event: Event::Submit { id, request }, serial: None });
     }
 
-    fn step(&mut self, event: Event, finished_serial: Option<u64>) {
-        let mut actions = std::mem::take(&mut self.actions);
-        if let Event::Finished(attempt, Outcome::Unsupported) = event
-            && self.scheduler.wants(attempt)
+    fn step(&mut self, message: Message) {
+        let app = &mut self.apps[message.app];
+        if let Event::Finished { run, outcome: Outcome::Unsupported } = message.event
+            && self.scheduler[app.id].wants(run)
         {
-            let refused = self.requests.iter_mut().flatten().find(|request| Some(request.serial) == finished_serial);
-            refused.into_iter().for_each(|request| request.refused_by.set(attempt.device, true));
+            let refused = app.requests.values_mut().find(|request| Some(request.serial) == message.serial);
+            refused.into_iter().for_each(|request| request.refused_by.set(run.member, true));
         }
-        self.scheduler.step(self.now, event, &mut actions);
-        for action in actions.drain(..) {
-            match (action, event) {
-                (Action::Run(id, attempt), _) => {
-                    let request = self.requests[id].as_mut().expect("a request runs after it has ended");
+        self.scheduler.step(self.now, app.id, message.event, &mut self.actions);
+        self.carry_out(Some(message));
+    }
+
+    fn carry_out(&mut self, cause: Option<Message>) {
+        let mut actions = std::mem::take(&mut self.actions);
+        for (model, action) in actions.drain(..) {
+            let index = self.app_of[model];
+            let app = &mut self.apps[index];
+            match action {
+                Action::Run { id, run } => {
+                    let request = app.requests.get_mut(id).expect("a request runs after it has ended");
                     request.attempts += 1;
                     assert!(request.attempts - request.refused_by.len() as u32 <= MAX_ATTEMPTS);
-                    assert!(!request.refused_by.has(attempt.device) && self.now < request.deadline);
+                    assert!(!request.refused_by.has(run.member) && self.now < request.deadline);
                     let serial = request.serial;
-                    self.run(attempt, Some(serial));
+                    self.run(index, run, Some(serial));
                 }
-                (Action::Measure(attempt), _) => {
-                    self.scratch_runs += 1;
-                    self.run(attempt, None);
+                Action::Measure { run } => {
+                    app.scratch_runs += 1;
+                    self.run(index, run, None);
                 }
-                (Action::Deliver(id), Event::Finished(attempt, outcome)) => {
-                    assert_eq!(
-                        self.requests[id].map(|request| request.serial),
-                        finished_serial,
-                        "the answer of another request"
-                    );
-                    assert!(matches!(outcome, Outcome::Done | Outcome::BadRequest));
-                    self.end(id, if outcome == Outcome::Done { Ok(attempt.device) } else { Err(Failure::GaveUp) });
-                }
-                (Action::Deliver(_), _) => panic!("nothing has finished"),
-                (Action::Fail(id, failure), _) => self.end(id, Err(failure)),
-                (Action::Rebuild(device), _) => {
-                    let (spec, is_lost) =
-                        (&self.machine.devices[device], self.faults(device).any(|(fault, _)| fault == Fault::Lost));
-                    let answer = if is_lost {
-                        Event::NotReady(device)
-                    } else {
-                        Event::Ready { device, slots: spec.slots, units: spec.units }
+                Action::Deliver { id } => {
+                    let Some(Message { app: of, event: Event::Finished { run, outcome }, serial }) = cause else {
+                        panic!("nothing has finished")
                     };
-                    self.scheduled.push((self.now + MILLISECOND, answer, None));
+                    assert_eq!((index, Some(app.requests[id].serial)), (of, serial), "the answer of another request");
+                    assert!(matches!(outcome, Outcome::Done | Outcome::BadRequest));
+                    let result = if outcome == Outcome::Done { Ok(run.member.index()) } else { Err(Failure::GaveUp) };
+                    self.end(index, id, result);
                 }
-                _ => self.log.push((self.now, action)),
+                Action::Fail { id, failure } => self.end(index, id, Err(failure)),
+                Action::Rebuild { member } => {
+                    app.log.push((self.now, action));
+                    let time = app.rebuild_time;
+                    let (time, event) = match self.faults(member.index()).any(|(fault, _)| fault == Fault::Lost) {
+                        true => (MILLISECOND, Event::NotReady { member }),
+                        false => (time, self.ready(member.index())),
+                    };
+                    self.scheduled.push((self.now + time, Message { app: index, event, serial: None }));
+                }
+                _ => app.log.push((self.now, action)),
             }
         }
         self.actions = actions;
     }
 
-    fn run(&mut self, attempt: Attempt, serial: Option<u64>) {
-        let (spec, queue) = (&self.machine.devices[attempt.device], &mut self.queues[attempt.device]);
-        let is_hung_there =
-            self.scheduled.iter().any(|(_, event, _)| matches!(event, Event::Finished(other, _) if *other == attempt));
+    fn run(&mut self, app: usize, id: RunId, serial: Option<u64>) {
+        let spec = &self.machine.devices[id.member];
+        let queue = &mut self.queues[id.member];
+        let is_hung_there = self.scheduled.iter().any(|(_, message)| {
+            message.app == app && matches!(message.event, Event::Finished { run, .. } if run == id)
+        });
         assert!(
-            attempt.slot < spec.slots && !is_hung_there && queue.iter().all(|run| run.attempt != attempt),
+            id.slot < spec.slots && !is_hung_there && queue.iter().all(|run| (run.app, run.id) != (app, id)),
             "a slot has two runs"
         );
         let gaussian = ((0..4).map(|_| self.random.f64()).sum::<f64>() - 2.0) * 3f64.sqrt();
-        let work = spec.service_ms * MS * (1.0 + spec.jitter * gaussian).max(0.05) * serial.map_or(1.0, self.size_of);
-        queue.push(Run { attempt, serial, work });
+        let size = self.apps[app].factors[id.member] * serial.map_or(1.0, self.apps[app].size_of);
+        let work = spec.service_ms * MS * (1.0 + spec.jitter * gaussian).max(0.05) * size;
+        queue.push(Run { app, id, serial, work });
     }
 
-    fn end(&mut self, id: JobId, result: Result<usize, Failure>) {
-        let request = self.requests[id].take().expect("a request ends twice");
-        self.free_ids.push(id);
-        self.unfinished.remove(&request.serial);
-        let moved = result.is_ok_and(|device| self.machine.devices[device].memory != request.home);
-        self.endings.push(Ending {
-            started: request.started,
-            ended: self.now,
-            attempts: request.attempts,
-            result,
-            moved,
-        });
+    fn end(&mut self, app: usize, id: RequestId, result: Result<usize, Failure>) {
+        let app = &mut self.apps[app];
+        let request = app.requests.remove(id).expect("a request ends twice");
+        app.unfinished.remove(&request.serial);
+        let devices = &self.machine.devices;
+        let moved = result.is_ok_and(|device| devices[device].memory != devices[request.home].memory);
+        app.endings.push(Ending { started: request.at, ended: self.now, attempts: request.attempts, result, moved });
     }
 }

@@ -4,9 +4,9 @@
 //! proportion to how much of the run that device was busy. A Kalman filter tracks the terms and how sure they are, so
 //! that the tuner can skip a trial that cannot win, and seek out one that might.
 
-use super::super::Sample;
-use crate::device::Device;
-use crate::{DeviceSet, MILLISECOND, Nanos, SECOND};
+use super::super::{Slowdown, Timing};
+use crate::member::Member;
+use crate::{MILLISECOND, MemberId, MemberSet, Nanos, SECOND};
 
 /// Before any evidence, one device slows another by a factor of up to about e^0.3.
 const PRIOR_VARIANCE: f64 = 0.3 * 0.3;
@@ -16,14 +16,15 @@ const PRIOR_CORRELATION: f64 = 0.4;
 const SPEED_DRIFT: f64 = 0.01 * 0.01;
 const CONTENTION_DRIFT: f64 = 0.02 * 0.02;
 /// A sample counts as a surprise when it is this many deviations off, and off by at least this factor.
-const SURPRISE: (f64, f64) = (4.0, 1.4);
+const SURPRISE_DEVIATIONS: f64 = 4.0;
+const SURPRISE_FACTOR: f64 = 1.4;
 /// How many updates back a run's company is followed.
 const SPANS: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Contention {
     filters: Vec<Filter>,
-    busy: DeviceSet,
+    busy: MemberSet,
     /// When each device last became busy.
     busy_since: Vec<Nanos>,
     now: Nanos,
@@ -74,68 +75,73 @@ impl Contention {
             surprise: None,
         };
         let window = (count as Nanos * MILLISECOND / 4) as f64;
-        Self { filters: vec![filter; count], busy: DeviceSet::EMPTY, busy_since: vec![0; count], now: 0, window }
+        Self { filters: vec![filter; count], busy: MemberSet::EMPTY, busy_since: vec![0; count], now: 0, window }
     }
 
     /// These devices have been busy from the last call until `now`.
-    pub(super) fn advance(&mut self, now: Nanos, busy: DeviceSet) {
-        for device in (self.busy - busy).iter() {
-            self.busy.iter().for_each(|other| self.add_overlap(device, other));
-            self.busy.set(device, false);
-            self.busy.iter().for_each(|other| self.add_overlap(other, device));
+    pub(super) fn advance(&mut self, now: Nanos, busy: MemberSet) {
+        for member in (self.busy - busy).iter() {
+            self.busy.iter().for_each(|other| self.add_overlap(member, other));
+            self.busy.set(member, false);
+            self.busy.iter().for_each(|other| self.add_overlap(other, member));
         }
-        (busy - self.busy).iter().for_each(|device| self.busy_since[device] = self.now);
+        (busy - self.busy).iter().for_each(|member| self.busy_since[member] = self.now);
         (self.busy, self.now) = (busy, now);
     }
 
-    fn add_overlap(&mut self, device: usize, other: usize) {
-        let filter = &mut self.filters[device];
+    fn add_overlap(&mut self, member: MemberId, other: MemberId) {
+        let filter = &mut self.filters[member];
         filter.overlap[other] +=
-            (self.now - filter.cleared_at.max(self.busy_since[device]).max(self.busy_since[other])) as f64;
+            (self.now - filter.cleared_at.max(self.busy_since[member]).max(self.busy_since[other])) as f64;
     }
 
     /// Takes in a run. If that updates the model, returns whether the device's speed has changed.
-    pub(super) fn observe(&mut self, device: &Device, sample: Sample) -> Option<bool> {
-        let filter = &mut self.filters[sample.device];
-        filter.total_service += sample.service;
+    pub(super) fn observe(&mut self, member: &Member, timing: Timing) -> Option<bool> {
+        let filter = &mut self.filters[timing.member];
+        filter.total_service += timing.service;
         filter.runs += 1;
         // The first run is often cold.
-        let is_cold = filter.updates == 0 && device.service.samples == 1;
+        let is_cold = filter.updates == 0 && member.service.samples == 1;
         if !is_cold && filter.total_service < self.window {
             return None;
         }
-        if self.busy.has(sample.device) {
-            self.busy.iter().for_each(|other| self.add_overlap(sample.device, other));
+        if self.busy.has(timing.member) {
+            self.busy.iter().for_each(|other| self.add_overlap(timing.member, other));
         }
-        let filter = &mut self.filters[sample.device];
-        filter.reach_back(sample.device, device.units);
-        let changed = !is_cold && filter.overlap[sample.device] > 0.0 && filter.update(sample.device);
+        let filter = &mut self.filters[timing.member];
+        filter.reach_back(timing.member.index(), member.units);
+        let changed = !is_cold && filter.overlap[timing.member] > 0.0 && filter.update(timing.member.index());
         filter.overlap.fill(0.0);
         (filter.total_service, filter.runs, filter.cleared_at) = (0.0, 0, self.now);
         Some(changed)
     }
 
     /// How `device` would run while all of `together` are busy.
-    pub(super) fn predict(&self, devices: &[Device], device: usize, together: DeviceSet) -> Prediction {
-        let filter = &self.filters[device];
+    pub(super) fn predict(&self, members: &[Member], member: MemberId, together: MemberSet) -> Prediction {
+        let filter = &self.filters[member];
         if filter.updates == 0 {
-            return Prediction { service: devices[device].service.mean, doubt: PRIOR_VARIANCE.sqrt() };
+            return Prediction { service: members[member].service.mean, doubt: PRIOR_VARIANCE.sqrt() };
         }
-        let (all, count) = (together | DeviceSet::only(device), self.filters.len());
-        let variance: f64 = all.iter().map(|a| all.iter().map(|b| filter.covariance[a * count + b]).sum::<f64>()).sum();
-        let slowdown = (all - DeviceSet::only(device)).iter().map(|other| filter.terms[other]).sum::<f64>();
+        let (all, count) = (together | MemberSet::only(member), self.filters.len());
+        let variance: f64 =
+            all.iter().map(|a| all.iter().map(|b| filter.covariance[a.index() * count + b.index()]).sum::<f64>()).sum();
+        let slowdown = (all - MemberSet::only(member)).iter().map(|other| filter.terms[other]).sum::<f64>();
         // No company makes a device faster than it is alone.
-        let best_case = slowdown.max(0.0) + filter.covariance[device * count + device].max(0.0).sqrt();
+        let best_case = slowdown.max(0.0) + filter.covariance[member.index() * (count + 1)].max(0.0).sqrt();
         // The filter tracks the mean of the logarithm, which lies below the logarithm of the mean.
-        let service = (filter.terms[device] + slowdown + filter.noise / 2.0).exp();
+        let service = (filter.terms[member] + slowdown + filter.noise / 2.0).exp();
         Prediction { service, doubt: variance.max(0.0).sqrt().min(best_case).exp_m1() }
     }
 
-    /// The share of its speed that `victim` surely loses while `device` is busy.
-    pub(super) fn proven_harm(&self, device: usize, victim: usize) -> f64 {
+    pub(super) fn slowdown(&self, culprit: MemberId, victim: MemberId) -> Option<Slowdown> {
         let filter = &self.filters[victim];
-        let Some(variance) = filter.covariance.get(device * (self.filters.len() + 1)) else { return 0.0 };
-        1.0 - (2.0 * variance.max(0.0).sqrt() - filter.terms[device]).min(0.0).exp()
+        let variance = filter.covariance.get(culprit.index() * (self.filters.len() + 1))?;
+        Some(Slowdown { logarithm: filter.terms[culprit], deviation: variance.max(0.0).sqrt() })
+    }
+
+    /// The share of its speed that `victim` surely loses while `culprit` is busy.
+    pub(super) fn proven_harm(&self, culprit: MemberId, victim: MemberId) -> f64 {
+        self.slowdown(culprit, victim).map_or(0.0, |by| 1.0 - (2.0 * by.deviation - by.logarithm).min(0.0).exp())
     }
 }
 
@@ -179,7 +185,7 @@ impl Filter {
         }
         let error = observed - dot(&self.terms, &self.overlap);
         let (mut gain, mut variance) = self.gain();
-        let is_surprise = error.abs() > (SURPRISE.0 * variance.sqrt()).max(SURPRISE.1.ln());
+        let is_surprise = error.abs() > (SURPRISE_DEVIATIONS * variance.sqrt()).max(SURPRISE_FACTOR.ln());
         let earlier = std::mem::replace(&mut self.surprise, is_surprise.then_some(error));
         if is_surprise {
             if earlier.is_none_or(|earlier| earlier.signum() != error.signum()) {
@@ -207,8 +213,8 @@ impl Filter {
     }
 
     /// How each term varies with this sample, and the variance expected of its error.
-    fn gain(&self) -> ([f64; crate::MAX_DEVICES], f64) {
-        let mut gain = [0.0; crate::MAX_DEVICES];
+    fn gain(&self) -> ([f64; crate::MAX_MEMBERS], f64) {
+        let mut gain = [0.0; crate::MAX_MEMBERS];
         gain.iter_mut()
             .zip(self.covariance.chunks(self.terms.len()))
             .for_each(|(gain, row)| *gain = dot(row, &self.overlap));

@@ -1,9 +1,9 @@
 //! A request that has the machine to itself. What counts then is a device's time alone, which scratch requests cannot
 //! show, since they always run beside real ones.
 
-use super::plan::Machine;
-use crate::DeviceSet;
-use crate::device::Device;
+use super::plan::Speeds;
+use crate::member::Member;
+use crate::{MemberId, MemberSet};
 
 /// A device is given a real request to show its time alone only if it might be fastest, is at worst this much slower,
 /// and this many lone requests have passed since the last such try.
@@ -15,36 +15,36 @@ const REQUESTS_BETWEEN_LATE_TRIES: u32 = 500;
 
 #[derive(Debug, Default)]
 pub(super) struct Lone {
-    fastest: Option<usize>,
-    challenger: Option<usize>,
+    fastest: Option<MemberId>,
+    challenger: Option<MemberId>,
     since_try: u32,
     tries: u32,
 }
 
 impl Lone {
-    pub(super) fn review(&mut self, machine: &Machine) {
-        let alone = |device: usize| (device, machine.contention.predict(machine.devices, device, DeviceSet::EMPTY));
+    pub(super) fn review(&mut self, speeds: &Speeds) {
+        let alone = |member: MemberId| (member, speeds.contention.predict(speeds.members, member, MemberSet::EMPTY));
         // The holder keeps its place against a rival that is faster only by noise.
-        let handicap = |device| if Some(device) == self.fastest { 1.0 } else { 1.01 };
-        let times = machine.usable.iter().map(alone).map(|(device, time)| (device, time.service * handicap(device)));
+        let handicap = |member| if Some(member) == self.fastest { 1.0 } else { 1.01 };
+        let times = speeds.usable.iter().map(alone).map(|(member, time)| (member, time.service * handicap(member)));
         let Some((fastest, best)) = times.min_by(|a, b| a.1.total_cmp(&b.1)) else { return };
-        let rivals = (machine.usable - DeviceSet::only(fastest)).iter().map(alone);
+        let rivals = (speeds.usable - MemberSet::only(fastest)).iter().map(alone);
         let hopes = rivals.filter(|(_, time)| time.service < WORST_CASE * best);
-        let hopes = hopes.map(|(device, time)| (device, time.service / (1.0 + 2.5 * time.doubt)));
+        let hopes = hopes.map(|(member, time)| (member, time.service / (1.0 + 2.5 * time.doubt)));
         let challenger = hopes.min_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, hope)| *hope < 0.97 * best);
-        (self.fastest, self.challenger) = (Some(fastest), challenger.map(|(device, _)| device));
+        (self.fastest, self.challenger) = (Some(fastest), challenger.map(|(member, _)| member));
     }
 
     /// One of `free`, if nothing else is running.
-    pub(super) fn pick(&mut self, devices: &[Device], free: DeviceSet, busy: DeviceSet) -> Option<usize> {
-        let fastest = self.fastest.filter(|&device| (free - busy).has(device))?;
-        if busy.iter().any(|device| devices[device].has_real_work()) {
+    pub(super) fn pick(&mut self, members: &[Member], free: MemberSet, busy: MemberSet) -> Option<MemberId> {
+        let fastest = self.fastest.filter(|&member| (free - busy).has(member))?;
+        if busy.iter().any(|member| members[member].has_real_work()) {
             return None;
         }
         self.since_try = self.since_try.saturating_add(1);
         let gap = if self.tries < PROMPT_TRIES { REQUESTS_BETWEEN_TRIES } else { REQUESTS_BETWEEN_LATE_TRIES };
         let is_due = self.since_try > gap && busy.is_empty();
-        let Some(challenger) = self.challenger.filter(|&device| is_due && free.has(device)) else {
+        let Some(challenger) = self.challenger.filter(|&member| is_due && free.has(member)) else {
             return Some(fastest);
         };
         (self.since_try, self.tries) = (0, self.tries.saturating_add(1));

@@ -1,8 +1,8 @@
-//! Measures what the application really gets, in batches of time.
+//! Measures what the application really gets, in periods of time.
 
 use super::super::Load;
-use crate::Nanos;
-use crate::device::Device;
+use crate::member::Member;
+use crate::{MemberId, Nanos};
 use std::cmp::Ordering;
 
 #[derive(Debug, Default)]
@@ -26,7 +26,7 @@ pub(super) struct Meter {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Batch {
+pub(super) struct Period {
     pub(super) length: f64,
     /// Requests a nanosecond.
     pub(super) rate: f64,
@@ -42,13 +42,13 @@ pub(super) struct Batch {
     pub(super) depth: usize,
 }
 
-/// Counting half-done requests as halves makes a short batch precise, even when it holds few of a slow device's.
-fn progress(now: Nanos, devices: &[Device]) -> f64 {
-    let of_device = |device: &Device| {
-        let real = device.computing().iter().filter(|run| run.job.is_some() && device.service.is_known());
-        real.map(|run| ((now - run.began) as f64 / device.service.mean).min(1.0)).sum::<f64>()
+/// Counting half-done requests as halves makes a short period precise, even when it holds few of a slow device's.
+fn progress(now: Nanos, members: &[Member]) -> f64 {
+    let of_member = |member: &Member| {
+        let real = member.computing().iter().filter(|run| run.request.is_some() && member.service.is_known());
+        real.map(|run| (run.elapsed(now) / member.service.mean).min(1.0)).sum::<f64>()
     };
-    devices.iter().map(of_device).sum()
+    members.iter().map(of_member).sum()
 }
 
 impl Meter {
@@ -70,51 +70,51 @@ impl Meter {
         self.depth = self.depth.max(load.requests);
     }
 
-    /// Ends a batch and starts the next.
-    pub(super) fn read(&mut self, now: Nanos, devices: &[Device], fastest: usize) -> Batch {
-        self.busy_at_start.resize(devices.len(), 0);
-        let (length, progress) = ((now - self.start).max(1) as f64, progress(now, devices));
-        let batch = Batch {
+    /// Ends a period and starts the next.
+    pub(super) fn read(&mut self, now: Nanos, members: &[Member], fastest: MemberId) -> Period {
+        self.busy_at_start.resize(members.len(), 0);
+        let (length, progress) = ((now - self.start).max(1) as f64, progress(now, members));
+        let period = Period {
             length,
             rate: (f64::from(self.delivered) + progress - self.head_start).max(0.0) / length,
             occupied: self.occupied as f64 / length,
             waiting: self.waiting as f64 / length,
-            fastest_busy: devices[fastest].busy_time(now).saturating_sub(self.busy_at_start[fastest]) as f64 / length,
+            fastest_busy: members[fastest].busy_time(now).saturating_sub(self.busy_at_start[fastest]) as f64 / length,
             computing: std::mem::take(&mut self.computing) / length,
             reactions: if self.arrivals == 0 { 1.0 } else { f64::from(self.reactions) / f64::from(self.arrivals) },
             depth: self.depth,
         };
-        self.busy_at_start.iter_mut().zip(devices).for_each(|(busy, device)| *busy = device.busy_time(now));
+        self.busy_at_start.iter_mut().zip(members).for_each(|(busy, member)| *busy = member.busy_time(now));
         (self.start, self.head_start) = (now, progress);
         (self.delivered, self.occupied, self.waiting, self.depth) = (0, 0, 0, 0);
-        self.reaction_time = (0.15 / batch.rate).min(length) as Nanos;
+        self.reaction_time = (0.15 / period.rate).min(length) as Nanos;
         (self.arrivals, self.reactions) = (0, 0);
-        batch
+        period
     }
 }
 
-/// The batches measured under one plan. Old ones fade.
+/// The periods measured under one plan. Old ones fade.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Record {
     pub(super) count: f64,
     pub(super) time: f64,
     delivered: f64,
-    /// The sum over batches of length times rate squared.
+    /// The sum over periods of length times rate squared.
     squares: f64,
     computing: f64,
     pub(super) depth: usize,
 }
 
 impl Record {
-    pub(super) fn add(&mut self, batch: Batch) {
+    pub(super) fn add(&mut self, period: Period) {
         const MEMORY: f64 = 100.0;
         let keep = 1.0 - 1.0 / MEMORY;
         self.count = self.count * keep + 1.0;
-        self.time = self.time * keep + batch.length;
-        self.delivered = self.delivered * keep + batch.rate * batch.length;
-        self.squares = self.squares * keep + batch.rate * batch.rate * batch.length;
-        self.computing = self.computing * keep + batch.computing * batch.length;
-        self.depth = batch.depth.max(self.depth - self.depth.div_ceil(4));
+        self.time = self.time * keep + period.length;
+        self.delivered = self.delivered * keep + period.rate * period.length;
+        self.squares = self.squares * keep + period.rate * period.rate * period.length;
+        self.computing = self.computing * keep + period.computing * period.length;
+        self.depth = period.depth.max(self.depth - self.depth.div_ceil(4));
     }
 
     pub(super) fn rate(&self) -> f64 {

@@ -1,13 +1,13 @@
 //! The choices that the tuner has, and what each is expected to deliver.
 
 use super::contention::Contention;
-use crate::DeviceSet;
-use crate::device::Device;
+use crate::member::Member;
+use crate::{MemberId, MemberSet};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Plan {
     /// Named this way round so that a device that joins late is in.
-    pub(super) left_out: DeviceSet,
+    pub(super) left_out: MemberSet,
     /// An idle device takes a request even if another would finish it sooner. That delivers more to a caller that
     /// has few requests in flight and takes results in any order, and far less to one that takes them in order.
     pub(super) eager: bool,
@@ -16,10 +16,10 @@ pub(super) struct Plan {
 }
 
 /// What is known of the devices.
-pub(super) struct Machine<'a> {
-    pub(super) devices: &'a [Device],
+pub(super) struct Speeds<'a> {
+    pub(super) members: &'a [Member],
     /// Healthy, and of known speed.
-    pub(super) usable: DeviceSet,
+    pub(super) usable: MemberSet,
     pub(super) contention: &'a Contention,
 }
 
@@ -29,11 +29,11 @@ pub(super) struct Outlook {
     pub(super) rate: f64,
     pub(super) doubt: f64,
     /// The devices that would get work.
-    pub(super) used: DeviceSet,
+    pub(super) used: MemberSet,
     /// How many requests they would compute at once.
     pub(super) units: usize,
     /// Those that would get work only now and then, and would slow the others when they did.
-    pub(super) meddlers: DeviceSet,
+    pub(super) interfering: MemberSet,
     /// The longest service time among them.
     pub(super) slowest: f64,
 }
@@ -46,73 +46,75 @@ pub(super) const NOTICEABLE: f64 = 0.04;
 /// Up to this many devices, every subset is considered.
 const EXHAUSTIVE: usize = 8;
 
-impl Machine<'_> {
-    pub(super) fn fastest_first(&self) -> Vec<usize> {
+impl Speeds<'_> {
+    pub(super) fn fastest_first(&self) -> Vec<MemberId> {
         let mut order: Vec<_> = self.usable.iter().collect();
-        order.sort_by(|&a, &b| self.devices[a].service.mean.total_cmp(&self.devices[b].service.mean));
+        order.sort_by(|&a, &b| self.members[a].service.mean.total_cmp(&self.members[b].service.mean));
         order
     }
 
     /// For a caller with `depth` requests in flight. `order` is [`Self::fastest_first`].
-    pub(super) fn outlook(&self, order: &[usize], plan: Plan, depth: usize) -> Outlook {
-        let mut shares = [0u16; crate::MAX_DEVICES];
+    pub(super) fn outlook(&self, order: &[MemberId], plan: Plan, depth: usize) -> Outlook {
+        let mut shares = [0u16; crate::MAX_MEMBERS];
         let (mut outlook, mut units, mut rate) = (Outlook::default(), 0, 0.0);
         for &index in order.iter().filter(|&&index| !plan.left_out.has(index)) {
-            let device = &self.devices[index];
-            let ahead = if plan.eager { units } else { units.max((rate * device.service.mean) as usize) };
-            let share = device.units.min(depth.saturating_sub(ahead));
+            let member = &self.members[index];
+            let ahead = if plan.eager { units } else { units.max((rate * member.service.mean) as usize) };
+            let share = member.units.min(depth.saturating_sub(ahead));
             if share == 0 {
                 break;
             }
-            shares[index] = share as u16;
+            shares[index.index()] = share as u16;
             outlook.used.set(index, true);
-            (units, rate) = (units + share, rate + share as f64 / device.service.mean);
+            (units, rate) = (units + share, rate + share as f64 / member.service.mean);
         }
         outlook.units = units;
         for index in outlook.used.iter() {
-            let prediction = self.contention.predict(self.devices, index, outlook.used);
-            let rate = f64::from(shares[index]) / prediction.service;
+            let prediction = self.contention.predict(self.members, index, outlook.used);
+            let rate = f64::from(shares[index.index()]) / prediction.service;
             outlook.rate += rate;
             outlook.doubt = outlook.doubt.hypot(rate * prediction.doubt);
             outlook.slowest = outlook.slowest.max(prediction.service);
         }
-        let harms = |&index: &usize| outlook.used.iter().any(|victim| self.contention.proven_harm(index, victim) > 0.0);
-        outlook.meddlers = (self.usable - plan.left_out - outlook.used).iter().filter(harms).collect();
+        let harms =
+            |&index: &MemberId| outlook.used.iter().any(|victim| self.contention.proven_harm(index, victim) > 0.0);
+        outlook.interfering = (self.usable - plan.left_out - outlook.used).iter().filter(harms).collect();
         outlook
     }
 
     /// Whether any device is known to slow another.
     pub(super) fn is_contended(&self) -> bool {
-        let harms = |device| {
-            (self.usable - DeviceSet::only(device))
+        let harms = |member| {
+            (self.usable - MemberSet::only(member))
                 .iter()
-                .any(|victim| self.contention.proven_harm(device, victim) > NOTICEABLE)
+                .any(|victim| self.contention.proven_harm(member, victim) > NOTICEABLE)
         };
         self.usable.iter().any(harms)
     }
 
     /// What these devices deliver when there is no end of work.
-    pub(super) fn capacity(&self, set: DeviceSet) -> f64 {
-        let rate =
-            |index: usize| self.devices[index].units as f64 / self.contention.predict(self.devices, index, set).service;
+    pub(super) fn capacity(&self, set: MemberSet) -> f64 {
+        let rate = |index: MemberId| {
+            self.members[index].units as f64 / self.contention.predict(self.members, index, set).service
+        };
         set.iter().map(rate).sum()
     }
 
     /// For a caller at its own pace, with bursts of `depth`: the device with the best latency alone, whichever others
     /// disturb nothing, and as many more as it takes to carry `demand` with room to spare.
-    pub(super) fn enough_for(&self, demand: f64, depth: usize) -> DeviceSet {
+    pub(super) fn enough_for(&self, demand: f64, depth: usize) -> MemberSet {
         let is_enough = |set| HEADROOM * self.capacity(set) > demand;
-        let burst_time = |&index: &usize| {
-            let alone = self.contention.predict(self.devices, index, DeviceSet::EMPTY).service;
-            (depth.div_ceil(self.devices[index].units) as f64 * alone) as u64
+        let burst_time = |&index: &MemberId| {
+            let alone = self.contention.predict(self.members, index, MemberSet::EMPTY).service;
+            (depth.div_ceil(self.members[index].units) as f64 * alone) as u64
         };
-        let able = self.usable.iter().filter(|&index| is_enough(DeviceSet::only(index))).collect();
-        let mut kept: DeviceSet = self.usable.prefer(able).iter().min_by_key(burst_time).into_iter().collect();
+        let able = self.usable.iter().filter(|&index| is_enough(MemberSet::only(index))).collect();
+        let mut kept: MemberSet = self.usable.prefer(able).iter().min_by_key(burst_time).into_iter().collect();
         for index in self.fastest_first() {
             let harm = |other| self.contention.proven_harm(index, other).max(self.contention.proven_harm(other, index));
-            let joined = kept | DeviceSet::only(index);
+            let joined = kept | MemberSet::only(index);
             let is_needed = || !is_enough(kept) && self.capacity(joined) > self.capacity(kept);
-            if (kept - DeviceSet::only(index)).iter().all(|other| harm(other) < NOTICEABLE) || is_needed() {
+            if (kept - MemberSet::only(index)).iter().all(|other| harm(other) < NOTICEABLE) || is_needed() {
                 kept = joined;
             }
         }
@@ -120,14 +122,14 @@ impl Machine<'_> {
     }
 
     /// The sets worth considering instead of `current`.
-    pub(super) fn alternatives(&self, order: &[usize], current: DeviceSet) -> Vec<DeviceSet> {
+    pub(super) fn alternatives(&self, order: &[MemberId], current: MemberSet) -> Vec<MemberSet> {
         if order.len() <= EXHAUSTIVE {
             return (1..1u64 << order.len())
-                .map(|bits| DeviceSet(bits).iter().map(|place| order[place]).collect())
+                .map(|bits| MemberSet(bits).iter().map(|place| order[place]).collect())
                 .collect();
         }
         let fastest = (1..=order.len()).map(|count| order[..count].iter().copied().collect());
-        let toggled = order.iter().map(|&index| DeviceSet(current.0 ^ 1 << index));
+        let toggled = order.iter().map(|&index| MemberSet(current.0 ^ MemberSet::only(index).0));
         fastest.chain(toggled).chain([current]).filter(|set| !set.is_empty()).collect()
     }
 }

@@ -1,0 +1,8 @@
+//! Models and slots of a plugin in this process.
+
+mod model;
+mod slot;
+mod submit;
+
+pub(crate) use model::NativeModel;
+pub(crate) use slot::NativeSlot;

@@ -1,0 +1,79 @@
+//! A model that is ready to be measured.
+
+use super::args::{Api, Args, Memory};
+use super::drive::{Load, Source, Tally};
+use super::figures::Figures;
+use super::warm_up;
+use crate::random_inputs::RandomInputs;
+use crate::{Stop, flags};
+use infermux::{Core, Hint, Model, Priority};
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const DEFAULT_TIME: Duration = Duration::from_secs(10);
+/// Each buffer is filled once, so more files than this would hardly be used.
+const MAX_FILES: usize = 64;
+
+pub struct Subject<'a> {
+    args: &'a Args,
+    pub model: Model,
+    pub source: Source,
+    files: usize,
+    single_times: HashMap<String, Duration>,
+}
+
+fn hint(args: &Args) -> Hint {
+    args.model.hint.unwrap_or(if args.api == Api::Sync { Hint::Latency } else { Hint::Throughput })
+}
+
+/// What the flags ask of a model.
+pub fn load(args: &Args, model: &Model) -> Load {
+    let one_at_a_time = args.api == Api::Sync || hint(args) == Hint::Latency;
+    let time = args.time.map(Duration::from_secs_f64).or(args.niter.is_none().then_some(DEFAULT_TIME));
+    Load {
+        blocking: args.api == Api::Sync,
+        ordered: args.ordered,
+        depth: args.nireq.map_or_else(|| if one_at_a_time { 1 } else { model.depth() }, |count| count as usize),
+        time: time.unwrap_or_default(),
+        count: args.niter.unwrap_or(0),
+        interval: args.max_irate.map(|rate| Duration::from_secs_f64(1.0 / rate)),
+        keep_runs: args.trace.is_some() || args.report.is_some(),
+    }
+}
+
+impl<'a> Subject<'a> {
+    /// Compiles it, and warms up each device.
+    pub fn prepare(core: &Core, args: &'a Args, priority: Priority) -> Result<Self, Stop> {
+        let paths = if args.input.is_empty() { Vec::new() } else { args.input.list()? };
+        let mut options = args.model.options(args.input.makes_floats()).hint(hint(args)).priority(priority);
+        options = args.nireq.into_iter().fold(options, |it, count| it.max_requests((count as usize).max(1024)));
+        let model = core.compile_with(args.model.files()?, args.model.devices_or("CPU"), options.timing_only(true))?;
+        model.wait_for_devices()?;
+
+        let inputs = if paths.is_empty() {
+            vec![RandomInputs::new(args.data_shape.as_ref()).next(&model, 0.0)?]
+        } else {
+            let read =
+                |path: &PathBuf| args.input.read(path, &model).map_err(|why| format!("{}: {why}", path.display()));
+            paths.iter().take(MAX_FILES).map(read).collect::<Result<_, _>>()?
+        };
+        let mut source = Source::new(&model, inputs, args.memory == Memory::Own);
+        let single_times = warm_up::each_device(&model, &mut source)?;
+        Ok(Self { args, model, source, files: paths.len(), single_times })
+    }
+
+    /// Closes the model, and says what went wrong.
+    pub fn conclude(&self, load: &Load, tally: &Tally, solo: &HashMap<String, f64>) -> Figures {
+        flags::close(&self.model);
+        if self.source.used() < self.files {
+            let why = format!("each lent buffer is filled once, and --memory own goes round at most {MAX_FILES}");
+            tracing::warn!("only the first {} of the {} files were used: {why}", self.source.used(), self.files);
+        }
+        let figures = Figures::new(self.args, load, tally, solo, &self.single_times);
+        if let Some(error) = &tally.first_error {
+            tracing::error!("{} requests failed; the first: {error}", figures.failed);
+        }
+        figures
+    }
+}

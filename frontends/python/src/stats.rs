@@ -1,0 +1,67 @@
+use pyo3::prelude::*;
+
+#[derive(IntoPyObject)]
+pub struct Stats {
+    model: String,
+    completed: u64,
+    failed: u64,
+    expired: u64,
+    cancelled: u64,
+    in_flight: u64,
+    retried: u64,
+    copied_bytes: u64,
+    devices: Vec<DeviceStats>,
+}
+
+#[derive(IntoPyObject)]
+struct DeviceStats {
+    name: String,
+    state: String,
+    simulated: bool,
+    isolated: bool,
+    workers: usize,
+    batch: usize,
+    completed: u64,
+    errors: u64,
+    busy: f64,
+    service_time: Option<f64>,
+    last_error: Option<String>,
+    idle_reason: Option<String>,
+    notes: String,
+}
+
+impl From<infermux::DeviceStats> for DeviceStats {
+    fn from(device: infermux::DeviceStats) -> Self {
+        Self {
+            name: device.name,
+            state: device.state.to_string(),
+            simulated: device.simulated,
+            isolated: device.isolated,
+            workers: device.workers,
+            batch: device.batch,
+            completed: device.completed,
+            errors: device.errors,
+            busy: device.busy.as_secs_f64(),
+            service_time: device.service_time.map(|time| time.as_secs_f64()),
+            last_error: device.last_error.map(|error| error.to_string()),
+            idle_reason: device.idle_reason,
+            notes: device.notes,
+        }
+    }
+}
+
+impl From<infermux::Stats> for Stats {
+    fn from(stats: infermux::Stats) -> Self {
+        Self {
+            model: stats.model,
+            completed: stats.completed,
+            failed: stats.failed,
+            expired: stats.expired,
+            cancelled: stats.cancelled,
+            in_flight: stats.in_flight,
+            retried: stats.retried,
+            copied_bytes: stats.copied_bytes,
+            devices: stats.devices.into_iter().map(Into::into).collect(),
+        }
+    }
+}

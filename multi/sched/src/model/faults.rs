@@ -1,0 +1,273 @@
+//! What happens to one model when a run fails or hangs, a device is lost, or time runs out.
+
+use super::{InFlight, Model};
+use crate::member::{Member, Recovery, Run, Status};
+use crate::*;
+
+/// No run counts as hung sooner than this, unless the user says so.
+const LEAST_HANG: Nanos = SECOND;
+/// Nor sooner than this many times the usual run, or the longest.
+const HUNG_AFTER_USUAL: f64 = 10.0;
+const HUNG_AFTER_LONGEST: f64 = 2.0;
+const FIRST_BACK_OFF: Nanos = 25 * MILLISECOND;
+const LONGEST_BACK_OFF: Nanos = 500 * MILLISECOND;
+/// Each probe that takes a device down under other models makes the next wait four times as long, up to eight minutes.
+const MOST_STRIKES: u32 = 5;
+/// A device that fails one request in five does this once in 400,000 requests.
+const ERRORS_FOR_QUARANTINE: u32 = 8;
+
+impl Member {
+    pub(super) fn hang_after(&self) -> Nanos {
+        // The longest run keeps the watchdog quiet on a model whose time varies with its input.
+        let usual = || (HUNG_AFTER_USUAL * self.service.mean).max(HUNG_AFTER_LONGEST * self.longest) as Nanos;
+        self.config.hang_after.unwrap_or_else(|| LEAST_HANG.max(usual()))
+    }
+}
+
+impl Model {
+    /// Acts on a run's outcome.
+    pub(super) fn settle(&mut self, member: MemberId, run: Run, outcome: Outcome, actions: &mut Actions) {
+        if self.members[member].status == Status::Probing {
+            return self.judge_probe(member, outcome, actions);
+        }
+        if matches!(outcome, Outcome::Transient | Outcome::Unsupported | Outcome::BadRequest) && run.is_scratch {
+            self.policy.survey_failed(self.now, member);
+        }
+        self.members[member].errors_in_a_row += u32::from(outcome == Outcome::Transient);
+        // Errors count against a device only once the same request is known to work elsewhere.
+        let mut to_blame = if run.is_scratch { MemberSet::only(member) } else { MemberSet::EMPTY };
+        match (run.request, outcome) {
+            (None, _) => {}
+            (Some(id), Outcome::Done | Outcome::BadRequest) => {
+                let failed_on = self.end(id);
+                to_blame = if outcome == Outcome::Done { failed_on } else { MemberSet::EMPTY };
+                actions.push((self.id, Action::Deliver { id }));
+            }
+            (Some(id), _) => {
+                let in_flight = &mut self.requests[id];
+                in_flight.request.allowed.set(member, outcome != Outcome::Unsupported);
+                in_flight.failed_on.set(member, true);
+                in_flight.refusals += u32::from(outcome == Outcome::Unsupported);
+                in_flight.losses += u32::from(outcome == Outcome::Lost);
+                actions.push((self.id, Action::Retry { id }));
+                self.retry(id, actions);
+            }
+        }
+        if outcome == Outcome::Lost {
+            self.findings.lost.set(member, true);
+            self.lose_domain(member, Loss::Reported, actions);
+        }
+        for member in (to_blame & self.open).iter() {
+            if self.members[member].errors_in_a_row >= ERRORS_FOR_QUARANTINE {
+                self.lose(member, Loss::Errors, actions);
+            }
+        }
+    }
+
+    fn with_status(&self, is_wanted: impl Fn(&Member) -> bool) -> MemberSet {
+        self.everyone.iter().filter(|&member| is_wanted(&self.members[member])).collect()
+    }
+
+    /// Queues a request again, unless a healthy device is running it or it has had its chances.
+    fn retry(&mut self, id: RequestId, actions: &mut Actions) {
+        self.dequeue(id);
+        let compiling = self.with_status(|member| member.status == Status::Compiling);
+        let unavailable = self.with_status(|member| member.status == Status::Unavailable);
+        let InFlight { request, running_on, failed_on, attempts, refusals, .. } = &mut self.requests[id];
+        let failures = *attempts - *refusals;
+        let untried = request.allowed - *failed_on;
+        // Quick failures must not use up every attempt before a device that may do better has compiled.
+        if failures + 1 == MAX_ATTEMPTS && !(untried & compiling).is_empty() {
+            request.allowed = untried;
+        }
+        let may_try = failures < MAX_ATTEMPTS && !(request.allowed - *running_on - unavailable).is_empty();
+        if may_try && (*running_on - self.overdue).is_empty() {
+            self.enqueue(id);
+        } else if running_on.is_empty() {
+            self.fail(id, Failure::GaveUp, actions);
+        }
+    }
+
+    pub(super) fn fail(&mut self, id: RequestId, failure: Failure, actions: &mut Actions) {
+        if self.requests.contains_key(id) {
+            self.end(id);
+            actions.push((self.id, Action::Fail { id, failure }));
+        }
+    }
+
+    fn lose_domain(&mut self, member: MemberId, loss: Loss, actions: &mut Actions) {
+        self.lose(member, loss, actions);
+        for mate in self.members[member].fault_mates.iter() {
+            if self.members[mate].status == Status::Ready {
+                self.lose(mate, Loss::With { model: self.id, member }, actions);
+            }
+        }
+    }
+
+    pub(crate) fn lose(&mut self, id: MemberId, loss: Loss, actions: &mut Actions) {
+        let member = &mut self.members[id];
+        if member.status == Status::Ready {
+            member.recovery = Recovery { lost_at: self.now, ..Recovery::default() };
+        }
+        self.load.computing -= member.computing().len();
+        if !member.runs.is_empty() {
+            self.reserved = self.reserved - member.fault_mates;
+        }
+        let runs = member.abandon(self.now);
+        self.overdue.set(id, false);
+        self.rebuild_later(id);
+        actions.push((self.id, Action::Quarantine { member: id, loss }));
+        for request in runs.iter().filter_map(|run| run.request) {
+            let in_flight = &mut self.requests[request];
+            in_flight.running_on.set(id, false);
+            in_flight.losses += 1;
+            self.retry(request, actions);
+        }
+    }
+
+    fn rebuild_later(&mut self, id: MemberId) {
+        let member = &mut self.members[id];
+        let recovery = &mut member.recovery;
+        if member.status != Status::Ready {
+            recovery.longest_turn = recovery.longest_turn.max(self.now - recovery.tried_at);
+        }
+        recovery.is_returning = false;
+        recovery.back_off = match recovery.strikes {
+            0 => (recovery.back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF),
+            strikes => LONGEST_BACK_OFF << (2 * strikes.min(MOST_STRIKES)),
+        };
+        let rebuild_at = self.now + recovery.back_off;
+        member.status = Status::Lost { rebuild_at };
+        // Another model may be waiting for its turn to probe.
+        self.wake_at = self.wake_at.min(rebuild_at.min(self.now + LONGEST_BACK_OFF));
+        self.refresh(id);
+    }
+
+    pub(super) fn ready(&mut self, id: MemberId, slots: usize, units: usize, actions: &mut Actions) {
+        let member = &mut self.members[id];
+        member.free_slots = (0..slots.max(1)).rev().collect();
+        member.units = units.clamp(1, slots.max(1));
+        if member.status == Status::Compiling {
+            member.status = Status::Ready;
+            self.refresh(id);
+        } else {
+            member.status = Status::Probing;
+            let run = self.issue(id, None);
+            actions.push((self.id, Action::Measure { run }));
+        }
+    }
+
+    pub(super) fn not_ready(&mut self, id: MemberId) {
+        match self.members[id].status {
+            Status::Compiling => self.members[id].status = Status::Unavailable,
+            _ => self.rebuild_later(id),
+        }
+    }
+
+    fn judge_probe(&mut self, id: MemberId, outcome: Outcome, actions: &mut Actions) {
+        let member = &mut self.members[id];
+        // A device that finds fault with the probe's input is alive.
+        if matches!(outcome, Outcome::Transient | Outcome::Lost) {
+            member.recovery.strikes += u32::from(outcome == Outcome::Lost && member.recovery.has_company);
+            return self.lose(id, Loss::Reported, actions);
+        }
+        member.status = Status::Ready;
+        member.recovery.is_returning = false;
+        member.errors_in_a_row = 0;
+        self.findings.back.set(id, true);
+        self.refresh(id);
+        actions.push((self.id, Action::Readmit { member: id }));
+    }
+
+    #[inline]
+    pub(crate) fn expire(&mut self, actions: &mut Actions) {
+        while let Some(&(_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= self.now) {
+            self.demand.missed_deadline(self.now);
+            self.fail(id, Failure::Expired, actions);
+        }
+    }
+
+    /// Moves the start of each run, and of each loss, past a time in which nothing could happen.
+    pub(crate) fn discount(&mut self, time: Nanos) {
+        let later = |since: Nanos| since.saturating_add(time).min(self.now);
+        for member in &mut self.members {
+            member.recovery.lost_at = later(member.recovery.lost_at);
+            // A run that spanned it may have been reported first, and is no sign of large inputs.
+            if member.longest >= time as f64 / 2.0 && member.last_finished + time / 2 > self.now {
+                member.longest = 0.0;
+            }
+            for run in &mut member.runs {
+                run.watched_from += later(run.issued) - run.issued;
+                run.issued = later(run.issued);
+                run.began = later(run.began);
+            }
+        }
+    }
+
+    pub(crate) fn tick(&mut self, actions: &mut Actions) {
+        self.expire(actions);
+        self.wake_at = self.deadlines.first().map_or(NEVER, |&(deadline, _)| deadline);
+        self.everyone.iter().for_each(|member| self.watch(member, actions));
+    }
+
+    /// Whether `time` has come. If it has not, asks to be woken then.
+    fn has_come(&mut self, time: Nanos) -> bool {
+        if time > self.now {
+            self.wake_at = self.wake_at.min(time);
+        }
+        time <= self.now
+    }
+
+    fn watch(&mut self, id: MemberId, actions: &mut Actions) {
+        let member = &self.members[id];
+        let timeout = member.config.timeout;
+        let hang_after = member.hang_after();
+        let Some(oldest) = member.runs.iter().map(|run| run.watched_from).min() else { return };
+        let oldest_on_time = member.runs.iter().filter(|run| !run.overdue).map(|run| run.watched_from).min();
+        if self.has_come(oldest.saturating_add(timeout)) {
+            let member = &mut self.members[id];
+            member.recovery.strikes += u32::from(member.status == Status::Probing && member.recovery.has_company);
+            self.findings.timed_out.set(id, true);
+            return self.lose_domain(id, Loss::TimedOut, actions);
+        }
+        if !oldest_on_time.is_some_and(|since| self.has_come(since.saturating_add(hang_after))) {
+            return;
+        }
+        if !self.overdue.has(id) {
+            self.overdue.set(id, true);
+            actions.push((self.id, Action::Overdue { member: id }));
+        }
+        self.reserved = self.reserved - self.members[id].fault_mates;
+        // Whatever waits behind the overdue run is stuck too. A request is issued at most once to each device.
+        self.members[id].runs.iter_mut().for_each(|run| run.overdue = true);
+        let stuck: Vec<_> = self.members[id].runs.iter().filter_map(|run| run.request).collect();
+        stuck.into_iter().for_each(|request| self.retry(request, actions));
+    }
+
+    /// Fails the requests that no device will ever finish, or, when closing, will finish soon.
+    pub(super) fn fail_stranded(&mut self, actions: &mut Actions) {
+        if self.queue.lanes.is_empty() && !self.is_closing {
+            return;
+        }
+        let compiling = self.with_status(|member| member.status == Status::Compiling);
+        let hopeful = compiling | self.with_status(|it| it.status == Status::Ready || it.recovery.is_returning);
+        let unavailable = self.with_status(|member| member.status == Status::Unavailable);
+        let mut stranded = Vec::new();
+        for lane in 0..self.queue.lanes.len() {
+            let allowed = self.queue.lanes[lane].route.allowed;
+            let last_loss = (allowed - unavailable).iter().map(|member| self.members[member].recovery.lost_at).max();
+            if (allowed & hopeful).is_empty() && self.has_come(last_loss.map_or(0, |time| time + GRACE)) {
+                stranded.extend(self.queue.lanes[lane].requests.iter().map(|&(_, id)| (id, Failure::NoDevice)));
+            }
+        }
+        stranded.retain(|&(id, _)| self.requests[id].running_on.is_empty());
+        let working = self.healthy() | compiling;
+        if self.is_closing && working != self.everyone {
+            let is_hopeless =
+                |it: &InFlight| (it.request.allowed & working | (it.running_on - self.overdue)).is_empty();
+            let hopeless = self.requests.iter().filter(|(_, in_flight)| is_hopeless(in_flight));
+            stranded.extend(hopeless.map(|(id, _)| (id, Failure::Cancelled)));
+        }
+        stranded.into_iter().for_each(|(id, failure)| self.fail(id, failure, actions));
+    }
+}

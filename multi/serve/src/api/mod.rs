@@ -1,0 +1,18 @@
+//! The handles that applications use.
+
+mod acquire;
+mod completed;
+mod hold;
+mod key;
+mod map;
+mod model;
+mod pending;
+mod request;
+mod stream;
+
+pub use completed::{Completed, Failed};
+pub use key::TensorKey;
+pub use model::Model;
+pub use pending::Pending;
+pub use request::Request;
+pub use stream::{Overflow, StreamReceiver, StreamSender};

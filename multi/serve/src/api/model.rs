@@ -1,0 +1,140 @@
+use crate::loading::LoadedModel;
+use crate::report::Stats;
+use infermux_sched::MemberSet;
+use infermux_types::{Result, TensorSpec};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A model, compiled for one device or for many. Clones share it, and any thread may start requests through `&self`.
+///
+/// Dropping the last clone waits for started requests and their callbacks, and cancels those that no working device
+/// can finish.
+///
+/// ```no_run
+/// # use infermux_multi as infermux;
+/// # fn f(model: infermux::Model) -> infermux_types::Result<()> {
+/// for done in model.map_with(0..100, |frame, request| Ok(request.input_mut::<u8>(0)?.fill(frame))) {
+///     println!("answered by {}", done?.device());
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Model(Arc<Handle>);
+
+struct Handle(Arc<LoadedModel>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.0.described().process.forked() {
+            std::mem::forget(self.0.clone())
+        } else {
+            self.0.shut_down(None, true)
+        }
+    }
+}
+
+impl Model {
+    pub(crate) fn new(model: Arc<LoadedModel>) -> Self {
+        Self(Arc::new(Handle(model)))
+    }
+
+    #[inline]
+    pub(crate) fn loaded(&self) -> &Arc<LoadedModel> {
+        &self.0.0
+    }
+
+    /// The same, unless this is a forked child, which must not take its locks.
+    #[inline]
+    pub(super) fn live(&self) -> Result<&Arc<LoadedModel>> {
+        self.loaded().described().process.check().map(|()| self.loaded())
+    }
+
+    /// The name of the file that its tensors are named after.
+    pub fn name(&self) -> &str {
+        &self.loaded().described().interface().name
+    }
+
+    /// What a request supplies.
+    pub fn inputs(&self) -> &[TensorSpec] {
+        self.loaded().described().interface().required_inputs()
+    }
+
+    /// What a request may supply too, by name, in the place of a weight of the file. It then runs only on `ORT`.
+    pub fn optional_inputs(&self) -> &[TensorSpec] {
+        &self.loaded().described().interface().signature.inputs[self.inputs().len()..]
+    }
+
+    /// What it gets back.
+    pub fn outputs(&self) -> &[TensorSpec] {
+        &self.loaded().described().interface().signature.outputs
+    }
+
+    /// Waits until each device has compiled, or has failed to.
+    pub fn wait_for_devices(&self) -> Result<()> {
+        self.live().map(|model| model.await_all())
+    }
+
+    /// How many requests to keep in flight so that every device is fed, even if results are taken in order. It gets
+    /// more exact once the devices' speeds have been measured.
+    pub fn depth(&self) -> usize {
+        self.live().map_or(1, |model| model.queue.depth().min(model.lender.permits.limit()))
+    }
+
+    /// Its counts and its devices' health, all from one moment.
+    pub fn stats(&self) -> Result<Stats> {
+        self.live().map(|model| model.queue.stats())
+    }
+
+    /// Adds to `copied_bytes` what a front end has itself copied into lent buffers.
+    #[doc(hidden)]
+    pub fn count_copied(&self, bytes: u64) {
+        self.live().into_iter().for_each(|model| model.queue.count_copied(bytes));
+    }
+
+    /// Gives a device, or a family, no new requests. Those that only it may run wait until it is resumed.
+    pub fn pause(&self, device: &str) -> Result<()> {
+        self.set_paused(device, true)
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self, device: &str) -> Result<()> {
+        self.set_paused(device, false)
+    }
+
+    fn set_paused(&self, device: &str, paused: bool) -> Result<()> {
+        let model = self.live()?;
+        model.described().find(device)?.iter().for_each(|member| model.queue.set_paused(member, paused));
+        Ok(())
+    }
+
+    /// Moves these devices to the front of the list, in this order. The adaptive policy uses it only to break ties.
+    pub fn reorder(&self, devices: &[&str]) -> Result<()> {
+        let model = self.live()?;
+        let found = devices.iter().map(|device| model.described().find(device)).collect::<Result<Vec<_>>>()?;
+        model.queue.reorder(&found.iter().flat_map(|members| members.iter()).collect::<Vec<_>>());
+        Ok(())
+    }
+
+    /// Takes no more requests, gives those that have started at most `grace` to finish, and cancels the rest. It never
+    /// waits for a hung device.
+    pub fn shutdown(&self, grace: Duration) {
+        if let Ok(model) = self.live() {
+            model.shut_down(Some(grace), false);
+        }
+    }
+
+    /// Cancels every request, and then waits as a drop does. It is for a process that is about to exit.
+    #[doc(hidden)]
+    pub fn close(&self) {
+        if let Ok(model) = self.live() {
+            model.shut_down(Some(Duration::ZERO), true);
+        }
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Model({} on {})", self.name(), self.loaded().described().labels(MemberSet::ALL))
+    }
+}

@@ -1,0 +1,11 @@
+//! Lending. A lease is a permit and a set of input blobs in one memory domain. It holds no slot, and outputs are
+//! taken only when a run starts, in the domain of the device that runs it.
+
+mod lease;
+mod outputs;
+mod pool;
+mod shelf;
+
+pub(crate) use lease::{Answer, Ending, Failure, Filling, Inputs, Lease, Lender};
+pub(crate) use outputs::{Outputs, OwnOutputs};
+pub(crate) use pool::{BufferPool, Holder, LARGE, Sweep};

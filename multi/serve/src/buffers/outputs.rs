@@ -1,0 +1,91 @@
+//! What a run gives back.
+
+use super::shelf::Buffers;
+use infermux_runtime::{Domain, Output, Tensor};
+use infermux_sched::{Nanos, RunId};
+use infermux_types::{Error, Phases, Result};
+
+/// The application's own output buffers, by index.
+pub(crate) type OwnOutputs = Vec<(usize, Tensor)>;
+
+/// One run's output buffers, and how it went. It is boxed and reused, since moving it about took a third of a request's time.
+#[derive(Default)]
+pub(crate) struct Outputs {
+    pub(crate) run: RunId,
+    pub(crate) worker: usize,
+    pub(crate) error: Option<Error>,
+    pub(crate) began: Nanos,
+    pub(crate) ended: Nanos,
+    pub(crate) phases: Option<Phases>,
+    /// Once it is delivered, these three cover the request's other runs too.
+    pub(crate) copied_bytes: u64,
+    pub(crate) started: Nanos,
+    pub(crate) attempts: u32,
+    pub(crate) each: Vec<Output>,
+    /// The outputs that the application has moved out.
+    pub(crate) taken: Vec<usize>,
+    /// Each holds its answer, unless the plugin gave its own memory.
+    pub(crate) offered: OwnOutputs,
+    /// Those that the device was not offered.
+    pub(crate) withheld: OwnOutputs,
+    needed_at: Nanos,
+}
+
+impl Buffers for Box<Outputs> {
+    #[inline]
+    fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.each.iter().map(|output| &output.buffer)
+    }
+
+    fn needed_at(&mut self) -> &mut Nanos {
+        &mut self.needed_at
+    }
+}
+
+impl Outputs {
+    /// Puts the application's buffers in the place of ours, or back.
+    #[inline]
+    pub(crate) fn swap_offered(&mut self) {
+        self.offered.iter_mut().for_each(|(index, own)| std::mem::swap(own, &mut self.each[*index].buffer));
+    }
+
+    #[inline]
+    pub(crate) fn has_own(&self) -> bool {
+        !self.offered.is_empty() || !self.withheld.is_empty()
+    }
+
+    /// What [`Self::place_own`] will copy.
+    pub(crate) fn bytes_to_place(&self) -> u64 {
+        let missed = self.offered.iter().filter(|(index, _)| self.each[*index].given.is_some());
+        missed.chain(&self.withheld).map(|(index, _)| self.each[*index].tensor().bytes().len() as u64).sum()
+    }
+
+    /// Makes the application's buffers the answers, with a copy where the device did not write to them.
+    pub(crate) fn place_own(&mut self) -> Result<()> {
+        let offered = self.offered.drain(..).map(|own| (own, true));
+        for ((index, mut own), was_offered) in offered.chain(self.withheld.drain(..).map(|own| (own, false))) {
+            let output = &mut self.each[index];
+            if !was_offered || output.given.is_some() {
+                Domain::HOST.copy(output.tensor(), &mut own)?;
+            }
+            output.given = Some(own);
+        }
+        Ok(())
+    }
+
+    /// Lets go of all but its own buffers.
+    #[inline]
+    pub(crate) fn reset(&mut self) {
+        for output in &mut self.each {
+            output.stays_on_device = false;
+            if output.given.is_some() {
+                output.given = None;
+            }
+        }
+        self.taken.clear();
+        self.offered.clear();
+        self.error = None;
+        self.copied_bytes = 0;
+        self.phases = None;
+    }
+}

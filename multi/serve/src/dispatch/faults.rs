@@ -1,0 +1,143 @@
+//! Carries out the scheduler's rare decisions: those about requests and devices that have failed.
+
+use super::effects::Rare;
+use super::records::{ModelRecord, Outage, Stage};
+use crate::background::Work;
+use crate::buffers::Outputs;
+use crate::report::Change;
+use infermux_sched::{self as sched, Action, Failure, Loss, MemberId, MemberSet, ModelId, RequestId};
+use infermux_types::{Error, ErrorKind, error};
+use slotmap::SecondaryMap;
+
+/// `finished` is the run that has just finished, if one has.
+#[cold]
+pub(super) fn handle(
+    models: &mut SecondaryMap<ModelId, ModelRecord>,
+    schedule: &sched::Model,
+    model: ModelId,
+    action: Action,
+    finished: Option<&mut Outputs>,
+    effects: &mut Vec<Rare>,
+) {
+    let record = &mut models[model];
+    match action {
+        Action::Deliver { id } | Action::Retry { id } => {
+            let outputs = finished.expect("only a finished run is delivered or retried");
+            let member = outputs.run.member;
+            let error = outputs.error.clone().expect("the run failed");
+            let request = &mut record.requests[id];
+            request.copied_bytes += outputs.copied_bytes;
+            request.submission.own_outputs.append(&mut outputs.offered);
+            request.errors.retain(|(earlier, _)| *earlier != member);
+            request.errors.push((member, error.clone()));
+            if matches!(action, Action::Deliver { .. }) {
+                let error = error.about(&record.outlets.model().members[member].label);
+                effects.push(fail(record, id, error));
+            }
+        }
+        Action::Fail { id, failure } => {
+            let error = explain(record, schedule, id, failure);
+            effects.push(fail(record, id, error));
+        }
+        Action::Quarantine { member, loss } => {
+            let cause = cause(models, model, member, loss);
+            quarantine(&mut models[model], member, loss, cause, effects);
+        }
+        Action::Rebuild { member } => effects.push(Rare::Rebuild { outlets: record.outlets.clone(), member }),
+        Action::Overdue { member } => {
+            record.members[member].last_error = Some(error!(Transient, "a request on it is overdue"));
+            effects.extend(announce(record, member, Change::Overdue));
+        }
+        Action::Readmit { member } => {
+            record.members[member].outage = None;
+            effects.extend(announce(record, member, Change::Readmitted));
+        }
+        Action::Run { .. } | Action::Measure { .. } => unreachable!("these are not faults"),
+    }
+}
+
+pub(super) fn announce(record: &ModelRecord, id: MemberId, change: Change) -> Option<Rare> {
+    let member = &record.outlets.model().members[id];
+    let is_first_request = member.config.hang_after.is_none() && record.members[id].completed == 0;
+    let must_publish = record.outlets.events.announce(&member.label, change, is_first_request);
+    must_publish.then(|| Rare::Publish { outlets: record.outlets.clone() })
+}
+
+fn cause(models: &SecondaryMap<ModelId, ModelRecord>, own: ModelId, member: MemberId, loss: Loss) -> Error {
+    let reported = |model: ModelId, member: MemberId| models[model].members[member].last_error.clone();
+    let described = |model: ModelId, member: MemberId| &models[model].outlets.model().members[member];
+    let cause = match loss {
+        Loss::Reported => reported(own, member),
+        Loss::TimedOut => {
+            let timeout = described(own, member).config.timeout / sched::MILLISECOND;
+            Some(error!(Lost, "a request on it did not return within {timeout} ms"))
+        }
+        Loss::Errors => reported(own, member).map(|last| last.about("it keeps failing requests that work elsewhere")),
+        Loss::With { model, member: other } => reported(model, other).map(|cause| {
+            let other = described(model, other);
+            match model == own {
+                true => cause.about(format_args!("lost with {}", other.label)),
+                false => cause.about(format_args!("{} was lost under {}", other.label, other.file_name())),
+            }
+        }),
+    };
+    cause.unwrap_or_else(|| error!(Lost, "it was lost"))
+}
+
+fn quarantine(record: &mut ModelRecord, id: MemberId, loss: Loss, cause: Error, effects: &mut Vec<Rare>) {
+    let member = &mut record.members[id];
+    if let Some(supervisor) = &record.outlets.model().members[id].supervisor
+        && (loss == Loss::TimedOut || loss == Loss::Reported && cause.kind() == ErrorKind::Lost)
+    {
+        supervisor.condemn(member.model.as_ref().and_then(|model| model.child_id()));
+    }
+    member.last_error = Some(cause.clone());
+    effects.push(Rare::Retire { workers: std::mem::take(&mut member.workers) });
+    if member.outage.is_none() && record.stage != Stage::Retired {
+        member.outage = Some(Outage::default());
+        effects.extend(announce(record, id, Change::Quarantined(cause)));
+    }
+}
+
+fn explain(record: &mut ModelRecord, schedule: &sched::Model, id: RequestId, failure: Failure) -> Error {
+    let request = &mut record.requests[id];
+    let model = record.outlets.model();
+    match failure {
+        Failure::Cancelled => return error!(Cancelled, "the request was cancelled"),
+        Failure::Expired => {
+            let deadline = request.submission.deadline.unwrap_or_default();
+            return error!(Expired, "the request passed its deadline of {deadline:?}");
+        }
+        Failure::NoDevice | Failure::GaveUp => {}
+    }
+    let mut causes = std::mem::take(&mut request.errors);
+    let allowed = request.submission.allowed;
+    let untried = allowed - causes.iter().map(|(member, _)| *member).collect::<MemberSet>();
+    for id in model.member_ids().filter(|&id| untried.has(id)) {
+        let member = &record.members[id];
+        let is_out = member.outage.is_some() || schedule.state(id) == sched::State::Unavailable;
+        causes.extend(member.last_error.clone().filter(|_| is_out).map(|error| (id, error)));
+    }
+    let each = causes.iter().map(|(member, error)| format!("{}: {error}", model.members[*member].label));
+    let each = each.collect::<Vec<_>>().join("; ");
+    let attempts = request.attempts;
+    let is_fault = |(_, error): &(MemberId, Error)| {
+        matches!(error.kind(), ErrorKind::Transient | ErrorKind::Lost | ErrorKind::Exhausted)
+    };
+    match failure {
+        Failure::NoDevice => error!(Lost, "no device can run the request: {each}"),
+        _ if causes.is_empty() => {
+            error!(Transient, "the request failed {attempts} times, on {}", model.labels(allowed))
+        }
+        _ if causes.iter().any(is_fault) => error!(Transient, "the request failed {attempts} times: {each}"),
+        _ => error!(Unsupported, "{each}"),
+    }
+}
+
+fn fail(record: &mut ModelRecord, id: RequestId, error: Error) -> Rare {
+    let counted = record.outlets.crew.outstanding.begin(Work::Sure);
+    let request = Box::new(record.end(id));
+    record.totals.count_failure(&error);
+    record.totals.copied_bytes += request.copied_bytes;
+    Rare::Fail { request, error, counted }
+}

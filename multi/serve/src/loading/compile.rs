@@ -1,0 +1,179 @@
+//! Brings a model's devices into service, all at once.
+
+use super::{LoadedModel, interface};
+use crate::buffers::Lender;
+use crate::report::Change;
+use crate::setup::{self, Member};
+use crate::workers::Worker;
+use infermux_runtime::{self as runtime, Model, lock};
+use infermux_sched::{MemberId, State};
+use infermux_types::{Error, ErrorKind, Result, Signature, bail};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+/// How long a device that was given settings has to refuse them, once another is ready.
+const TIME_TO_REFUSE_SETTINGS: Duration = Duration::from_millis(100);
+/// Another device of its fault domain may take the child down in the middle of a compile.
+const TRIES_IN_A_CHILD: usize = 3;
+
+impl LoadedModel {
+    /// Compiles on every device in parallel, and returns when the model can serve.
+    pub(crate) fn compile(self: &Arc<Self>) -> Result<()> {
+        let model = self.described();
+        if model.options.strict && !model.absent.is_empty() {
+            return Err(join_errors(self.absences().collect()));
+        }
+        let (sender, signatures) = mpsc::channel();
+        for id in model.member_ids() {
+            let [this, failing] = [self.clone(), self.clone()];
+            let sender = sender.clone();
+            self.spawn_for(id, "compile", move || this.join(id, sender), move |error| failing.give_up(id, error));
+        }
+        drop(sender);
+        // Which file names the tensors must not depend on a race, and files that differ must be refused here.
+        let one_file = model.members.iter().all(|member| member.args.path == model.members[0].args.path);
+        let mut wait_for_all = model.options.strict || !one_file;
+        let mut compiled: Vec<(MemberId, Signature)> = signatures.iter().take(1).collect();
+        if compiled.iter().any(|(_, first)| model.stated.signature_like(first).is_none()) {
+            wait_for_all |= setup::may_differ(&model.members);
+        }
+        compiled.extend(signatures.iter().take(if wait_for_all { usize::MAX } else { 0 }));
+        let interface = interface::choose(model, &compiled).inspect_err(|_| drop(model.interface.set(None)))?;
+        drop(model.interface.set(interface));
+        self.await_devices(wait_for_all);
+        self.judge(&compiled)?;
+        lock(&self.machine).iter().for_each(|machine| machine.name(&self.queue));
+        Ok(())
+    }
+
+    fn await_devices(&self, wait_for_all: bool) {
+        let compiling = || self.queue.members_in(State::Compiling);
+        let changed = &self.queue.outlets.changed;
+        changed.wait_until(None, || {
+            compiling().is_empty() || !wait_for_all && !self.queue.members_in(State::Serving).is_empty()
+        });
+        changed.wait_until(Some(Instant::now() + TIME_TO_REFUSE_SETTINGS), || {
+            compiling().iter().all(|id| self.described().members[id].args.settings.is_empty())
+        });
+    }
+
+    /// Waits until no device is compiling.
+    pub(crate) fn await_all(&self) {
+        self.queue.outlets.changed.wait_until(None, || self.queue.members_in(State::Compiling).is_empty());
+    }
+
+    /// Fails if the model must not go on without the devices that have failed so far.
+    fn judge(&self, compiled: &[(MemberId, Signature)]) -> Result<()> {
+        let members = &self.described().members;
+        let failed = self.queue.start_serving();
+        let all_failed = failed.len() == members.len();
+        let is_fatal = |(id, error): &&(MemberId, Error)| {
+            let is_mismatch = error.kind() == ErrorKind::BadModel && compiled.iter().any(|(other, _)| other == id);
+            all_failed
+                || error.kind() == ErrorKind::BadConfig
+                || members[*id].named && (self.described().options.strict || is_mismatch)
+        };
+        let mut fatal: Vec<_> =
+            failed.iter().filter(is_fatal).map(|(id, why)| cannot_run(&members[*id], why)).collect();
+        if all_failed {
+            fatal.extend(self.absences());
+        }
+        if all_failed || !fatal.is_empty() {
+            return Err(join_errors(fatal));
+        }
+        self.absences().for_each(|absence| tracing::warn!("{absence}"));
+        failed.iter().for_each(|(id, error)| log_failure(&members[*id], error));
+        Ok(())
+    }
+
+    fn absences(&self) -> impl Iterator<Item = Error> {
+        self.described().absent.iter().map(|(name, why)| why.clone().about(format_args!("{name} is not available")))
+    }
+
+    fn tell(&self, id: MemberId, change: Change) {
+        self.queue.outlets.events.tell(&self.described().members[id].label, change);
+    }
+
+    fn join(&self, id: MemberId, signatures: mpsc::Sender<(MemberId, Signature)>) {
+        self.tell(id, Change::Compiling { step: "compiling".into(), done: 0.0 });
+        let mut signatures = Some(signatures);
+        let mut attempt = || {
+            let model = self.compile_member(id)?;
+            signatures.take().inspect(|sender| drop(sender.send((id, model.info.signature.clone()))));
+            self.activate(id, model)
+        };
+        let mut joined = attempt();
+        for _ in 1..if self.described().members[id].is_isolated { TRIES_IN_A_CHILD } else { 1 } {
+            if joined.as_ref().is_err_and(|why| why.kind() == ErrorKind::Lost) {
+                joined = attempt();
+            }
+        }
+        drop(signatures);
+        joined.unwrap_or_else(|error| self.give_up(id, error));
+    }
+
+    fn give_up(&self, id: MemberId, error: Error) {
+        if self.queue.give_up(id, error.clone()) {
+            log_failure(&self.described().members[id], &error);
+        }
+        self.tell(id, Change::Unavailable(error));
+        self.queue.outlets.changed.raise();
+    }
+
+    pub(super) fn compile_member(&self, id: MemberId) -> Result<Arc<Model>> {
+        let progress = |step: &str, done| {
+            self.tell(id, Change::Compiling { step: step.into(), done });
+            self.queue.is_wanted()
+        };
+        let Member { device, args, supervisor, .. } = &self.described().members[id];
+        runtime::compile(device, args, supervisor.as_ref().map(|supervisor| &supervisor.isolator), &progress)
+    }
+
+    /// Makes the slots, and tells the dispatcher.
+    pub(super) fn activate(&self, id: MemberId, model: Arc<Model>) -> Result<()> {
+        let described = self.described();
+        let Some(interface) = described.interface.wait() else { bail!(Cancelled, "compiling was cancelled") };
+        let wiring = setup::wire(
+            &interface.signature,
+            interface.required_inputs().len(),
+            &model.info.signature,
+            &described.options.binds,
+            described.members[id].layout,
+        )
+        .map_err(|why| why.about(format_args!("it does not match {} on {}", interface.name, interface.device)))?;
+        let workers = Worker::for_each_slot(self.crew(), id, &model, wiring, self.queue.clone())?;
+        let slots = self.queue.slots_apart_from(id) + workers.len();
+        let usual_limit = Lender::default_limit(interface.required_inputs(), slots);
+        self.lender.permits.raise_limit(described.options.max_requests.unwrap_or(usual_limit));
+        if let Err(unwanted) = self.queue.activate(id, model, workers) {
+            unwanted.iter().for_each(Worker::retire);
+            bail!(Cancelled, "the model has been shut down");
+        }
+        Ok(())
+    }
+}
+
+fn cannot_run(member: &Member, error: &Error) -> Error {
+    let file = member.file_name();
+    match error.kind() {
+        ErrorKind::BadModel if error.to_string().starts_with(&*file) => error.clone(),
+        ErrorKind::BadConfig => error.clone().about(&member.label),
+        _ => error.clone().about(format_args!("{} cannot run {file}", member.label)),
+    }
+}
+
+fn log_failure(member: &Member, error: &Error) {
+    let failure = cannot_run(member, error);
+    if member.named {
+        tracing::warn!("{failure}; going on without {}", member.label)
+    } else {
+        tracing::info!("{failure}")
+    }
+}
+
+/// One error of the first one's kind, with each distinct message on its own line.
+fn join_errors(errors: Vec<Error>) -> Error {
+    let mut lines: Vec<_> = errors.iter().map(Error::to_string).collect();
+    lines.dedup();
+    Error::new(errors.first().map_or(ErrorKind::Lost, Error::kind), lines.join("\n"))
+}

@@ -1,0 +1,40 @@
+//! Settles how the application sees a model, from the devices that have compiled it first.
+
+use crate::setup::{self, Description, Interface};
+use infermux_runtime::Tensor;
+use infermux_sched::MemberId;
+use infermux_types::{LEFT_OUT, Result, Signature, TensorSpec, bail};
+use std::sync::Arc;
+
+/// `None` if no device has compiled.
+pub(super) fn choose(model: &Description, compiled: &[(MemberId, Signature)]) -> Result<Option<Interface>> {
+    let Description { members, absent, options, stated, .. } = model;
+    let reference = compiled.iter().min_by_key(|(id, _)| (!members[*id].has_common_file, *id));
+    let Some((id, signature)) = reference else { return Ok(None) };
+    let member = &members[*id];
+    let name = member.file_name().into_owned();
+    // A device that is alone has no other to agree with.
+    let agreed = stated.signature_like(signature).filter(|_| member.has_common_file && members.len() > 1);
+    let signature = agreed.cloned().unwrap_or_else(|| stated.required(signature));
+    let mut signature = if options.dequantize { setup::dequantized(&signature) } else { signature };
+    let shapes = options.shapes.of_each(&signature.inputs, &name)?;
+    for (spec, shape) in signature.inputs.iter_mut().zip(shapes) {
+        if let Some(shape) = shape.filter(|_| spec.shape().is_none()) {
+            *spec = TensorSpec::fixed(spec.name(), spec.dtype(), &shape);
+        }
+    }
+    let tensors = || compiled.iter().flat_map(|(_, signature)| signature.inputs.iter().chain(&signature.outputs));
+    let mut bound = options.binds.iter().flat_map(|(a, b)| [a, b]);
+    let is_complete = absent.is_empty() && compiled.len() == members.len();
+    if let Some(unknown) = bound.find(|name| is_complete && !tensors().any(|spec| spec.name() == *name)) {
+        bail!(BadConfig, "{unknown:?} is to be bound, but no file of the model has a tensor of that name");
+    }
+    let is_fixed = signature.inputs.iter().all(|spec| spec.shape().is_some());
+    let is_taken = |spec: &TensorSpec| signature.inputs.iter().any(|input| input.name() == spec.name());
+    let has_optional = member.has_common_file && !stated.inputs_with_defaults.iter().any(is_taken);
+    let optional = if has_optional { stated.inputs_with_defaults.clone() } else { Vec::new() };
+    let left_out = optional.iter().map(|spec| Tensor::zeros(spec.dtype(), &LEFT_OUT).map(Arc::new));
+    let left_out = left_out.collect::<Result<_>>()?;
+    signature.inputs.extend(optional);
+    Ok(Some(Interface { name, device: member.label.clone(), signature, left_out, is_fixed }))
+}

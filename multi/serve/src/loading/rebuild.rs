@@ -1,0 +1,39 @@
+//! Gives a model new slots on a device that was lost.
+
+use super::LoadedModel;
+use crate::background::Work;
+use crate::dispatch::Rebuilding;
+use infermux_sched::MemberId;
+use infermux_types::{Result, error};
+use std::sync::Arc;
+
+impl LoadedModel {
+    pub(super) fn start_rebuild(self: Arc<Self>, id: MemberId) {
+        let this = self.clone();
+        let queue = self.queue.clone();
+        let rebuild = move || this.rebuild(id).unwrap_or_else(|error| _ = this.queue.give_up(id, error));
+        self.spawn_for(id, "rebuild", rebuild, move |error| _ = queue.give_up(id, error));
+    }
+
+    fn rebuild(&self, id: MemberId) -> Result<()> {
+        let member = &self.described().members[id];
+        if let Some(supervisor) = &member.supervisor {
+            supervisor.replace_faulty_child(|| self.queue.is_in_use(member.config.domain));
+        }
+        let Rebuilding { count, old_model, slots, last_error } = self.queue.begin_rebuild(id);
+        // A probe that hangs keeps its thread, so their number must be bounded.
+        if self.crew().outstanding.count(Work::MayHang(id)) > 2 * slots + 2 {
+            return Err(last_error.unwrap_or_else(|| error!(Lost, "its runs do not return")));
+        }
+        // New slots may be all that it takes, and compiling can take minutes, so the two are tried in turn.
+        if old_model.filter(|_| count % 2 == 1).is_some_and(|model| self.activate(id, model).is_ok()) {
+            return Ok(());
+        }
+        member.check_file_unchanged().inspect_err(|why| {
+            if self.queue.keep_out(id) {
+                tracing::warn!("{} stays out of service: {why}", member.label);
+            }
+        })?;
+        self.activate(id, self.compile_member(id)?)
+    }
+}

@@ -1,0 +1,137 @@
+//! What the models of one `Core` share: devices, dispatchers, pools, child processes and threads.
+
+mod inventory;
+
+use crate::background::{Events, Niceness, Supervisor, Threads};
+use crate::buffers::Lender;
+use crate::dispatch::{Outlets, Queue, Roster};
+use crate::report::{CoreStats, Stats};
+use crate::setup::{CompileOptions, Description, Lineup, Priority};
+use crate::sync::Signal;
+use crate::workers::Crew;
+use infermux_runtime::{Registry, lock};
+use infermux_sched::MemberId;
+use infermux_types::Result;
+use inventory::Inventory;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+/// The devices that a `Core` knows, and the models that are open on them.
+pub struct Machine {
+    registry: Registry,
+    /// `None` while no model is open, so that nothing runs and nothing is held.
+    in_use: Mutex<Option<InUse>>,
+}
+
+struct InUse {
+    threads: Arc<Threads>,
+    roster: Arc<Roster>,
+    inventory: Inventory,
+    /// In the order of loading.
+    open: Vec<Open>,
+}
+
+struct Open {
+    queue: Arc<Queue>,
+    /// Its name in the machine's statistics, once it has compiled.
+    name: Option<String>,
+}
+
+impl Machine {
+    /// It starts nothing.
+    pub fn new(registry: Registry) -> Arc<Self> {
+        Arc::new(Self { registry, in_use: Mutex::default() })
+    }
+
+    /// Its devices.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// The figures of each model that is open.
+    pub fn stats(&self) -> CoreStats {
+        let in_use = lock(&self.in_use);
+        let open = in_use.iter().flat_map(|in_use| &in_use.open);
+        CoreStats {
+            models: open.filter_map(|it| Some(Stats { model: it.name.clone()?, ..it.queue.stats() })).collect(),
+        }
+    }
+
+    /// Gives a new model its share of everything. It is open until [`leave`](Self::leave).
+    pub(crate) fn admit(
+        &self,
+        mut lineup: Lineup,
+        options: CompileOptions,
+        rebuild: Box<dyn Fn(MemberId) + Send + Sync>,
+    ) -> Result<Arc<Queue>> {
+        let mut guard = lock(&self.in_use);
+        let in_use = match &mut *guard {
+            Some(in_use) => in_use,
+            unused => unused.insert(InUse::start()?),
+        };
+        let threads = in_use.threads.clone();
+        let placed = in_use.inventory.place(&mut lineup.members, &threads);
+        let (dispatcher, pools) = placed.inspect_err(|_| drop(guard.take_if(|in_use| in_use.open.is_empty())))?;
+        let events = Events::new(&threads, options.listener.clone());
+        let lender = Lender::new(Description::new(lineup, options, threads.timer.clock), &pools);
+        let outlets = Outlets { crew: Crew::new(lender, threads), events, changed: Signal::default(), rebuild };
+        let in_use = guard.as_mut().expect("it was started above");
+        let queue = Queue::new(&in_use.roster, dispatcher, outlets);
+        in_use.open.push(Open { queue: queue.clone(), name: None });
+        in_use.share_processor();
+        Ok(queue)
+    }
+
+    /// Lists a model that has compiled. Where another has its name, it gets a number, since series must differ.
+    pub(crate) fn name(&self, queue: &Arc<Queue>) {
+        let Some(InUse { open, .. }) = &mut *lock(&self.in_use) else { return };
+        let plain = &queue.model().interface().name;
+        let names = (1..).map(|number| if number == 1 { plain.clone() } else { format!("{plain}#{number}") });
+        let name = { names }.find(|name| open.iter().all(|other| other.name.as_ref() != Some(name)));
+        if let Some(own) = open.iter_mut().find(|open| Arc::ptr_eq(&open.queue, queue)) {
+            own.name = name;
+        }
+    }
+
+    /// Returns the child processes that no model needs any more.
+    pub(crate) fn leave(&self, queue: &Arc<Queue>) -> Vec<Arc<Supervisor>> {
+        let mut guard = lock(&self.in_use);
+        let Some(in_use) = &mut *guard else { return Vec::new() };
+        in_use.open.retain(|open| !Arc::ptr_eq(&open.queue, queue));
+        in_use.share_processor();
+        let members = in_use.open.iter().flat_map(|open| &open.queue.model().members);
+        let unneeded = in_use.inventory.release_children(members.map(|member| member.config.domain).collect());
+        guard.take_if(|in_use| in_use.open.is_empty());
+        unneeded
+    }
+}
+
+impl InUse {
+    fn start() -> Result<Self> {
+        Ok(Self {
+            threads: Threads::start()?,
+            roster: Arc::default(),
+            inventory: Inventory::default(),
+            open: Vec::new(),
+        })
+    }
+
+    /// Each priority gives way by one step for each higher one that is loaded on the processor, and `low` by at least
+    /// one, since an engine's own threads keep the nice value that they were started with.
+    fn share_processor(&self) {
+        let priority = |queue: &Queue| queue.model().options.priority;
+        let queues = || self.open.iter().map(|open| &*open.queue);
+        let on_processor = queues().filter(|queue| queue.model().members.iter().any(|it| it.config.is_processor));
+        let loaded: BTreeSet<_> = on_processor.map(|queue| priority(queue).rank()).collect();
+        for queue in queues() {
+            let higher = loaded.iter().filter(|&&other| other > priority(queue).rank()).count() as u8;
+            queue.outlets.crew.set_niceness(Niceness(higher.max((priority(queue) == Priority::Low).into())));
+        }
+    }
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        self.threads.close();
+    }
+}

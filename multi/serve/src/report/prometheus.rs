@@ -1,0 +1,85 @@
+use super::stats::{CoreStats, DeviceState, DeviceStats, Stats};
+use std::fmt::Write;
+
+const STATES: [DeviceState; 6] = {
+    use DeviceState::*;
+    [Compiling, Active, Idle, Paused, Quarantined, Unavailable]
+};
+
+/// A value with its labels beside `model`, each of which has a comma in front.
+type Sample = (String, f64);
+
+fn quoted(label: &str) -> String {
+    format!("\"{}\"", label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
+
+fn one(value: u64) -> Vec<Sample> {
+    vec![(String::new(), value as f64)]
+}
+
+fn device_labels(device: &DeviceStats) -> String {
+    format!(",device={},simulated=\"{}\"", quoted(&device.name), device.simulated)
+}
+
+fn each_device(stats: &Stats, value: fn(&DeviceStats) -> Option<f64>) -> Vec<Sample> {
+    stats.devices.iter().filter_map(|device| Some((device_labels(device), value(device)?))).collect()
+}
+
+fn outcomes(stats: &Stats) -> Vec<Sample> {
+    let Stats { completed, failed, expired, cancelled, .. } = *stats;
+    let counts = [("completed", completed), ("failed", failed), ("expired", expired), ("cancelled", cancelled)];
+    counts.map(|(how, count)| (format!(",outcome=\"{how}\""), count as f64)).into()
+}
+
+fn states(stats: &Stats) -> Vec<Sample> {
+    let of_device = |device: &DeviceStats| {
+        STATES.map(|state| (format!("{},state=\"{state}\"", device_labels(device)), f64::from(device.state == state)))
+    };
+    stats.devices.iter().flat_map(of_device).collect()
+}
+
+/// The format wants each family's samples together, under one heading.
+fn page(models: &[Stats]) -> String {
+    let mut text = String::new();
+    let mut family = |name: &str, help: &str, samples: fn(&Stats) -> Vec<Sample>| {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(text, "# HELP infermux_{name} {help}\n# TYPE infermux_{name} {kind}");
+        for stats in models {
+            for (labels, value) in samples(stats) {
+                let _ = writeln!(text, "infermux_{name}{{model={}{labels}}} {value}", quoted(&stats.model));
+            }
+        }
+    };
+    family("requests_total", "Requests that have ended.", outcomes);
+    family("requests_in_flight", "Requests that have not ended.", |stats| one(stats.in_flight));
+    family("retried_requests_total", "Requests that ran more than once.", |stats| one(stats.retried));
+    family("copied_bytes_total", "Bytes copied to or from devices' buffers.", |stats| one(stats.copied_bytes));
+    family("device_completed_total", "Requests that the device answered.", |stats| {
+        each_device(stats, |device| Some(device.completed as f64))
+    });
+    family("device_errors_total", "Runs that the device failed.", |stats| {
+        each_device(stats, |device| Some(device.errors as f64))
+    });
+    family("device_busy_seconds_total", "Time that the device was busy.", |stats| {
+        each_device(stats, |device| Some(device.busy.as_secs_f64()))
+    });
+    family("device_service_seconds", "Recent time for one request.", |stats| {
+        each_device(stats, |device| Some(device.service_time?.as_secs_f64()))
+    });
+    family("device_state", "1 for the state that the device is in.", states);
+    text
+}
+
+impl Stats {
+    /// The same figures in Prometheus's text format, for the application to serve.
+    pub fn to_prometheus(&self) -> String {
+        page(std::slice::from_ref(self))
+    }
+}
+
+impl CoreStats {
+    /// Every model's figures, as one page in Prometheus's text format.
+    pub fn to_prometheus(&self) -> String {
+        page(&self.models)
+    }
+}

@@ -1,0 +1,73 @@
+//! What never changes about a model once it has compiled, so that any thread may read it without a lock.
+
+use super::lineup::Lineup;
+use super::member::Member;
+use super::options::CompileOptions;
+use super::stated::Stated;
+use crate::background::Clock;
+use infermux_runtime::{Process, Tensor};
+use infermux_sched::{MemberId, MemberSet};
+use infermux_types::{DeviceName, Error, Result, Signature, TensorSpec, bail, text};
+use std::sync::{Arc, OnceLock};
+
+pub(crate) struct Description {
+    pub(crate) members: Vec<Member>,
+    /// Devices that were named but are not here, and why.
+    pub(crate) absent: Vec<(DeviceName, Error)>,
+    pub(crate) options: CompileOptions,
+    pub(crate) stated: Stated,
+    pub(crate) process: Process,
+    pub(crate) clock: Clock,
+    /// Set, once a device has compiled, before any handle is given out. `None` if compiling was given up.
+    pub(crate) interface: OnceLock<Option<Interface>>,
+}
+
+/// The model as the application sees it.
+pub(crate) struct Interface {
+    pub(crate) name: String,
+    /// The one whose view of that file it is.
+    pub(crate) device: String,
+    /// The inputs that have defaults come last.
+    pub(crate) signature: Signature,
+    /// For each of those, what stands for it in a request that leaves it out.
+    pub(crate) left_out: Vec<Arc<Tensor>>,
+    /// No input has a dynamic dimension.
+    pub(crate) is_fixed: bool,
+}
+
+impl Interface {
+    /// The inputs that a request must give.
+    #[inline]
+    pub(crate) fn required_inputs(&self) -> &[TensorSpec] {
+        &self.signature.inputs[..self.signature.inputs.len() - self.left_out.len()]
+    }
+}
+
+impl Description {
+    pub(crate) fn new(Lineup { members, absent, stated }: Lineup, options: CompileOptions, clock: Clock) -> Self {
+        Self { members, absent, options, stated, process: Process::current(), clock, interface: OnceLock::new() }
+    }
+
+    #[inline]
+    pub(crate) fn interface(&self) -> &Interface {
+        self.interface.get().and_then(Option::as_ref).expect("the model has compiled")
+    }
+
+    pub(crate) fn member_ids(&self) -> impl Iterator<Item = MemberId> + Clone + use<> {
+        MemberId::first(self.members.len())
+    }
+
+    pub(crate) fn labels(&self, members: MemberSet) -> String {
+        text::list(self.member_ids().filter(|&id| members.has(id)).map(|id| &self.members[id].label))
+    }
+
+    /// The members that a device's name, or a family's, stands for.
+    pub(crate) fn find(&self, name: &str) -> Result<MemberSet> {
+        let name: DeviceName = name.parse()?;
+        let found: MemberSet = self.member_ids().filter(|&id| name.covers(&self.members[id].device.name)).collect();
+        if found.is_empty() {
+            bail!(BadConfig, "{name} is not among this model's devices: {}", self.labels(MemberSet::ALL));
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,163 @@
+//! Resolves a device string against the devices that are here.
+
+use super::list::{DeviceList, Item};
+use super::member::{Choice, Member, check_file, member};
+use super::options::{CompileOptions, ModelFiles};
+use super::settings::Settings;
+use super::stated::Stated;
+use infermux_runtime::{Device, Registry};
+use infermux_sched::MAX_MEMBERS;
+use infermux_types::{DeviceName, Error, OVERRIDES_SETTING, Result, bail, error};
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) struct Lineup {
+    pub(crate) members: Vec<Member>,
+    /// Devices that were named but are not here, and why.
+    pub(crate) absent: Vec<(DeviceName, Error)>,
+    pub(crate) stated: Stated,
+}
+
+/// Values that the user addressed to devices or to families.
+struct Addressed<'r, T> {
+    registry: &'r Registry,
+    values: Vec<(DeviceName, T)>,
+}
+
+impl<'r, T> Addressed<'r, T> {
+    fn parse<'a>(registry: &'r Registry, values: impl Iterator<Item = (&'a String, T)>) -> Result<Self> {
+        let parse = |(name, value): (&String, T)| {
+            let name: DeviceName = name.parse()?;
+            registry.check_known(&name.family).map(|()| (name, value))
+        };
+        let mut values = values.map(parse).collect::<Result<Vec<_>>>()?;
+        values.sort_by_key(|(name, _)| name.index.is_some());
+        Ok(Self { registry, values })
+    }
+
+    /// The values of its kind, then its family's, then its own. Each comes with the name that it was given to.
+    fn of(&self, device: &Device) -> Vec<&(DeviceName, T)> {
+        let mut values: Vec<_> = self.values.iter().filter(|(name, _)| self.registry.means(name, device)).collect();
+        values.sort_by_key(|(name, _)| name.family == device.name.family);
+        values
+    }
+}
+
+impl Lineup {
+    pub(crate) fn choose(
+        registry: &Registry,
+        files: &ModelFiles,
+        devices: &str,
+        options: &CompileOptions,
+        read: fn(&Path) -> Stated,
+    ) -> Result<Self> {
+        let list = DeviceList::parse(devices)?;
+        list.items.iter().try_for_each(|item| registry.check_known(&item.name.family))?;
+        let own_files = Addressed::parse(registry, files.by_device.iter().map(|(device, path)| (device, path)))?;
+        let settings =
+            Addressed::parse(registry, options.settings.iter().map(|(device, key, value)| (device, (key, value))))?;
+        if let Some(common) = &files.common {
+            check_file(common)?;
+        }
+        if options.max_requests == Some(0) {
+            bail!(BadConfig, "max_requests must be at least 1");
+        }
+        let file_of = |device: &Device| own_files.of(device).last().map(|(_, path)| *path).or(files.common.as_ref());
+
+        let stated = files.common.as_deref().map(read).unwrap_or_default();
+        let mut lineup = Self { members: Vec::new(), absent: Vec::new(), stated };
+        let mut chosen = match list.items.iter().all(|item| item.excluded) {
+            true => every_able_device(registry, &list, options, &file_of),
+            false => list
+                .items
+                .iter()
+                .filter(|item| !item.excluded)
+                .flat_map(|item| lineup.find(registry, item, list.is_list))
+                .collect(),
+        };
+        chosen.retain(|choice| {
+            !list.items.iter().any(|item| item.excluded && registry.excludes(&item.name, &choice.device))
+        });
+        // `GPU` may mean a device that the list also names.
+        let mut seen = HashSet::new();
+        chosen.retain(|choice| seen.insert(choice.device.name.clone()));
+        if chosen.len() > MAX_MEMBERS {
+            bail!(BadConfig, "{devices} has {} devices, and the limit is {MAX_MEMBERS}", chosen.len());
+        }
+        let mut isolated = Vec::new();
+        for choice in chosen {
+            let Some(path) = file_of(&choice.device) else {
+                lineup.absent.push((choice.device.name.clone(), error!(BadModel, "no model file was given for it")));
+                continue;
+            };
+            let mut own = Settings { workers: choice.workers, ..Settings::default() };
+            let has_defaults = Some(path) == files.common.as_ref() && !lineup.stated.inputs_with_defaults.is_empty();
+            if has_defaults && Settings::has(&choice.device, OVERRIDES_SETTING) {
+                own.set(&choice.device, OVERRIDES_SETTING, "true")?;
+            }
+            for (name, (key, value)) in settings.of(&choice.device) {
+                // What was meant for TensorRT's GPU must not stop the program where another engine stands in.
+                if name.family != choice.device.name.family && !Settings::has(&choice.device, key) {
+                    tracing::warn!("{name} means {} here, which has no setting {key:?}", choice.device.name);
+                } else {
+                    own.set(&choice.device, key, value)?;
+                }
+            }
+            isolated.extend((own.isolate || choice.device.must_be_isolated).then(|| choice.device.clone()));
+            let is_common = Some(path) == files.common.as_ref();
+            let weight_files = if is_common { lineup.stated.weight_files.clone() } else { read(path).weight_files };
+            lineup.members.push(member(choice, path, &weight_files, is_common, own, options)?);
+        }
+        lineup.isolate(&isolated);
+        if lineup.members.is_empty() && lineup.absent.is_empty() {
+            bail!(BadConfig, "{} leaves no device that can take the model", devices.trim());
+        }
+        for name in settings.values.iter().map(|(name, _)| name).chain(own_files.values.iter().map(|(name, _)| name)) {
+            let is_used = lineup.members.iter().any(|member| registry.means(name, &member.device));
+            if !is_used && !lineup.absent.iter().any(|(absent, _)| name.covers(absent) || absent.covers(name)) {
+                tracing::warn!("{name} was given a setting or a file, but {} does not use it", devices.trim());
+            }
+        }
+        Ok(lineup)
+    }
+
+    fn find(&mut self, registry: &Registry, item: &Item, is_list: bool) -> Vec<Choice> {
+        let found = registry.resolve(&item.name).map_err(|why| self.absent.push((item.name.clone(), why)));
+        let found = found.unwrap_or_default().into_iter().take(if is_list { usize::MAX } else { 1 });
+        found.map(|device| Choice { device, named: true, workers: item.workers }).collect()
+    }
+
+    /// Isolating one device isolates its fault domain, in one child.
+    fn isolate(&mut self, asked_for: &[Arc<Device>]) {
+        let members = self.members.iter_mut();
+        members.filter(|it| asked_for.iter().any(|mate| mate.shares_faults_with(&it.device))).for_each(Member::isolate);
+    }
+}
+
+/// What a bare `MULTI` means: accelerators first.
+fn every_able_device<'a>(
+    registry: &Registry,
+    list: &DeviceList,
+    options: &CompileOptions,
+    file_of: &dyn Fn(&Device) -> Option<&'a PathBuf>,
+) -> Vec<Choice> {
+    let is_excluded =
+        |family: &&str| list.items.iter().any(|item| item.name.family == *family && item.name.index.is_none());
+    let families = || registry.families().filter(|family| !is_excluded(family));
+    registry.list_at_once(families());
+    let here = families().flat_map(|family| registry.devices(family).unwrap_or_default());
+    let here: Vec<_> = here.filter(|device| options.timing_only || !device.timing_only).collect();
+    let takes = |device: &Device, path: &Path| {
+        device.formats.iter().any(|format| path.extension().is_some_and(|e| e.eq_ignore_ascii_case(format)))
+    };
+    // A file whose extension says nothing is offered to every device that takes files.
+    let is_able = |device: &Device| {
+        file_of(device).is_some_and(|path| {
+            takes(device, path) || !device.formats.is_empty() && !here.iter().any(|other| takes(other, path))
+        })
+    };
+    let mut able: Vec<_> = here.iter().filter(|device| is_able(device)).collect();
+    able.sort_by_key(|device| !device.can_hang);
+    able.into_iter().map(|&device| Choice { device: device.clone(), named: false, workers: None }).collect()
+}

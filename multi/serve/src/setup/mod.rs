@@ -1,0 +1,21 @@
+//! From what the user typed to the devices, files and settings of one model.
+
+mod adapting;
+mod description;
+mod lineup;
+mod list;
+mod matching;
+mod member;
+mod options;
+mod settings;
+mod stated;
+
+pub(crate) use adapting::dequantized;
+pub(crate) use description::{Description, Interface};
+pub(crate) use lineup::Lineup;
+pub(crate) use list::MAX_WORKERS;
+pub(crate) use matching::wire;
+pub(crate) use member::Member;
+pub use options::{CompileOptions, ModelFiles, Policy, Priority};
+pub use stated::Stated;
+pub(crate) use stated::may_differ;

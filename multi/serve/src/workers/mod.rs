@@ -1,0 +1,58 @@
+//! Runs requests on slots.
+
+mod sample;
+mod worker;
+
+use crate::background::{Niceness, Outstanding, Threads};
+use crate::buffers::{Inputs, Lender, Outputs, OwnOutputs};
+use infermux_sched::{MemberId, RequestId, RunId};
+use sample::Sample;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+pub(crate) use worker::Worker;
+
+/// What a worker is given.
+pub(crate) struct Task {
+    pub(crate) run: RunId,
+    /// `None` for a scratch request.
+    pub(crate) request: Option<(RequestId, Arc<Inputs>)>,
+    /// Only if the device may write straight into them.
+    pub(crate) own_outputs: OwnOutputs,
+}
+
+/// Whoever gives out the tasks.
+pub(crate) trait Foreman: Send + Sync {
+    fn finished(&self, outputs: Box<Outputs>);
+    /// Whether a run is still of use to anyone.
+    fn wants(&self, run: RunId) -> bool;
+}
+
+/// What one model's workers have in common.
+pub(crate) struct Crew {
+    pub(crate) lender: Arc<Lender>,
+    pub(crate) threads: Arc<Threads>,
+    pub(crate) outstanding: Arc<Outstanding>,
+    sample: Sample,
+    niceness: AtomicU8,
+}
+
+impl Crew {
+    pub(crate) fn new(lender: Arc<Lender>, threads: Arc<Threads>) -> Arc<Self> {
+        let members = &lender.model.members;
+        let sample = Sample::new(members.len() > 1 || members.iter().any(|member| member.watched));
+        Arc::new(Self { lender, threads, outstanding: Arc::default(), sample, niceness: 0.into() })
+    }
+
+    pub(crate) fn set_niceness(&self, niceness: Niceness) {
+        self.niceness.store(niceness.0, Relaxed);
+    }
+
+    /// Only a thread that computes gives way. One that waits for an accelerator must wake promptly.
+    #[inline]
+    pub(crate) fn niceness(&self, member: MemberId) -> Niceness {
+        match self.niceness.load(Relaxed) {
+            steps @ 1.. if self.lender.model.members[member].computes_on_our_threads() => Niceness(steps),
+            _ => Niceness::default(),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The inputs of scratch requests: a copy of a request that succeeded, so that they are valid and typical.
+
+use crate::buffers::{Inputs, LARGE};
+use crate::setup::Interface;
+use infermux_runtime::{Domain, Inputs as _, Tensor, Usage, device_tensor, lock};
+use infermux_types::Result;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+pub(super) struct Sample {
+    wanted: AtomicBool,
+    inputs: Mutex<Option<Arc<[Tensor]>>>,
+}
+
+/// A sample in a device's own domain, so that a scratch request is timed as a lent one would be.
+#[derive(Default)]
+pub(super) struct Staged {
+    source: Option<Arc<[Tensor]>>,
+    inputs: Vec<Tensor>,
+}
+
+/// What the CPU cannot reach is stood in for by zeroes.
+fn copy_to_host(from: &Tensor) -> Result<Tensor> {
+    if device_tensor::location(from).is_some() {
+        return Tensor::zeros(from.dtype(), from.shape());
+    }
+    let mut to = Tensor::default();
+    Domain::HOST.copy(from, &mut to).map(|()| to)
+}
+
+impl Sample {
+    pub(super) fn new(wanted: bool) -> Self {
+        Self { wanted: AtomicBool::new(wanted), inputs: Mutex::default() }
+    }
+
+    /// Asks for the next request that succeeds.
+    pub(super) fn renew(&self) {
+        self.wanted.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn offer(&self, inputs: &Inputs) {
+        if self.wanted.load(Relaxed) {
+            // Held while copying, so that no other success leads to a scratch request before there is a sample.
+            let mut sample = lock(&self.inputs);
+            if self.wanted.load(Relaxed)
+                && let Ok(copy) = (0..inputs.each.len()).map(|index| copy_to_host(inputs.tensor(index))).collect()
+            {
+                *sample = Some(copy);
+                self.wanted.store(false, Relaxed);
+            }
+        }
+    }
+
+    /// The sample, or zeroes while there is none, in a domain.
+    pub(super) fn stage<'a>(
+        &self,
+        interface: &Interface,
+        domain: &Domain,
+        usage: &dyn Fn(usize) -> Option<Usage>,
+        staged: &'a mut Staged,
+    ) -> Result<&'a Vec<Tensor>> {
+        let specs = interface.required_inputs();
+        let left_out = interface.left_out.iter().map(|tensor| copy_to_host(tensor));
+        let sample = lock(&self.inputs).clone();
+        let sample = sample.map_or_else(|| specs.iter().map(Tensor::zeros_for).chain(left_out).collect(), Ok)?;
+        if specs.iter().any(|spec| spec.shape().is_none()) {
+            // The application's shapes may have changed since.
+            self.renew();
+        }
+        if staged.source.as_ref().is_none_or(|source| !Arc::ptr_eq(source, &sample)) {
+            staged.source = None;
+            staged.inputs.resize_with(sample.len(), Tensor::default);
+            for (index, (from, to)) in sample.iter().zip(&mut staged.inputs).enumerate() {
+                // A burst's sample must not leave its size behind.
+                if to.capacity() > from.bytes().len().max(LARGE) * 4 {
+                    *to = Tensor::default();
+                }
+                domain.copy_for(from, to, &|| usage(index))?;
+            }
+            staged.source = Some(sample);
+        }
+        Ok(&staged.inputs)
+    }
+}
