@@ -1,16 +1,22 @@
 #!/usr/bin/env python3
 """Measure scheduling, faults and isolation in real time, on simulated devices, and print Markdown tables."""
 
+import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
 from measuring import (
+    INFERMUX,
+    MODELS,
     PROBE,
     ROOT,
+    SCRATCH,
     TARGET,
     Figures,
     bench,
@@ -21,6 +27,7 @@ from measuring import (
     relu,
     row,
     short,
+    spread,
     verdict,
 )
 from onnx import TensorProto
@@ -96,6 +103,65 @@ def cameras() -> None:
         )
 
 
+def workload(*models: Figures, profile: str | None = None, seconds: int = 20) -> list[Figures]:
+    """A model that is only named is a Relu in a file of that name, for the profile's `model_factor`."""
+    tables = []
+    for model in models:
+        path = model.get("path") or shutil.copy(relu(1, 8), SCRATCH / f"{model['name']}.onnx")
+        lines = (f"{key} = {json.dumps(value)}" for key, value in (model | {"path": str(path)}).items())
+        tables.append("\n".join(["[[model]]", *lines]))
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    (SCRATCH / "workload.toml").write_text("\n".join(tables))
+    machine = ["-d", JETSON, "--simulate", ROOT / "profiles" / f"{profile}.toml"] if profile else []
+    command = [INFERMUX, "bench", "--workload", SCRATCH / "workload.toml", "--json", "-t", seconds, *machine]
+    # A request that expires makes the status 1.
+    result = subprocess.run([str(word) for word in command], stdout=subprocess.PIPE, check=False)
+    reports: list[Figures] = json.loads(result.stdout)["models"]
+    assert not any(report["failed"] for report in reports)
+    return reports
+
+
+def at_most(machine: str, what: str, value: float, limit: float) -> None:
+    row(machine, what, short(value), f"≤ {limit}, {verdict(value <= limit)}")
+
+
+def at_least(machine: str, what: str, value: float, limit: float) -> None:
+    row(machine, what, short(value), f"≥ {limit}, {verdict(value >= limit)}")
+
+
+def several_models() -> None:
+    heading("machine", "figure", "measured", "target")
+    paced, backlog = {"name": "cameras", "priority": "high", "rate": 90}, {"name": "background", "priority": "low"}
+    xavier = "xavier-two-models"
+    high, low = workload(paced, backlog, profile=xavier)
+    at_most(f"{xavier} (simulated)", "the cameras' p99, ms", high["latency_ms"]["p99"], 42)
+    at_least("", "the background, a second", low["throughput_fps"], 26)
+    high, low = workload(paced | {"deadline_ms": 25}, backlog, profile=xavier)
+    expired = 100 * high["expired"] / (high["expired"] + high["completed"])
+    at_most("the same, with a deadline of 25 ms", "frames that expire, %", expired, 1)
+    at_least("", "the background, a second", low["throughput_fps"], 16)
+    first, second = workload({"name": "attention"}, {"name": "convolution"}, profile="affinity")
+    gains = [first["throughput_fps"] / 150, second["throughput_fps"] / 125]
+    at_least("affinity (simulated)", "attention over 150 a second", gains[0], 0.95)
+    at_least("", "convolution over 125 a second", gains[1], 0.95)
+    at_least("", "their geometric mean", statistics.geometric_mean(gains), 1.2)
+
+
+def processor() -> None:
+    heading("machine", "figure", "measured", "target")
+    paced = {"path": MODELS / "resnet18.onnx", "devices": "ORT", "priority": "high", "rate": 5}
+    backlog = {"path": MODELS / "resnet50.onnx", "devices": "ORT", "priority": "low"}
+    slowed, kept = [], []
+    for _ in range(ROUNDS):
+        (high_alone,), (low_alone,) = workload(paced, seconds=8), workload(backlog, seconds=4)
+        high, low = workload(paced, backlog, seconds=8)
+        slowed.append(high["latency_ms"]["p90"] / high_alone["latency_ms"]["p90"])
+        kept.append(low["throughput_fps"] / low_alone["throughput_fps"])
+    at_most("this processor, on ORT", "ResNet-18's p90 over its own alone", statistics.median(slowed), 1.2)
+    at_least("", "ResNet-50's rate over its own alone", statistics.median(kept), 0.7)
+    print(f"\nthe rounds: p90 {spread(slowed)}, rate {spread(kept)}")
+
+
 def faults() -> None:
     heading("fault (simulated)", "measured", "limit")
     times = figures(PROBE, "faults", relu(1, 8))
@@ -126,7 +192,6 @@ def isolation() -> None:
 
 
 if __name__ == "__main__":
-    throughput()
-    cameras()
-    faults()
-    isolation()
+    for step in [throughput, cameras, several_models, processor, faults, isolation]:
+        if step.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            step()

@@ -106,7 +106,8 @@ impl Server {
         let model = model.map_err(io::Error::other)?;
         loop {
             let slot_channel = Channel::new(wire::receive_descriptor(channel.socket())?);
-            let (server, model) = (self.clone(), model.clone());
+            let server = self.clone();
+            let model = model.clone();
             thread::Builder::new()
                 .name("infermux-slot".into())
                 .spawn(move || server.serve_slot(&model, slot_channel))?;
@@ -140,7 +141,8 @@ impl Server {
         channel: &mut Channel,
     ) -> Result<Vec<Contents>> {
         let empty = Contents { dtype: DType::U8, shape: Shape::new(&[0])?, len: 0 };
-        let (inputs_each, outputs_each) = (run.inputs.len() / run.costs.len(), outputs.len() / run.costs.len());
+        let inputs_each = run.inputs.len() / run.costs.len();
+        let outputs_each = outputs.len() / run.costs.len();
         let mut views = run.inputs.iter().map(|&(region, contents)| self.view(domain, Role::Input, region, contents));
         let inputs = run.costs.iter().map(|_| views.by_ref().take(inputs_each).collect());
         let inputs = inputs.collect::<Result<Vec<Vec<_>>>>()?;
@@ -153,7 +155,8 @@ impl Server {
                 output.buffer = Tensor::default();
             }
         }
-        let (mut rest, mut rows) = (&mut *outputs, Vec::new());
+        let mut rest = &mut *outputs;
+        let mut rows = Vec::new();
         for (inputs, &(copied_bytes, _)) in inputs.iter().zip(&run.costs) {
             let mut row = Row::new(inputs, rest.split_off_mut(..outputs_each).unwrap_or_default());
             row.copied_bytes = copied_bytes;

@@ -29,8 +29,10 @@ impl Conversion {
         if from.shape.elements() != to.shape.elements() {
             bail!(Unsupported, "a tensor of shape {:?} cannot be converted to {:?}", from.shape, to.shape);
         }
-        let (source, target) = (from.dtype, to.dtype);
-        let (from, to) = (from.bytes(), to.bytes_mut());
+        let source = from.dtype;
+        let target = to.dtype;
+        let from = from.bytes();
+        let to = to.bytes_mut();
         let Some(Quantization { scale, zero_point }) = self.quantization else {
             match source.size() {
                 1 => self.map(from, to, |element: u8| element),
@@ -68,7 +70,8 @@ impl Conversion {
         };
         let mut block = [B::zeroed(); BLOCK];
         for (from, to) in from.chunks(rows * columns).zip(to.chunks_mut(rows * columns)) {
-            let (mut row, mut column) = (0, 0);
+            let mut row = 0;
+            let mut column = 0;
             for part in from.chunks(BLOCK) {
                 side_by_side(part, &mut block);
                 for &element in &block[..part.len()] {
@@ -117,11 +120,14 @@ mod tests {
 
     #[test]
     fn each_matrix_is_transposed() {
-        let (rows, columns) = (3, 301);
+        let rows = 3;
+        let columns = 301;
         let from = Tensor::new(&[2, rows, columns], (0..2 * 3 * 301).collect::<Vec<i32>>()).unwrap();
         let to = convert(from, DType::I32, None, Some((rows, columns)));
         for (place, &element) in to.data::<i32>().unwrap().iter().enumerate() {
-            let (matrix, column, row) = (place / (rows * columns), place / rows % columns, place % rows);
+            let matrix = place / (rows * columns);
+            let column = place / rows % columns;
+            let row = place % rows;
             assert_eq!(element as usize, (matrix * rows + row) * columns + column);
         }
     }

@@ -78,7 +78,8 @@ unsafe extern "C" fn add(listing: *mut Opaque, info: *const abi::DeviceInfo) {
 
 fn describe(plugin: &Plugin, name: &DeviceName) -> Result<Hardware> {
     let Some(extension) = plugin.hardware else { return Ok(Hardware::default()) };
-    let (family, index) = (ffi::c_string(&*name.family)?, name.index.map_or(abi::NO_INDEX, |index| index as i32));
+    let family = ffi::c_string(&*name.family)?;
+    let index = name.index.map_or(abi::NO_INDEX, |index| index as i32);
     let mut info = Hardware::default().to_abi();
     // SAFETY: the arguments outlive the call.
     ffi::call(|error| unsafe {
@@ -98,7 +99,8 @@ impl Device {
         ffi::call(|error| unsafe {
             required(plugin.table.list_devices)(plugin.state(), c_family.as_ptr(), &sink, error)
         })?;
-        let (mut devices, origin) = (listing.devices, &plugin.origin);
+        let mut devices = listing.devices;
+        let origin = &plugin.origin;
         devices.sort_by_key(|device| device.name.index);
         if devices.is_empty() {
             bail!(Lost, "{origin} found none");

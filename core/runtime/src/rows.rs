@@ -144,8 +144,10 @@ impl Tensors<'_, '_> {
     fn bring_input(&mut self, row: usize, index: usize) -> Result<()> {
         let wire = &self.wiring.inputs[index];
         let staged = &mut self.stages[row].inputs[index];
-        let (spec, row) = (&self.info.signature.inputs[index], &mut self.rows[row]);
-        let (tensor, usage) = (row.inputs.tensor(wire.index), || (self.usage)(Port::Input(index)));
+        let spec = &self.info.signature.inputs[index];
+        let row = &mut self.rows[row];
+        let tensor = row.inputs.tensor(wire.index);
+        let usage = || (self.usage)(Port::Input(index));
         if self.domain.holds(tensor)
             && !wire.converts()
             && spec.shape().is_some_and(|shape| tensor.is_like(spec.dtype(), shape))
@@ -163,7 +165,9 @@ impl Tensors<'_, '_> {
         }
         let same_size = |shape: &[usize]| shape.iter().product::<usize>() == tensor.shape.elements();
         if tensor.dtype != spec.dtype() || !spec.shape().map_or_else(|| spec.accepts(&tensor.shape), same_size) {
-            let (name, dtype, shape) = (spec.name(), tensor.dtype, tensor.shape);
+            let name = spec.name();
+            let dtype = tensor.dtype;
+            let shape = tensor.shape;
             bail!(Unsupported, "input {name:?} is {dtype} {shape:?}, but this device takes {spec}");
         }
         tensor.check_strings()?;
@@ -192,8 +196,9 @@ impl Tensors<'_, '_> {
 
     #[inline]
     fn adapt_output(&mut self, row: usize, index: usize) -> Result<()> {
-        let (wire, staged, row) =
-            (&self.wiring.outputs[index], &mut self.stages[row].outputs[index], &mut self.rows[row]);
+        let wire = &self.wiring.outputs[index];
+        let staged = &mut self.stages[row].outputs[index];
+        let row = &mut self.rows[row];
         let output = &mut row.outputs[wire.index];
         match &wire.adapter {
             Adapter::Plain => Ok(()),

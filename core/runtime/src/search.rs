@@ -13,7 +13,8 @@ const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/lib/infermux", "/usr/lib/infermux
 /// The file that holds this code: the executable, or a shared library such as the Python module. `dladdr` may give a
 /// path that was relative to another current folder.
 fn own_file() -> Option<PathBuf> {
-    let (own, maps) = ((own_file as *const ()).addr(), std::fs::read("/proc/self/maps").ok()?);
+    let own = (own_file as *const ()).addr();
+    let maps = std::fs::read("/proc/self/maps").ok()?;
     maps.split(|&byte| byte == b'\n').find_map(|line| {
         let (numbers, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
         let (start, end) = str::from_utf8(numbers).ok()?.split_once(' ')?.0.split_once('-')?;

@@ -1,4 +1,4 @@
-//! Run one model on every accelerator in a machine at once.
+//! Run your models on every accelerator in a machine at once.
 //!
 //! ```no_run
 //! # fn main() -> infermux::Result<()> {

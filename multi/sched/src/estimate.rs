@@ -42,7 +42,8 @@ impl Estimate {
         match self.outlier.take() {
             Some(earlier) if is_far && (earlier > self.mean) == (sample > self.mean) => {
                 self.spread *= sample / self.mean;
-                (self.mean, self.samples) = (sample, 2);
+                self.mean = sample;
+                self.samples = 2;
                 return;
             }
             Some(earlier) => self.blend(earlier.min(self.mean * factor)),

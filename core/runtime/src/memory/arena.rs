@@ -92,7 +92,8 @@ impl Drop for Mapping {
         let _ = unsafe { rustix::mm::munmap(self.data.as_ptr().cast(), self.region.bytes) };
         // After a fork the pages are still the parent's.
         if let Some(arena) = self.arena.as_ref().filter(|arena| !arena.process.forked()) {
-            let (hole, bytes) = (FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, self.region.bytes as u64);
+            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            let bytes = self.region.bytes as u64;
             let _ = rustix::fs::fallocate(&arena.file, hole, self.region.offset, bytes.next_multiple_of(GRAIN));
             lock(&arena.freed).push(self.region.offset);
         }

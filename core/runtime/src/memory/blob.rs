@@ -32,7 +32,8 @@ impl Domain {
             Kind::Shared(arena) => Ok(Blob::mapped(self.clone(), Arc::new(arena.allocate(bytes)?))),
             Kind::Plugin(domain) => {
                 let mut raw = abi::Blob { data: ptr::null_mut(), bytes: bytes.max(1) as u64, handle: ptr::null_mut() };
-                let (state, allocate) = (domain.plugin.state(), required(domain.memory().allocate));
+                let state = domain.plugin.state();
+                let allocate = required(domain.memory().allocate);
                 let usage = usage().filter(|usage| usage.domain == *self);
                 let raw_usage = usage.as_ref().map_or(ptr::null(), |usage| &raw const usage.raw);
                 // SAFETY: the arguments, and the model, outlive the call.
@@ -62,7 +63,8 @@ impl Domain {
             // SAFETY: the mapping is page-aligned, and its new owner keeps it until the blob is released.
             match ffi::call(|error| unsafe { import(domain.plugin.state(), domain.name.as_ptr(), &mut raw, error) }) {
                 Ok(()) => {
-                    (blob.handle, blob.domain) = (raw.handle, self.clone());
+                    blob.handle = raw.handle;
+                    blob.domain = self.clone();
                     blob.owner = Owner::Plugin { domain: domain.clone(), raw, _imported: Some(mapping) };
                 }
                 Err(why) if why.kind() == ErrorKind::Lost => return Err(why),

@@ -29,7 +29,9 @@ unsafe impl Send for NativeSlot {}
 
 impl NativeSlot {
     pub(crate) fn new(native: &Arc<NativeModel>, info: &ModelInfo) -> Result<Self> {
-        let (mut handle, plugin, signature) = (ptr::null_mut(), &native.plugin, &info.signature);
+        let mut handle = ptr::null_mut();
+        let plugin = &native.plugin;
+        let signature = &info.signature;
         // SAFETY: the model is alive, and `handle` outlives the call.
         ffi::call(|error| unsafe { required(plugin.table.create_slot)(native.handle, &mut handle, error) })?;
         let blanks =
@@ -64,7 +66,9 @@ impl NativeSlot {
                 let (spec, output) = tensors.output(row, index);
                 output.buffer.describe(raw, spec.shape().unwrap_or_default(), output.buffer.capacity());
                 if output.stays_on_device {
-                    (raw.data, raw.bytes, raw.blob) = (ptr::null_mut(), 0, ptr::null_mut());
+                    raw.data = ptr::null_mut();
+                    raw.bytes = 0;
+                    raw.blob = ptr::null_mut();
                     raw.location = Location::to_abi(location);
                 }
             }
@@ -83,8 +87,11 @@ impl NativeSlot {
 
     #[inline]
     fn call(&mut self) -> Result<()> {
-        let (plugin, slot, text) = (&*self.model.plugin, self.handle, &mut *self.error);
-        let (args, count) = (self.args.as_mut_ptr(), self.args.len() as u32);
+        let plugin = &*self.model.plugin;
+        let slot = self.handle;
+        let text = &mut *self.error;
+        let args = self.args.as_mut_ptr();
+        let count = self.args.len() as u32;
         // SAFETY: the tensors fit the model, and stay borrowed until the request has ended: the outputs exclusively,
         // as does the slot.
         unsafe {
@@ -105,7 +112,8 @@ impl NativeSlot {
     /// Every output is visited, even after a failure, so that whatever the plugin gave is released.
     #[inline]
     fn collect(&mut self, tensors: &mut Tensors, mut result: Result<()>) -> Result<()> {
-        let (origin, location) = (&self.model.plugin.origin, tensors.location);
+        let origin = &self.model.plugin.origin;
+        let location = tensors.location;
         for (row, (args, (_, outputs))) in self.args.iter().zip(&mut self.tensors).enumerate() {
             let costs = &mut tensors.rows[row];
             costs.copied_bytes = costs.copied_bytes.max(args.copied_bytes);

@@ -34,7 +34,9 @@ fn output_regions(tensors: &mut Tensors) -> Vec<Region> {
 
 /// Gives each output buffer the shape, and the room, that the child states.
 fn fit_outputs(tensors: &mut Tensors, outputs: &[Contents]) -> Result<()> {
-    let (rows, each, domain) = (tensors.rows.len(), tensors.info.signature.outputs.len(), tensors.domain);
+    let rows = tensors.rows.len();
+    let each = tensors.info.signature.outputs.len();
+    let domain = tensors.domain;
     if outputs.len() != rows * each {
         bail!(Transient, "its process answered with {} outputs, not {}", outputs.len(), rows * each);
     }

@@ -42,7 +42,8 @@ fn check(
     shape: &[usize],
     dtype: infermux_types::DType,
 ) -> Result<()> {
-    let (name, file) = (spec.name(), &model.interface().name);
+    let name = spec.name();
+    let file = &model.interface().name;
     let verb = if kind == "input" { "takes" } else { "gives" };
     if dtype != spec.dtype() {
         bail!(BadRequest, "{kind} {name:?} has type {dtype}, but {file} {verb} {}", spec.dtype());

@@ -79,7 +79,8 @@ fn pair(
                 text::list(open)
             );
         };
-        let (our_text, their_text) = (describe(&model[ours]), describe(theirs));
+        let our_text = describe(&model[ours]);
+        let their_text = describe(theirs);
         let Some(adapter) = adapter(flow, &model[ours], theirs, layout)? else {
             let remedy =
                 if flow == Flow::Input && model[ours].shape().is_none() { ": fix that one with --shape" } else { "" };
@@ -118,7 +119,8 @@ mod tests {
 
     #[test]
     fn twins_must_be_bound() {
-        let (model, device) = (inputs(&[("a", &[4]), ("b", &[4])]), inputs(&[("x", &[4]), ("y", &[4])]));
+        let model = inputs(&[("a", &[4]), ("b", &[4])]);
+        let device = inputs(&[("x", &[4]), ("y", &[4])]);
         assert!(paired(&model, &device, &[]).unwrap_err().to_string().contains("--bind"));
         assert_eq!(paired(&model, &device, &[("b".into(), "x".into())]).unwrap(), [1, 0]);
     }

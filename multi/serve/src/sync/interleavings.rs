@@ -27,9 +27,11 @@ impl Drop for Answer {
 /// Races a device's completion against `take`, and checks that the answer ends exactly once.
 fn race(take: fn(&Completion<Answer>, Arc<AtomicUsize>), expected_calls: usize) {
     loom::model(move || {
-        let (completion, drops, calls) =
-            (Arc::new(Completion::default()), Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
-        let (theirs, answer) = (completion.clone(), Answer(drops.clone()));
+        let completion = Arc::new(Completion::default());
+        let drops = Arc::new(AtomicUsize::new(0));
+        let calls = Arc::new(AtomicUsize::new(0));
+        let theirs = completion.clone();
+        let answer = Answer(drops.clone());
         let device = thread::spawn(move || theirs.complete(answer).map(|(callback, answer)| callback(answer)));
         take(&completion, calls.clone());
         device.join().unwrap();
@@ -81,7 +83,8 @@ fn hold_briefly(permits: &Permits, holders: &AtomicUsize) {
 fn a_permit_has_one_holder_and_survives_a_waiter_that_gives_up() {
     bounded(|| {
         let shared = Arc::new((Permits::new(1), AtomicUsize::new(0)));
-        let (patient, impatient) = (shared.clone(), shared.clone());
+        let patient = shared.clone();
+        let impatient = shared.clone();
         let patient = thread::spawn(move || hold_briefly(&patient.0, &patient.1));
         let impatient = thread::spawn(move || {
             if impatient.0.acquire().is_ok() {

@@ -35,7 +35,8 @@ impl<T> Joinable<T> {
 
     /// Moves the other's value into this one's. The caller sees to it that no two joins overlap.
     pub(crate) fn join(self: &Arc<Self>, other: &Arc<Self>, absorb: impl FnOnce(&mut T, T)) {
-        let (root, other) = (self.root(), other.root());
+        let root = self.root();
+        let other = other.root();
         if !Arc::ptr_eq(root, other) {
             let mut ours = root.lock();
             let mut theirs = lock(&other.value);

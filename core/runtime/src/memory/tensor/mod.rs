@@ -166,7 +166,8 @@ impl Tensor {
             bail!(BadRequest, "it holds {}, not a sequence or a map", self.dtype);
         }
         Nested::read(self.bytes(), |dtype, shape, bytes| {
-            let (mut tensor, shape) = (Self::default(), Shape::new(shape)?);
+            let mut tensor = Self::default();
+            let shape = Shape::new(shape)?;
             if dtype != DType::String && shape.bytes(dtype)? != bytes.len() {
                 bail!(BadRequest, "{} bytes do not fit {dtype} {shape:?}", bytes.len());
             }

@@ -86,7 +86,8 @@ impl Contention {
             self.busy.iter().for_each(|other| self.add_overlap(other, member));
         }
         (busy - self.busy).iter().for_each(|member| self.busy_since[member] = self.now);
-        (self.busy, self.now) = (busy, now);
+        self.busy = busy;
+        self.now = now;
     }
 
     fn add_overlap(&mut self, member: MemberId, other: MemberId) {
@@ -112,7 +113,9 @@ impl Contention {
         filter.reach_back(timing.member.index(), member.units);
         let changed = !is_cold && filter.overlap[timing.member] > 0.0 && filter.update(timing.member.index());
         filter.overlap.fill(0.0);
-        (filter.total_service, filter.runs, filter.cleared_at) = (0.0, 0, self.now);
+        filter.total_service = 0.0;
+        filter.runs = 0;
+        filter.cleared_at = self.now;
         Some(changed)
     }
 
@@ -122,7 +125,8 @@ impl Contention {
         if filter.updates == 0 {
             return Prediction { service: members[member].service.mean, doubt: PRIOR_VARIANCE.sqrt() };
         }
-        let (all, count) = (together | MemberSet::only(member), self.filters.len());
+        let all = together | MemberSet::only(member);
+        let count = self.filters.len();
         let variance: f64 =
             all.iter().map(|a| all.iter().map(|b| filter.covariance[a.index() * count + b.index()]).sum::<f64>()).sum();
         let slowdown = (all - MemberSet::only(member)).iter().map(|other| filter.terms[other]).sum::<f64>();
@@ -148,7 +152,8 @@ impl Contention {
 impl Filter {
     /// Extends `overlap` back to when the run began, and keeps what it was for the runs that are still going.
     fn reach_back(&mut self, own: usize, units: usize) {
-        let (count, service) = (self.overlap.len(), self.total_service / f64::from(self.runs));
+        let count = self.overlap.len();
+        let service = self.total_service / f64::from(self.runs);
         self.earlier.resize(count * units.clamp(1, SPANS), 0.0);
         self.earlier.rotate_right(count);
         self.earlier[..count].copy_from_slice(&self.overlap);
@@ -159,7 +164,8 @@ impl Filter {
     }
 
     fn update(&mut self, own: usize) -> bool {
-        let (count, busy) = (self.terms.len(), self.overlap[own]);
+        let count = self.terms.len();
+        let busy = self.overlap[own];
         let observed = (self.total_service / f64::from(self.runs)).max(1.0).ln();
         self.overlap.iter_mut().for_each(|overlap| *overlap /= busy);
         if self.updates == 0 {

@@ -32,7 +32,8 @@ impl Lone {
         let hopes = rivals.filter(|(_, time)| time.service < WORST_CASE * best);
         let hopes = hopes.map(|(member, time)| (member, time.service / (1.0 + 2.5 * time.doubt)));
         let challenger = hopes.min_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, hope)| *hope < 0.97 * best);
-        (self.fastest, self.challenger) = (Some(fastest), challenger.map(|(member, _)| member));
+        self.fastest = Some(fastest);
+        self.challenger = challenger.map(|(member, _)| member);
     }
 
     /// One of `free`, if nothing else is running.
@@ -47,7 +48,8 @@ impl Lone {
         let Some(challenger) = self.challenger.filter(|&member| is_due && free.has(member)) else {
             return Some(fastest);
         };
-        (self.since_try, self.tries) = (0, self.tries.saturating_add(1));
+        self.since_try = 0;
+        self.tries = self.tries.saturating_add(1);
         Some(challenger)
     }
 }

@@ -73,7 +73,8 @@ impl Meter {
     /// Ends a period and starts the next.
     pub(super) fn read(&mut self, now: Nanos, members: &[Member], fastest: MemberId) -> Period {
         self.busy_at_start.resize(members.len(), 0);
-        let (length, progress) = ((now - self.start).max(1) as f64, progress(now, members));
+        let length = (now - self.start).max(1) as f64;
+        let progress = progress(now, members);
         let period = Period {
             length,
             rate: (f64::from(self.delivered) + progress - self.head_start).max(0.0) / length,
@@ -85,10 +86,15 @@ impl Meter {
             depth: self.depth,
         };
         self.busy_at_start.iter_mut().zip(members).for_each(|(busy, member)| *busy = member.busy_time(now));
-        (self.start, self.head_start) = (now, progress);
-        (self.delivered, self.occupied, self.waiting, self.depth) = (0, 0, 0, 0);
+        self.start = now;
+        self.head_start = progress;
+        self.delivered = 0;
+        self.occupied = 0;
+        self.waiting = 0;
+        self.depth = 0;
         self.reaction_time = (0.15 / period.rate).min(length) as Nanos;
-        (self.arrivals, self.reactions) = (0, 0);
+        self.arrivals = 0;
+        self.reactions = 0;
         period
     }
 }

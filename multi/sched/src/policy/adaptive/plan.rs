@@ -56,7 +56,9 @@ impl Speeds<'_> {
     /// For a caller with `depth` requests in flight. `order` is [`Self::fastest_first`].
     pub(super) fn outlook(&self, order: &[MemberId], plan: Plan, depth: usize) -> Outlook {
         let mut shares = [0u16; crate::MAX_MEMBERS];
-        let (mut outlook, mut units, mut rate) = (Outlook::default(), 0, 0.0);
+        let mut outlook = Outlook::default();
+        let mut units = 0;
+        let mut rate = 0.0;
         for &index in order.iter().filter(|&&index| !plan.left_out.has(index)) {
             let member = &self.members[index];
             let ahead = if plan.eager { units } else { units.max((rate * member.service.mean) as usize) };
@@ -66,7 +68,8 @@ impl Speeds<'_> {
             }
             shares[index.index()] = share as u16;
             outlook.used.set(index, true);
-            (units, rate) = (units + share, rate + share as f64 / member.service.mean);
+            units = units + share;
+            rate = rate + share as f64 / member.service.mean;
         }
         outlook.units = units;
         for index in outlook.used.iter() {

@@ -197,7 +197,8 @@ impl Tuner {
     pub(super) fn forget_plans(&mut self) {
         if self.trial.is_none() {
             self.record = Record::default();
-            (self.next_review, self.is_disturbed) = (0, true);
+            self.next_review = 0;
+            self.is_disturbed = true;
         }
         self.defeats.clear();
         self.verdicts.fill(None);
@@ -213,7 +214,8 @@ impl Tuner {
         let Some(fastest) = in_use.iter().min_by(|&a, &b| service(a).total_cmp(&service(b))) else { return };
         let period = self.meter.read(now, speeds.members, fastest);
         if self.usable != speeds.usable {
-            (self.usable, self.trial) = (speeds.usable, None);
+            self.usable = speeds.usable;
+            self.trial = None;
             self.forget_plans();
         }
         self.follow_load(speeds, period);
@@ -248,7 +250,9 @@ impl Tuner {
         self.demand += (period.rate - self.demand) * DEMAND_FOLLOWS_BY;
         if !self.is_saturated {
             // If it was the eager rule that starved the fastest device, it must win its place again.
-            (self.trial, self.record, self.best.eager) = (None, Record::default(), false);
+            self.trial = None;
+            self.record = Record::default();
+            self.best.eager = false;
             // One request at a time has no company to fear, and each device must be able to show its time alone.
             let kept = if period.depth > 1 { speeds.enough_for(self.demand, period.depth) } else { speeds.usable };
             self.light.left_out = speeds.usable - kept;
@@ -256,7 +260,9 @@ impl Tuner {
     }
 
     fn propose(&self, now: Nanos, speeds: &Speeds) -> Option<Trial> {
-        let (order, depth, to_beat) = (speeds.fastest_first(), self.record.depth, self.record.rate());
+        let order = speeds.fastest_first();
+        let depth = self.record.depth;
+        let to_beat = self.record.rate();
         let current = speeds.outlook(&order, self.best, depth);
         let quiet = if speeds.is_contended() { now.saturating_sub(self.last_win) } else { 0 };
         let optimism = (LEAST_OPTIMISM + quiet as f64 / BOLDER_EVERY).min(MOST_OPTIMISM);
@@ -278,7 +284,8 @@ impl Tuner {
             {
                 return None;
             }
-            let (gain, doubt) = (outlook.rate / to_beat - 1.0, outlook.doubt / to_beat);
+            let gain = outlook.rate / to_beat - 1.0;
+            let doubt = outlook.doubt / to_beat;
             let turns_eager = plan.eager && !self.best.eager;
             let lost_before = defeat.is_some() || turns_eager && self.defeats.iter().any(|defeat| defeat.key.eager);
             // Never to be slower than the best device is the promise, so its first trial does not wait for credit.
@@ -324,7 +331,8 @@ impl Tuner {
         trial.record.add(period);
         let new = trial.record;
         let noise = if new.count < 4.0 { old.noise().max(new.noise()) } else { new.noise() };
-        let (gain, error) = (new.rate() / old.rate() - 1.0, error(noise, new.time));
+        let gain = new.rate() / old.rate() - 1.0;
+        let error = error(noise, new.time);
         let too_dear = gain < 0.0 && new.count > 1.5 && trial.cost > ALLOWANCE / 4.0 + trial.slowest / 8.0;
         // Going on for much longer than the old plan was measured would add no certainty.
         let out_of_time = trial.age > LONGEST_TRIAL.min(3.0 * old.time) && new.count > 2.5;
@@ -348,10 +356,13 @@ impl Tuner {
             self.last_win = now;
             // A short win shows that it is better, but not how good: the old plan's stall may still have been draining.
             let record = if trial.record.count > 4.0 { trial.record } else { Record::default() };
-            (self.best, self.record, self.credit) = (trial.plan, record, ALLOWANCE);
+            self.best = trial.plan;
+            self.record = record;
+            self.credit = ALLOWANCE;
             return;
         }
-        (self.credit, self.is_disturbed) = (self.credit - trial.cost.max(0.0), true);
+        self.credit = self.credit - trial.cost.max(0.0);
+        self.is_disturbed = true;
         let key = trial.key;
         let earlier = self.defeats.iter().position(|defeat| defeat.key == key).map(|index| self.defeats.remove(index));
         let count = earlier.map_or(0, |defeat| defeat.count + 1).min(MOST_DOUBLINGS);
