@@ -68,8 +68,8 @@ impl Speeds<'_> {
             }
             shares[index.index()] = share as u16;
             outlook.used.set(index, true);
-            units = units + share;
-            rate = rate + share as f64 / member.service.mean;
+            units += share;
+            rate += share as f64 / member.service.mean;
         }
         outlook.units = units;
         for index in outlook.used.iter() {

@@ -361,7 +361,7 @@ impl Tuner {
             self.credit = ALLOWANCE;
             return;
         }
-        self.credit = self.credit - trial.cost.max(0.0);
+        self.credit -= trial.cost.max(0.0);
         self.is_disturbed = true;
         let key = trial.key;
         let earlier = self.defeats.iter().position(|defeat| defeat.key == key).map(|index| self.defeats.remove(index));
