@@ -16,7 +16,7 @@ MORE_STEPS :=
 include $(wildcard make/*.mk)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test test-build lint loom fakes check-more assets lavapipe
+.PHONY: help build demo test test-build lint loom soak fakes check-more assets lavapipe
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -54,6 +54,10 @@ fakes: $(FAKES) ## Build the vendor stand-ins, and their target/fakes/*.env
 
 loom: ## Check the interleavings of the hand-offs between threads
 	cargo test --locked -p infermux-multi --features loom --lib interleavings
+
+soak: ## Join and split a million tagged requests under faults
+	cargo build --workspace --locked
+	BATCHED_REQUESTS=1000000 cargo test --workspace --locked --test process mixed_sizes -- --nocapture
 
 assets: $(VENV)/.installed
 	$(FETCH) runtime engines photos resnet18 minilm

@@ -44,7 +44,7 @@ def in_turns(rounds: int, *contenders: Callable[[], float]) -> list[tuple[float,
     return list(zip(*([run() for run in contenders] for _ in range(rounds)), strict=True))
 
 
-def one_operator(kind: str, element: int, shape: Sequence[int]) -> Path:
+def one_operator(kind: str, element: int, shape: Sequence[int | str]) -> Path:
     path = SCRATCH / f"{kind.lower()}_{element}_{'x'.join(map(str, shape))}.onnx"
     x, y = (helper.make_tensor_value_info(name, element, shape) for name in "xy")
     graph = helper.make_graph([helper.make_node(kind, ["x"], ["y"])], kind, [x], [y])

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from measuring import (
+    CORES,
     INFERMUX,
     MODELS,
     PROBE,
@@ -162,6 +163,47 @@ def processor() -> None:
     print(f"\nthe rounds: p90 {spread(slowed)}, rate {spread(kept)}")
 
 
+def batching() -> None:
+    heading("three-gpus-bert (simulated)", "figure", "measured", "target")
+    model = one_operator("Relu", TensorProto.FLOAT, ["rows", 128])
+
+    def run(*options: object, devices: str = "MULTI:GPU", rows: int = 1) -> Figures:
+        return simulate("three-gpus-bert", devices, "-data_shape", f"[{rows},128]", *options, model=model)
+
+    alone, batched = (run("-api", "sync", *flags)["latency_ms"]["median"] for flags in [[], ["--batching"]])
+    at_most("one blocking caller", "median latency over unbatched", batched / alone, 1.05)
+    for depth, least in [(16, 800), (128, 1500)]:
+        at_least(f"{depth} in flight", "a second", run("--batching", "-nireq", depth)["throughput_fps"], least)
+    poisson = figures(PROBE, "poisson", model, ROOT / "profiles" / "three-gpus-bert.toml", 1000, 10)
+    at_most("Poisson arrivals at 1,000 a second", "p99 from cold, ms", poisson["p99_ms"], 40)
+    at_most("", "p99 after the first second, ms", poisson["p99_after_a_second_ms"], 40)
+    whole, split = run("-api", "sync", devices="GPU.0", rows=256), run("-api", "sync", "--batching", rows=256)
+    at_least("one request of 256 rows", "speed over GPU.0's", split["throughput_fps"] / whole["throughput_fps"], 1.9)
+
+
+def sentences() -> None:
+    """MiniLM on single sentences of 16 tokens, beside ONNX Runtime at its best batch size and division of the cores."""
+    heading("machine", "figure", "measured", "target")
+    model, library = MODELS / "minilm.onnx", next((TARGET / "lib" / "infermux").glob("libonnxruntime.so*"))
+
+    def bare(rows: int, callers: int, seconds: float) -> float:
+        inputs = [f"{name}:i64:{rows}x16" for name in ["input_ids", "attention_mask", "token_type_ids"]]
+        layout = [1, callers, CORES // callers]
+        return rows * float(figures(PROBE, "onnxruntime", library, model, *layout, seconds, *inputs)["throughput_fps"])
+
+    def ours(*options: object) -> float:
+        return float(bench(model, "ORT", "-data_shape", "[1,16]", "-nireq", 64, "-t", 3, *options)["throughput_fps"])
+
+    choices = [(rows, callers) for rows in [4, 8, 16, 32, 64] for callers in {1, CORES} if rows * callers <= 64]
+    best = max(choices, key=lambda choice: bare(*choice, 1) + bare(*choice, 1))
+    theirs, batched, plain = in_turns(2 * ROUNDS, partial(bare, *best, 3), partial(ours, "--batching"), ours)
+    ratios = [a / b for a, b in zip(batched, theirs, strict=True)]
+    at_least(
+        "this processor, on ORT", f"over ONNX Runtime with rows and callers {best}", statistics.median(ratios), 0.95
+    )
+    print(f"\nthe rounds: {spread(ratios)}; a second: {spread(batched)}, and {spread(plain)} without batching")
+
+
 def faults() -> None:
     heading("fault (simulated)", "measured", "limit")
     times = figures(PROBE, "faults", relu(1, 8))
@@ -192,6 +234,6 @@ def isolation() -> None:
 
 
 if __name__ == "__main__":
-    for step in [throughput, cameras, several_models, processor, faults, isolation]:
+    for step in [throughput, cameras, several_models, processor, batching, sentences, faults, isolation]:
         if step.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             step()

@@ -8,13 +8,13 @@ bench: bench-build $(PEER)/openvino_bench ## Measure beside OpenVINO and ONNX Ru
 	$(VENV)/bin/python bench/peers.py $(ROWS)
 	$(VENV)/bin/python bench/layer.py
 
-speed-check: bench-build ## Measure scheduling, sharing, faults and isolation, mostly on simulated machines, in about 13 minutes
+speed-check: bench-build ## Measure scheduling, sharing, faults and isolation, mostly on simulated machines, in about 30 minutes
 	$(FETCH) resnet50
 	$(VENV)/bin/python bench/simulated.py $(STEPS)
 	$(if $(STEPS),,$(MAKE) --no-print-directory scheduler-report)
 
 scheduler-report: ## Run the scheduler on 1,000 random machines that the tests do not use
-	FIRST_SEED=2000 MACHINES=1000 cargo test --locked -p infermux-sched --test virtual_clock random -- --nocapture
+	FIRST_SEED=2000 MACHINES=1000 cargo test --locked -p infermux-sched --test virtual_clock --no-fail-fast -- --nocapture
 
 bench-build: assets
 	cargo build --release --locked -p infermux-cli -p infermux-samples -p infermux-probe -p infermux-null

@@ -40,10 +40,12 @@ fn run() -> Result<(), Box<dyn std::error::Error>> {
             "usage: cameras_and_background DEVICES CAMERA_MODEL BACKGROUND_MODEL [FRAMES_PER_SECOND [SECONDS]]".into(),
         );
     };
-    let number = |index: usize, default: f64| numbers.get(index).map_or(Ok(default), |text| text.parse());
-    let interval =
-        Duration::try_from_secs_f64(1.0 / number(0, 90.0)?).map_err(|_| "FRAMES_PER_SECOND must be above 0")?;
-    let time = Duration::try_from_secs_f64(number(1, 5.0)?)?;
+    let number = |index: usize, default: f64| {
+        let given = numbers.get(index).map_or(Some(default), |text| text.parse().ok());
+        given.filter(|it| (1e-3..1e6).contains(it)).ok_or("FRAMES_PER_SECOND and SECONDS must be numbers above 0")
+    };
+    let interval = Duration::from_secs_f64(1.0 / number(0, 90.0)?);
+    let time = Duration::from_secs_f64(number(1, 5.0)?);
 
     let core = Core::new()?;
     let options = CompileOptions::new().strict(true);

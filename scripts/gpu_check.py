@@ -67,7 +67,8 @@ def main(build: Path, stand_ins: Path, folder: Path) -> None:
     write_models(folder)
 
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    if size > LIMIT_BYTES:
+    # The debug build is half as large again, and only the tests use it.
+    if size > LIMIT_BYTES and build.name != "debug":
         sys.exit(f"{folder} has {size / 1e6:.0f} MB, and the limit is {LIMIT_BYTES / 1e6:.0f}")
     print(f"{folder} has {size / 1e6:.0f} MB. Copy it to a machine with a GPU, and run its run.sh.")
 

@@ -57,6 +57,7 @@ static InfermuxPending *start(const InfermuxModel *model, int tag) {
 
 static void check_and_free(InfermuxResult *result, int tag, int sign) {
     CHECK(!result->error && result->attempts >= 1 && result->output_count == 1);
+    CHECK(result->batch_size >= 1 && strstr(result->devices, result->device));
     const InfermuxArray *output = result->outputs[0];
     CHECK(!strcmp(output->name, "y") && output->rank == 2 && output->shape[0] == 2 && output->bytes == 64);
     for (int index = 0; index < 16; index++) CHECK(((float *)output->data)[index] == sign * (tag + index));
@@ -143,7 +144,7 @@ static void bad_options_are_named(void) {
                             {"CPU:wrokers=1", "wrokers"},  {"max_requests=0", "above 0"},   {"hint=x", "latency"},
                             {"shape=x[1,-8]", "sizes"},     {"file=net.onnx", "lacks an ="}, {"bind=x=zed", "zed"},
                             {"simulate=/absent", "absent"}, {"priority=urgent", "high, medium"},
-                            {"policy=\xff", "UTF-8"}};
+                            {"policy=\xff", "UTF-8"}, {"batching=1", "true or false"}};
     InfermuxModel *model;
     for (size_t index = 0; index < sizeof bad / sizeof *bad; index++)
         CHECK(fails(infermux_compile(negate, "CPU", OPTIONS(bad[index][0]), &model), INFERMUX_ERROR_BAD_CONFIG, bad[index][1]));

@@ -27,10 +27,17 @@ pub struct Bench {
 
 /// Writes a model with one operator, from `x` to `y`, both of shape `[1, width]`; `None` is a dynamic width.
 pub fn write_model(path: &Path, operator: &str, width: Option<i64>) {
+    write_shaped_model(path, operator, [Some(1), width]);
+}
+
+/// The same, with any two dimensions.
+pub fn write_shaped_model(path: &Path, operator: &str, dims: [Option<i64>; 2]) {
     let declare = |name: &str| {
-        let dim = [Some(1), width]
-            .map(|dim_value| Dimension { dim_value, dim_param: dim_value.is_none().then(|| "n".into()) })
-            .into();
+        let named = |(dim_value, name): (Option<i64>, &str)| Dimension {
+            dim_value,
+            dim_param: dim_value.is_none().then(|| name.into()),
+        };
+        let dim = dims.into_iter().zip(["rows", "n"]).map(named).collect();
         let tensor_type =
             Some(TypeProtoTensor { elem_type: Some(DataType::FLOAT), shape: Some(TensorShapeProto { dim }) });
         vec![ValueInfoProto { name: Some(name.into()), r#type: Some(TypeProto { tensor_type, sequence: None }) }]
@@ -99,6 +106,27 @@ pub fn tagged(request: infermux::Result<Request>, tag: u32) -> Request {
 #[track_caller]
 pub fn check(done: &Completed, tag: u32) {
     assert_eq!(done.output::<f32>("y").unwrap(), values(tag).map(|value| -value));
+}
+
+/// The elements of a request with rows. Each row starts with its tag, and its number.
+fn row_values(tag: u32, [rows, width]: [usize; 2]) -> impl Iterator<Item = f32> {
+    (0..rows * width).map(move |index| if index % width == 0 { tag as f32 } else { index as f32 })
+}
+
+/// Fills a request's lent buffer, in this shape.
+pub fn with_rows(request: infermux::Result<Request>, tag: u32, shape: [usize; 2]) -> Request {
+    let mut request = request.unwrap();
+    let elements = request.input_mut_shaped("x", &shape).unwrap();
+    elements.iter_mut().zip(row_values(tag, shape)).for_each(|(to, from)| *to = from);
+    request
+}
+
+/// Checks that this is the answer to that request.
+#[track_caller]
+pub fn check_rows(done: &Completed, tag: u32, shape: [usize; 2]) {
+    let answer = done.output_tensor("y").unwrap();
+    assert_eq!(answer.shape(), shape);
+    assert!(answer.data::<f32>().unwrap().iter().map(|value| -value).eq(row_values(tag, shape)), "request {tag}");
 }
 
 /// One device's statistics.

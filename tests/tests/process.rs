@@ -289,3 +289,51 @@ fn isolated_models_share_a_child_until_the_last_is_closed() {
     eventually(|| children() == 0);
     check(&done, 1);
 }
+
+/// `make soak` runs a million.
+#[test]
+fn requests_of_mixed_sizes_that_are_joined_and_split_under_faults_each_get_their_own_rows() {
+    let _turn = alone();
+    let count: u32 = std::env::var("BATCHED_REQUESTS").map_or(30_000, |text| text.parse().unwrap());
+    let mut profile = ["GPU.0", "DLA.0", "DPU.0"].map(|name| device(name, 0.3, "element_us = 0.5")).to_vec();
+    let faults = [("lost", ""), ("error", "rate = 0.1"), ("hang", ""), ("slow", "factor = 10")];
+    for (round, (kind, extra)) in (0..1000).zip(faults.iter().cycle()) {
+        let at = round as f64 / 4.0;
+        profile.push(event(["GPU", "DLA", "DPU"][round % 3], kind, at, &format!("until_s = {}\n{extra}", at + 0.15)));
+    }
+    let bench = Bench::new(&profile);
+    write_shaped_model(&bench.path, "Neg", [None, None]);
+    let options = ["GPU", "DLA", "DPU"].iter().fold(CompileOptions::new(), |it, name| it.set(name, "hang_ms", 50));
+    let model = bench.model_with("MULTI:GPU,DLA,DPU", options.batching(true).set("DPU", "isolate", true));
+
+    let shape =
+        |tag: u32| [if tag.is_multiple_of(500) { 700 } else { 1 + tag as usize % 7 / 5 }, 2 + tag as usize % 3 / 2];
+    let send = |first: u32| {
+        let mut joined = 0;
+        for chunk in Vec::from_iter((first..count).step_by(3)).chunks(64) {
+            let started = Vec::from_iter(chunk.iter().map(|&tag| with_rows(model.request(), tag, shape(tag)).start()));
+            for (pending, &tag) in started.into_iter().zip(chunk) {
+                let done = pending.wait().unwrap();
+                check_rows(&done, tag, shape(tag));
+                joined += u32::from(done.batch_size() > shape(tag)[0]);
+            }
+        }
+        joined
+    };
+    let joined = std::thread::scope(|scope| {
+        [0, 1, 2].map(|first| scope.spawn(move || send(first))).map(|it| it.join().unwrap())
+    });
+    // A request is spread over the devices only where they would otherwise be idle.
+    let alone = count / 500;
+    let is_spread = |&tag: &u32| {
+        let done = with_rows(model.request(), tag, [6000, 2]).run().unwrap();
+        check_rows(&done, tag, [6000, 2]);
+        done.devices().count() > 1
+    };
+    let spread = (0..alone).filter(is_spread).count();
+    let stats = model.stats().unwrap();
+    println!("joined: {joined:?}; spread: {spread} of {alone}; retried: {}", stats.retried);
+    assert!(joined.iter().all(|&joined| joined > count / 6) && spread > 0);
+    assert_eq!((stats.completed, stats.failed, stats.in_flight), ((count + alone).into(), 0, 0));
+    assert!(stats.retried > 0);
+}

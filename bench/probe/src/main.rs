@@ -4,6 +4,7 @@ mod allocations;
 mod faults;
 mod layer;
 mod onnxruntime;
+mod poisson;
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ const USAGE: &str = "usage: probe null DEVICES THREADS IN_FLIGHT WATCHED SECONDS
        probe footprint MODEL DEVICES
        probe first-result MODEL DEVICES
        probe faults MODEL
+       probe poisson MODEL PROFILE RATE SECONDS
        probe onnxruntime LIBRARY MODEL SESSIONS CALLERS THREADS SECONDS NAME:f32|i64:1x3x224x224...";
 
 /// Repeats `step` for this long, reading the clock only now and then. Returns how often, and how long that took.
@@ -36,6 +38,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ["footprint", model, devices] => layer::footprint(model, devices),
         ["first-result", model, devices] => layer::first_result(model, devices),
         ["faults", model] => faults::measure(model),
+        ["poisson", model, profile, rate, seconds] => poisson::measure(model, profile, rate.parse()?, seconds.parse()?),
         ["onnxruntime", library, model, sessions, callers, threads, seconds, inputs @ ..] => {
             let setup = onnxruntime::Setup {
                 sessions: sessions.parse()?,

@@ -26,4 +26,4 @@ pub use named_shapes::NamedShapes;
 pub use nested::{Nested, NestedWriter};
 pub use phases::Phases;
 pub use shape::{MAX_RANK, MAX_TENSOR_BYTES, Shape};
-pub use spec::{Dim, LEFT_OUT, OVERRIDES_SETTING, Quantization, Signature, TensorSpec};
+pub use spec::{Dim, LEFT_OUT, MAX_BATCH_SETTING, OVERRIDES_SETTING, Quantization, Signature, TensorSpec};

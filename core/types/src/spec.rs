@@ -5,6 +5,8 @@ use std::fmt;
 /// The setting of a device that can take the inputs which have defaults in the model's file. The host turns it on, and the
 /// device then lists those after the others.
 pub const OVERRIDES_SETTING: &str = "overridable_inputs";
+/// The setting of a device that is built for a range of batches. The host raises it when batching is on.
+pub const MAX_BATCH_SETTING: &str = "max_batch";
 
 /// The shape in which such an input comes when the request leaves it out.
 pub const LEFT_OUT: [usize; crate::MAX_RANK] = [0; crate::MAX_RANK];

@@ -88,6 +88,8 @@ typedef struct InfermuxResult {
     uint64_t copied_bytes;      /* between the application's memory and a device's buffers */
     size_t output_count;        /* 0 after an error */
     const InfermuxArray *const *outputs;
+    size_t batch_size;          /* the rows of its run under batching, the requests of a hardware batch, or 1 */
+    const char *devices;        /* each that made a part of it, as in "GPU.0,GPU.1" */
 } InfermuxResult;
 
 /* A device that is here, or a family that is not. A text that is not known is "". */
@@ -136,6 +138,7 @@ void infermux_devices_free(InfermuxDevices *devices);
  *   max_requests=N       how many may exist at once, from lending until the result is freed
  *   shape=ids[1,128]     fix the shapes of dynamic inputs, with commas between
  *   bind=NAME=NAME       pair two files' tensors, where names and shapes do not settle it
+ *   batching=true        rows of the first dimension are independent: join and split requests
  *   dequantize=true      show float32 where the file has quantised integers
  *   simulate=PATH        add the simulated devices of a profile
  *   plugin_path=PATH     also load this plugin, or this folder of plugins

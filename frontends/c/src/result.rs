@@ -15,7 +15,9 @@ pub struct Outcome {
     copied_bytes: u64,
     output_count: usize,
     outputs: *const *const Array,
-    _owners: (CString, Vec<*const Array>, Vec<Array>, Ports, Option<Completed>),
+    batch_size: usize,
+    devices: *const c_char,
+    _owners: ([CString; 2], Vec<*const Array>, Vec<Array>, Ports, Option<Completed>),
 }
 
 fn arrays(done: &Completed, ports: &Ports) -> infermux::Result<Vec<Array>> {
@@ -34,6 +36,7 @@ impl Outcome {
             Err(failed) => (Vec::new(), None, Some(Error::new(failed.error()))),
         };
         let device = c_string(done.as_ref().map_or("", Completed::device));
+        let devices = c_string(Vec::from_iter(done.iter().flat_map(Completed::devices)).join(","));
         let pointers: Vec<_> = arrays.iter().map(ptr::from_ref).collect();
         Box::new(Self {
             error,
@@ -43,7 +46,9 @@ impl Outcome {
             copied_bytes: done.as_ref().map_or(0, Completed::copied_bytes),
             output_count: pointers.len(),
             outputs: pointers.as_ptr(),
-            _owners: (device, pointers, arrays, ports, done),
+            batch_size: done.as_ref().map_or(0, Completed::batch_size),
+            devices: devices.as_ptr(),
+            _owners: ([device, devices], pointers, arrays, ports, done),
         })
     }
 }

@@ -35,6 +35,9 @@ pub struct ModelFlags {
     /// Each request's deadline, from its start
     #[arg(long, value_name = "N", value_parser = crate::numbers::positive)]
     pub deadline_ms: Option<f64>,
+    /// Rows of the first dimension are independent: join waiting requests, and split large ones
+    #[arg(long)]
+    pub batching: bool,
     /// Wait for every named device, and fail if one cannot be used
     #[arg(long)]
     pub strict: bool,
@@ -99,7 +102,7 @@ impl ModelFlags {
         let mut options =
             CompileOptions::new().policy(self.policy).hint(self.hint.unwrap_or_default()).strict(self.strict);
         options = self.set.iter().fold(options, |options, [device, key, value]| options.set(device, key, value));
-        options = options.dequantize(self.dequantize || needs_floats);
+        options = options.batching(self.batching).dequantize(self.dequantize || needs_floats);
         let shapes = self.shape.iter().flat_map(|shapes| &shapes.0);
         options = shapes.fold(options, |options, (name, shape)| options.shape(name, shape));
         options = self.bind.iter().fold(options, |options, (a, b)| options.bind(a, b));

@@ -118,6 +118,8 @@ impl Answer<'_> {
             "device": done.device(),
             "simulated": done.is_simulated(),
             "attempts": done.attempts(),
+            "batch_size": done.batch_size(),
+            "devices": Vec::from_iter(done.devices()),
             "latency_ms": numbers::rounded(done.latency().as_secs_f64() * 1e3),
             "copied_bytes": done.copied_bytes(),
         });

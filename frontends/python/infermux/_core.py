@@ -89,6 +89,7 @@ class Core:
         shapes: Mapping[str, Sequence[int]] | None = None,
         bind: Mapping[str, str] | None = None,
         dequantize: bool = False,
+        batching: bool = False,
     ) -> Model:
         """Compiles a model for a device, such as `CPU`, or for many, such as `MULTI:GPU,DLA0,DLA1`.
 
@@ -108,6 +109,7 @@ class Core:
             shapes: Fixes the shapes of dynamic inputs.
             bind: Pairs a tensor of one file with one of another, where names and shapes do not settle it.
             dequantize: Shows float32 where the model's file has quantised integers.
+            batching: Says that rows of the first dimension are independent, so requests may be joined and split.
         """
         if not isinstance(model, (str, os.PathLike)) and not (model is None and files):
             raise BadConfigError(f"the model must be the path of a file, not {type(model).__name__}")
@@ -122,7 +124,7 @@ class Core:
             "settings": _flatten(settings or {}),
             "cache_dir": cache_dir,
             "policy": policy,
-            "priority": priority,
+            "priority": str(priority),
             "hint": hint,
             "strict": bool(strict),
             "deadline": deadline,
@@ -130,6 +132,7 @@ class Core:
             "shapes": list((shapes or {}).items()),
             "bind": list((bind or {}).items()),
             "dequantize": bool(dequantize),
+            "batching": bool(batching),
         }
         _log.listen()
         try:

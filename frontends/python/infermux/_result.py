@@ -71,12 +71,22 @@ class Result(Mapping[str, Any]):
 
     @property
     def device(self) -> str:
-        """The device that answered, such as `DLA.1`."""
+        """The device that answered, such as `DLA.1`, or that made most of a request that was split."""
         return self._answer.device
 
     @property
+    def devices(self) -> tuple[str, ...]:
+        """Every device that made a part of it."""
+        return tuple(self._answer.parts_by or [self.device])
+
+    @property
+    def batch_size(self) -> int:
+        """The rows of its run under batching, or the requests of a hardware batch, and otherwise 1."""
+        return self._answer.batch_size
+
+    @property
     def simulated(self) -> bool:
-        """Whether that device is simulated."""
+        """Whether any of those is simulated."""
         return self._answer.simulated
 
     @property
@@ -95,7 +105,8 @@ class Result(Mapping[str, Any]):
         return self._answer.latency
 
     def __getstate__(self) -> tuple[None, dict[str, object]]:
-        facts = {name: getattr(self, name) for name in ("device", "simulated", "attempts", "copied_bytes", "latency")}
+        names = ("device", "parts_by", "batch_size", "simulated", "attempts", "copied_bytes", "latency")
+        facts = {name: getattr(self._answer, name) for name in names}
         return None, {"_answer": SimpleNamespace(**facts), "_ports": self._ports, "_values": self._values}
 
     def __repr__(self) -> str:

@@ -32,6 +32,8 @@ impl Hold {
             device: completed.device().into(),
             simulated: completed.is_simulated(),
             attempts: completed.attempts(),
+            batch_size: completed.batch_size(),
+            parts_by: completed.devices().nth(1).map_or(Vec::new(), |_| completed.devices().map(Into::into).collect()),
             copied_bytes: completed.copied_bytes() + copied_by_package,
             latency: completed.latency().as_secs_f64(),
             may_be_shared: completed.may_be_shared(),
@@ -54,6 +56,11 @@ pub struct Answer {
     simulated: bool,
     #[pyo3(get)]
     attempts: u32,
+    #[pyo3(get)]
+    batch_size: usize,
+    /// Empty if one device made it all.
+    #[pyo3(get)]
+    parts_by: Vec<String>,
     #[pyo3(get)]
     copied_bytes: u64,
     #[pyo3(get)]

@@ -24,6 +24,7 @@ struct Options {
     shapes: Vec<(String, Vec<usize>)>,
     bind: Vec<(String, String)>,
     dequantize: bool,
+    batching: bool,
 }
 
 impl Options {
@@ -36,7 +37,7 @@ impl Options {
         let hint = self.hint.parse().map_err(raise)?;
         let mut options = CompileOptions::new().policy(self.policy.parse().map_err(raise)?).hint(hint);
         options = options.priority(self.priority.parse().map_err(raise)?);
-        options = options.strict(self.strict).dequantize(self.dequantize);
+        options = options.strict(self.strict).dequantize(self.dequantize).batching(self.batching);
         options = self.settings.iter().fold(options, |options, (device, key, value)| options.set(device, key, value));
         options = self.shapes.iter().fold(options, |options, (input, shape)| options.shape(input, shape));
         options = self.bind.iter().fold(options, |options, (name, other)| options.bind(name, other));

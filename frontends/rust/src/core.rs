@@ -204,7 +204,7 @@ impl Core {
 }
 
 /// Of a file that is not ONNX, only the devices can tell anything.
-fn stated_by(path: &Path) -> Stated {
+fn stated_by(path: &Path, is_batching: bool) -> Stated {
     let Ok(mut declared) = Declarations::read(path) else {
         // OpenVINO's IR has its weights beside it.
         let is_ir = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"));
@@ -212,7 +212,8 @@ fn stated_by(path: &Path) -> Stated {
     };
     let inputs_with_defaults = std::mem::take(&mut declared.inputs_with_defaults);
     let weight_files = std::mem::take(&mut declared.weight_files);
-    Stated { signature: declared.signature().ok(), inputs_with_defaults, weight_files }
+    let mixes_rows = is_batching.then(|| infermux_onnx::find_dynamic_quantization(path)).flatten();
+    Stated { signature: declared.signature().ok(), inputs_with_defaults, mixes_rows, weight_files }
 }
 
 impl fmt::Debug for Core {

@@ -25,7 +25,7 @@ pub(crate) struct Demand {
 
 impl Demand {
     pub(crate) fn submitted(&mut self, now: Nanos, deadline: Nanos) {
-        self.asked.count(now, 0.0);
+        self.asked.count(now, 1.0, 0.0);
         // A caller that starts each request as the last one ends has no break.
         if self.busy_since.is_none() || self.active_until.saturating_add(MILLISECOND) < now + ACTIVE_FOR {
             self.busy_since = Some(now);

@@ -81,10 +81,10 @@ impl Rate {
         self.value * (-(now.saturating_sub(self.as_of) as f64) / self.memory).exp()
     }
 
-    /// Counts an event, and from now on averages over at least `memory`.
-    pub(crate) fn count(&mut self, now: Nanos, memory: f64) {
+    /// Counts events, and from now on averages over at least `memory`.
+    pub(crate) fn count(&mut self, now: Nanos, events: f64, memory: f64) {
         let memory = memory.max(LEAST_RATE_MEMORY);
-        *self = Self { value: self.at(now) + 1.0 / memory, as_of: now, memory };
+        *self = Self { value: self.at(now) + events / memory, as_of: now, memory };
     }
 }
 

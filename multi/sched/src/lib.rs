@@ -10,12 +10,15 @@
 //! | `sharing` | which model gets a piece of hardware next |
 //! | `health` | what one model's loss of a device means for the others, and who probes it |
 //! | `model` | where one model's requests wait, and what a fault means for them |
-//! | `policy` | which of a model's devices gets a request |
+//! | `policy` | which of a model's devices gets a request, and how many rows with it |
+//! | `cost` | how long a run of some size will take |
 
 #![forbid(unsafe_code)]
 
+mod cost;
 mod demand;
 mod estimate;
+mod growth;
 mod health;
 mod ids;
 mod member;

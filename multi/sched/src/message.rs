@@ -51,11 +51,49 @@ pub struct Request {
     pub deadline: Nanos,
     /// A request that is still queued, and that this one cancels and takes the place of.
     pub replaces: Option<RequestId>,
+    /// The elements of its largest input. The time that it takes is learnt as a function of this.
+    pub size: u64,
+    /// Set if it may be joined to others.
+    pub rows: Option<Rows>,
+    /// Whether it may run on two devices at once, without a fault.
+    pub may_race: bool,
+    /// The next event brings another part of the same request, so nothing is to start yet.
+    pub has_more_parts: bool,
+}
+
+/// The first dimension of a request's inputs.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows {
+    /// How many there are.
+    pub count: u32,
+    /// Equal for the requests whose other dimensions are.
+    pub shape: u64,
+}
+
+/// How a member runs several requests at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Joining {
+    /// It does not.
+    #[default]
+    Never,
+    /// Its hardware has this many places, each for any one request.
+    Places(usize),
+    /// Their rows are gathered into one tensor.
+    Rows,
 }
 
 impl Default for Request {
     fn default() -> Self {
-        Self { allowed: MemberSet::ALL, home: None, deadline: NEVER, replaces: None }
+        Self {
+            allowed: MemberSet::ALL,
+            home: None,
+            deadline: NEVER,
+            replaces: None,
+            size: 1,
+            rows: None,
+            may_race: true,
+            has_more_parts: false,
+        }
     }
 }
 
@@ -90,7 +128,7 @@ pub enum Outcome {
 #[allow(missing_docs, reason = "each field is named for its type")]
 pub enum Event {
     /// A member has compiled, or has been rebuilt after [`Action::Rebuild`]. `units` of its slots compute at once.
-    Ready { member: MemberId, slots: usize, units: usize },
+    Ready { member: MemberId, slots: usize, units: usize, joining: Joining },
     /// A member did not compile, and never will serve; or it could not be rebuilt, and will be tried again.
     NotReady { member: MemberId },
     /// The application started a request.
@@ -142,6 +180,10 @@ pub enum Loss {
 pub enum Action {
     /// Run a request.
     Run { id: RequestId, run: RunId },
+    /// Add a request to the run of the action before.
+    Join { id: RequestId },
+    /// The request's latest run is not to count as an attempt: its batch failed, or another device is to race it.
+    Refund { id: RequestId },
     /// Run a scratch request, to time or to probe the device.
     Measure { run: RunId },
     /// End a request with the answer, or the error, of the run that has just finished.

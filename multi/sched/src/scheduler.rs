@@ -54,6 +54,9 @@ impl Scheduler {
         let model = &mut self.models[id];
         model.advance(self.now);
         model.take(event, self.arrivals, actions);
+        if matches!(event, Event::Submit { request: Request { has_more_parts: true, .. }, .. }) {
+            return;
+        }
         if !model.shared.is_empty() || model.findings != Findings::default() {
             return self.involve_others(id, matches!(event, Event::Retire), actions);
         }

@@ -10,6 +10,7 @@
 //! | `machine` | what the models of one `Core` share, and who shares which part |
 //! | `dispatch` | steps the scheduler under a lock, and carries out its actions afterwards |
 //! | `workers` | runs requests on slots |
+//! | `batching` | gathers and scatters rows, and checks that they are independent |
 //! | `buffers` | leases, outputs, and the pools that keep them |
 //! | `setup` | turns a device string, files and settings into the members of a model |
 //! | `background` | threads, the timer, callbacks, events and child processes |
@@ -20,6 +21,7 @@
 
 mod api;
 mod background;
+mod batching;
 mod buffers;
 mod dispatch;
 mod loading;
@@ -38,13 +40,14 @@ use std::sync::Arc;
 /// The names that this plugin answers to. OpenVINO's users know it as `AUTO`.
 pub const NAMES: [&str; 2] = ["MULTI", "AUTO"];
 
-/// Compiles a model for the devices that a device string names. `read` knows the formats of model files.
+/// Compiles a model for the devices that a device string names. `read` knows the formats of model files, and is
+/// told whether batching is on.
 pub fn compile(
     machine: &Arc<Machine>,
     files: &ModelFiles,
     devices: &str,
     options: CompileOptions,
-    read: fn(&std::path::Path) -> Stated,
+    read: fn(&std::path::Path, bool) -> Stated,
 ) -> infermux_types::Result<Model> {
     let lineup = setup::Lineup::choose(machine.registry(), files, devices, &options, read)?;
     let model = Model::new(loading::LoadedModel::new(machine, lineup, options)?);

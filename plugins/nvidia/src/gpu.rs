@@ -3,10 +3,10 @@
 use crate::cuda::Gpu;
 use crate::device::Target;
 use crate::tensorrt::TensorRt;
-use infermux_sdk::{Device, Result};
+use infermux_sdk::{Device, MAX_BATCH_SETTING, Result};
 
 pub(crate) const FAMILY: &str = "GPU";
-const SETTINGS: [&str; 4] = ["min_shapes", "opt_shapes", "max_shapes", "cuda_graphs"];
+const SETTINGS: [&str; 5] = ["min_shapes", "opt_shapes", "max_shapes", MAX_BATCH_SETTING, "cuda_graphs"];
 
 pub(crate) fn targets() -> Result<Vec<Target>> {
     // The driver comes first: without one, TensorRT hands out objects that crash.

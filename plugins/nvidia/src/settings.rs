@@ -49,6 +49,7 @@ pub(crate) struct Settings {
     pub(crate) min_shapes: NamedShapes,
     pub(crate) opt_shapes: NamedShapes,
     pub(crate) max_shapes: NamedShapes,
+    pub(crate) max_batch: Option<std::num::NonZeroU16>,
     pub(crate) cuda_graphs: bool,
     pub(crate) gpu_fallback: bool,
 }
@@ -66,6 +67,7 @@ impl Settings {
             precision: args.setting("precision")?,
             calibration: args.setting("calibration")?,
             layer_libraries: libraries.map(library).collect::<Result<_>>()?,
+            max_batch: args.setting(infermux_sdk::MAX_BATCH_SETTING)?,
             workspace_mb: args.setting("workspace_mb")?,
             min_shapes: shapes("min_shapes")?,
             opt_shapes: shapes("opt_shapes")?,

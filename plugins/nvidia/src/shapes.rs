@@ -71,7 +71,7 @@ impl Range {
             let [promised, min, opt, max] = given.map(|(key, shapes)| shape_of(shapes, key, input));
             match promised? {
                 Some(shape) => Ok(Self::fixed(input.name(), &shape)),
-                None => Self::complete(target, input, min?, opt?, max?),
+                None => Self::complete(target, settings, input, min?, opt?, max?),
             }
         };
         inputs.iter().filter(|input| input.shape().is_none()).map(choose).collect()
@@ -79,6 +79,7 @@ impl Range {
 
     fn complete(
         target: Target,
+        settings: &Settings,
         input: &TensorSpec,
         min: Option<Vec<usize>>,
         opt: Option<Vec<usize>>,
@@ -95,8 +96,11 @@ impl Range {
             // Only a batch can be guessed.
             (None, None) if dims.len() > 1 && dims[1..].iter().all(|dim| dim.size().is_some()) => {
                 let least = min.clone().unwrap_or_else(|| with(1));
-                let most = with(if is_dla { 1 } else { DEFAULT_MAX_BATCH.max(least[0]) });
-                (least, most)
+                match settings.max_batch.map(|most| least[0].max(most.get().into())) {
+                    // Batches of every size will come, and kernels that are tuned for the middle serve both ends.
+                    Some(most) => (with(least[0].max(most / 2)), with(most)),
+                    None => (least.clone(), with(if is_dla { 1 } else { DEFAULT_MAX_BATCH.max(least[0]) })),
+                }
             }
             (None, None) => {
                 let remedy =

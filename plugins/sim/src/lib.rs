@@ -77,7 +77,7 @@ impl Plugin for Sim {
                 machine: self.0.clone(),
                 device: index,
                 compiled_at,
-                service: spec.service_for(&args.path),
+                cost: spec.cost_of(&args.path),
                 engine,
                 outputs: info.signature.outputs.clone(),
             },

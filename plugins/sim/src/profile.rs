@@ -34,16 +34,26 @@ pub(crate) struct Device {
     pub(crate) compute: bool,
     /// Other devices, and the factor by which each slows this one.
     pub(crate) slowdown: Vec<(usize, f64)>,
+    /// The seconds added for each element of the first input.
+    per_element: f64,
     /// By the name of a model's file, with or without its extension.
     model_factor: BTreeMap<String, f64>,
 }
 
 impl Device {
-    /// How long a request of the model in this file takes.
-    pub(crate) fn service_for(&self, path: &Path) -> f64 {
+    /// What a request of the model in this file takes.
+    pub(crate) fn cost_of(&self, path: &Path) -> Cost {
         let mut names = [path.file_name(), path.file_stem()].into_iter().flatten();
-        self.service * names.find_map(|name| self.model_factor.get(name.to_str()?)).unwrap_or(&1.0)
+        let factor = names.find_map(|name| self.model_factor.get(name.to_str()?)).unwrap_or(&1.0);
+        Cost { fixed: self.service * factor, per_element: self.per_element * factor }
     }
+}
+
+/// In seconds.
+#[derive(Clone, Copy)]
+pub(crate) struct Cost {
+    pub(crate) fixed: f64,
+    pub(crate) per_element: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -89,6 +99,7 @@ struct RawDevice {
     compute: Option<bool>,
     #[serde(default)]
     slowdown: BTreeMap<Spanned<String>, Spanned<f64>>,
+    element_us: Option<Spanned<f64>>,
     #[serde(default)]
     model_factor: BTreeMap<String, Spanned<f64>>,
 }
@@ -205,6 +216,7 @@ impl Source<'_> {
             service: self.number("service_ms", Some(&raw.service_ms), 0.0..=3.6e6)?.unwrap_or(0.0) / 1e3,
             jitter: self.number("jitter", raw.jitter.as_ref(), 0.0..=10.0)?.unwrap_or(0.0),
             units,
+            per_element: self.number("element_us", raw.element_us.as_ref(), 0.0..=1e9)?.unwrap_or(0.0) / 1e6,
             model_factor: raw.model_factor.iter().map(model_factor).collect::<Result<_>>()?,
             workers: self.count("workers", &raw.workers)?.unwrap_or(units + 1),
             memory: raw.memory.clone().unwrap_or(HOST_MEMORY.into()),

@@ -1,6 +1,6 @@
 //! Plays the world out in real time.
 
-use crate::profile::{Fault, Profile};
+use crate::profile::{Cost, Fault, Profile};
 use crate::world::{Fate, World};
 use infermux_cpu::{CpuModel, CpuSlot, Threads};
 use infermux_sdk::{Model, Request, Result, Slot, TensorSpec, bail, error};
@@ -85,7 +85,7 @@ pub struct SimModel {
     pub(crate) machine: Arc<Machine>,
     pub(crate) device: usize,
     pub(crate) compiled_at: f64,
-    pub(crate) service: f64,
+    pub(crate) cost: Cost,
     pub(crate) engine: Option<CpuModel>,
     pub(crate) outputs: Vec<TensorSpec>,
 }
@@ -97,12 +97,15 @@ impl Model for SimModel {
         self.machine.check_present(self.device, Some(self.compiled_at))?;
         let any_shape =
             |spec: &TensorSpec| spec.dims().unwrap_or_default().iter().map(|dim| dim.size().unwrap_or(1)).collect();
+        let has_rows =
+            |&index: &usize| self.outputs[index].dims().and_then(<[_]>::first).is_some_and(|it| it.size().is_none());
         Ok(SimSlot {
+            with_rows: (0..self.outputs.len()).filter(has_rows).collect(),
             overruns: 0,
             machine: self.machine.clone(),
             device: self.device,
             compiled_at: self.compiled_at,
-            service: self.service,
+            cost: self.cost,
             engine: self.engine.as_ref().map(Model::create_slot).transpose()?,
             shapes: self.outputs.iter().map(any_shape).collect(),
         })
@@ -115,19 +118,22 @@ pub struct SimSlot {
     machine: Arc<Machine>,
     device: usize,
     compiled_at: f64,
-    service: f64,
+    cost: Cost,
     engine: Option<CpuSlot>,
     shapes: Vec<Vec<usize>>,
+    /// The outputs whose first dimension is dynamic.
+    with_rows: Vec<usize>,
 }
 
 impl SimSlot {
     fn compute(&mut self, request: &mut Request) -> Result<()> {
         let Some(engine) = &mut self.engine else {
-            return request
-                .outputs
-                .iter_mut()
-                .zip(&self.shapes)
-                .try_for_each(|(output, shape)| output.bytes_mut(shape).map(drop));
+            let rows = request.inputs.first().and_then(|input| input.shape().first().copied());
+            for &output in &self.with_rows {
+                self.shapes[output][0] = rows.unwrap_or(1);
+            }
+            let mut outputs = request.outputs.iter_mut().zip(&self.shapes);
+            return outputs.try_for_each(|(output, shape)| output.bytes_mut(shape).map(drop));
         };
         // What the engine copies stands for the device's own bus.
         let copied_bytes = request.copied_bytes;
@@ -136,12 +142,12 @@ impl SimSlot {
         result
     }
 
-    fn note_pace(&mut self, computing: Duration) {
+    fn note_pace(&mut self, computing: Duration, service: f64) {
         /// Once or twice may be a busy machine.
         const OVERRUNS_IN_A_ROW: u32 = 5;
         static WARNED: Once = Once::new();
         let device = &self.machine.profile.devices[self.device];
-        let is_overrun = computing.as_secs_f64() > 2.0 * self.service + 0.005;
+        let is_overrun = computing.as_secs_f64() > 2.0 * service + 0.005;
         self.overruns = if is_overrun { self.overruns.saturating_add(1) } else { 0 };
         if self.overruns == OVERRUNS_IN_A_ROW {
             WARNED.call_once(|| {
@@ -157,10 +163,12 @@ impl SimSlot {
     fn play(&mut self, request: &mut Request) -> Result<()> {
         self.machine.start.get_or_init(Instant::now);
         self.machine.check_present(self.device, Some(self.compiled_at))?;
-        let (id, fails) = self.machine.submit(self.device, self.service, request.copied_bytes);
+        let elements = request.inputs.first().map_or(0, |input| input.shape().iter().product::<usize>());
+        let service = self.cost.fixed + self.cost.per_element * elements as f64;
+        let (id, fails) = self.machine.submit(self.device, service, request.copied_bytes);
         let began = Instant::now();
         let computed = self.compute(request);
-        self.note_pace(began.elapsed());
+        self.note_pace(began.elapsed(), service);
         match self.machine.wait(id) {
             Fate::Done if fails => Err(error!(Transient, "a simulated error")),
             Fate::Done => computed,

@@ -15,7 +15,11 @@ pub fn states(figures: &Figures) -> impl Iterator<Item = String> {
 
 /// `enough_depth` is the number of requests in flight that keeps every device fed.
 pub fn advise(args: &Args, figures: &Figures, enough_depth: usize) -> Vec<String> {
-    let workers = figures.devices.iter().filter_map(|device| surplus_workers(figures, device));
+    let workers = figures
+        .devices
+        .iter()
+        .filter(|device| device.batch_size.is_none())
+        .filter_map(|device| surplus_workers(figures, device));
     let general =
         [hurtful_company(args, figures), too_few_in_flight(args, figures, enough_depth), copies(args, figures)];
     states(figures).chain(general.into_iter().flatten()).chain(workers).collect()

@@ -76,7 +76,7 @@ impl Args {
     /// Refuses now what would otherwise waste the whole run.
     pub fn check(&self) -> Result<(), String> {
         if self.api == Api::Sync && self.nireq.is_some_and(|count| count > 1) {
-            return Err("-api sync has one request in flight: leave out -nireq, or use -api async".into());
+            return Err("-api sync has one request in flight: leave out nireq, or use -api async".into());
         }
         if self.trace.is_some() && self.trace == self.report {
             return Err("--trace and --report name the same file".into());

@@ -36,6 +36,12 @@ impl Source {
         self.fills.min(self.own.len() + self.to_lend.len())
     }
 
+    /// The inputs of the first request.
+    pub fn first(&self) -> Vec<&Tensor> {
+        let own = self.own.iter().take(1).flatten().map(|tensor| &**tensor);
+        own.chain(self.to_lend.iter().take(1).flatten()).collect()
+    }
+
     pub fn fill(&mut self, mut request: Request) -> infermux::Result<Request> {
         if !self.own.is_empty() {
             let tensors = &self.own[self.fills % self.own.len()];
@@ -68,6 +74,14 @@ pub struct Run {
     pub ended: Duration,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Batches {
+    /// Even if only in requests that another device made most of.
+    pub has_taken_part: bool,
+    pub total: u64,
+    pub largest: u64,
+}
+
 pub struct Tally {
     start: Instant,
     pub duration: Duration,
@@ -79,6 +93,8 @@ pub struct Tally {
     pub after: Stats,
     /// For each device, the total time that its workers spent on answered runs.
     pub run_time: Vec<Duration>,
+    /// For each device, the sizes of the batches that its answers ran in.
+    pub batches: Vec<Batches>,
     pub runs: Vec<Run>,
     pub first_error: Option<Error>,
     keep_runs: bool,
@@ -102,6 +118,12 @@ impl Tally {
         let device = self.before.devices.iter().position(|device| device.name == done.device()).unwrap_or(0);
         let (began, ended) = (done.run_time().start - self.start, done.run_time().end - self.start);
         self.run_time[device] += ended - began;
+        let batches = &mut self.batches[device];
+        batches.total += done.batch_size() as u64;
+        batches.largest = batches.largest.max(done.batch_size() as u64);
+        for place in done.devices().filter_map(|name| self.before.devices.iter().position(|it| it.name == name)) {
+            self.batches[place].has_taken_part = true;
+        }
         if self.keep_runs && self.runs.len() < MAX_RUNS {
             self.runs.push(Run { device, worker: done.worker(), began, ended });
         }
@@ -202,6 +224,7 @@ pub fn drive_while(
         duration: Duration::ZERO,
         latency: Histogram::new(3).expect("three digits are allowed"),
         run_time: vec![Duration::ZERO; before.devices.len()],
+        batches: vec![Batches::default(); before.devices.len()],
         under_load: before.clone(),
         after: before.clone(),
         before,

@@ -57,6 +57,9 @@ pub struct Device {
     /// The mean for one request, where the device can tell them apart.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phases_ms: Option<Phases>,
+    /// Over its answers, where any batch was larger than 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_size: Option<BatchSize>,
     /// Why it is not active.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -65,6 +68,12 @@ pub struct Device {
     pub single_ms: Option<f64>,
     #[serde(skip)]
     pub run_ms: f64,
+}
+
+#[derive(Serialize)]
+pub struct BatchSize {
+    pub mean: f64,
+    pub max: u64,
 }
 
 #[derive(Serialize)]
@@ -91,8 +100,9 @@ impl Figures {
             let (before, loaded, after) =
                 (&before.devices[index], &tally.under_load.devices[index], &after.devices[index]);
             let completed = after.completed - before.completed;
+            let batches = tally.batches[index];
             let (state, reason) = match loaded.state {
-                DeviceState::Active if completed > 0 || tally.latency.is_empty() => ("active", None),
+                DeviceState::Active if batches.has_taken_part || tally.latency.is_empty() => ("active", None),
                 DeviceState::Active | DeviceState::Idle => ("idle", loaded.idle_reason.clone()),
                 DeviceState::Quarantined => ("quarantined", loaded.last_error.as_ref().map(ToString::to_string)),
                 _ => ("unavailable", loaded.last_error.as_ref().map(ToString::to_string)),
@@ -116,6 +126,10 @@ impl Figures {
                         compute: mean(after.compute, before.compute),
                         download: mean(after.download, before.download),
                     }
+                }),
+                batch_size: (batches.largest > 1).then(|| BatchSize {
+                    mean: rounded(batches.total as f64 / completed.max(1) as f64),
+                    max: batches.largest,
                 }),
                 single_ms: single_times.get(&after.name).copied().map(milliseconds),
                 run_ms: milliseconds(tally.run_time[index]) / completed.max(1) as f64,

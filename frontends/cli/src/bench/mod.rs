@@ -2,6 +2,7 @@
 
 mod advice;
 mod args;
+mod batching;
 mod drive;
 mod figures;
 mod html;
@@ -37,8 +38,11 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     let enough_depth = model.depth();
     let tally = drive::drive(model, source, &load, "measuring")?;
 
+    let could_batch = !args.model.batching && load.depth > 1 && !interrupt::happened();
+    let try_batching = could_batch.then(|| batching::advise(&subject.model, &subject.source, &subject.single_times));
     let mut figures = subject.conclude(&load, &tally, &solo);
     figures.advice = advice::advise(args, &figures, enough_depth);
+    figures.advice.extend(try_batching.flatten());
     console::print(if global.json { serde_json::json!(figures).to_string() } else { text::render(&figures) })?;
     let trace = args.trace.as_deref().is_none_or(|path| save(path, &trace::render(&figures, &tally.runs)));
     let report = args.report.as_deref().is_none_or(|path| save(path, &html::render(&figures, &tally)));

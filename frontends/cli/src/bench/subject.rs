@@ -3,7 +3,7 @@
 use super::args::{Api, Args, Memory};
 use super::drive::{Load, Source, Tally};
 use super::figures::Figures;
-use super::warm_up;
+use super::{batching, warm_up};
 use crate::random_inputs::RandomInputs;
 use crate::{Stop, flags};
 use infermux::{Core, Hint, Model, Priority};
@@ -20,7 +20,7 @@ pub struct Subject<'a> {
     pub model: Model,
     pub source: Source,
     files: usize,
-    single_times: HashMap<String, Duration>,
+    pub single_times: HashMap<String, Duration>,
 }
 
 fn hint(args: &Args) -> Hint {
@@ -60,6 +60,9 @@ impl<'a> Subject<'a> {
         };
         let mut source = Source::new(&model, inputs, args.memory == Memory::Own);
         let single_times = warm_up::each_device(&model, &mut source)?;
+        if args.model.batching {
+            batching::warm_up(&model, &mut source)?;
+        }
         Ok(Self { args, model, source, files: paths.len(), single_times })
     }
 

@@ -59,6 +59,10 @@ pub fn summary(figures: &Figures) -> Vec<Vec<String>> {
             device.phases_ms.as_ref().map(|ms| [ms.upload, ms.compute, ms.download].map(short))?;
         Some(("phases, ms", format!("{}: upload {upload}, compute {compute}, download {download}", device.name)))
     }));
+    rows.extend(figures.devices.iter().filter_map(|device| {
+        let sizes = device.batch_size.as_ref()?;
+        Some(("batch size", format!("{}: mean {}, max {}", device.name, short(sizes.mean), sizes.max)))
+    }));
     rows.into_iter().map(|(name, value)| vec![name.into(), value]).collect()
 }
 

@@ -40,6 +40,7 @@ struct RawModel {
     devices: Option<String>,
     priority: Option<Spanned<String>>,
     hint: Option<Spanned<String>>,
+    batching: Option<bool>,
     rate: Option<Spanned<f64>>,
     nireq: Option<Spanned<u32>>,
     deadline_ms: Option<Spanned<f64>>,
@@ -65,8 +66,10 @@ impl Source<'_> {
     }
 
     fn parts(&self, folder: &Path, defaults: &Args) -> Result<Vec<Part>, String> {
-        let raw: RawWorkload =
-            toml::from_str(self.0).map_err(|why| self.fault(why.span().unwrap_or(0..0), why.message()))?;
+        let raw: RawWorkload = toml::from_str(self.0).map_err(|why| {
+            let problem = why.message().replace("map, expected a sequence", "write [[model]], with two brackets");
+            self.fault(why.span().unwrap_or(0..0), problem)
+        })?;
         if let Some(version) = raw.version.filter(|version| *version.get_ref() != VERSION) {
             return Err(self.fault(version.span(), format!("this infermux reads workloads of version {VERSION}")));
         }
@@ -112,6 +115,7 @@ impl Source<'_> {
         args.model.devices = raw.devices.clone().or(args.model.devices);
         args.model.hint = self.value(&raw.hint, str::parse)?.or(args.model.hint);
         args.model.deadline_ms = self.value(&raw.deadline_ms, numbers::positive)?.or(args.model.deadline_ms);
+        args.model.batching = raw.batching.unwrap_or(args.model.batching);
         args.nireq = self.value(&raw.nireq, in_flight)?.or(args.nireq);
         args.data_shape = self.value(&raw.data_shape, str::parse)?.or(args.data_shape);
         let stem = || Path::new(&raw.path).file_stem().unwrap_or_default().to_string_lossy().into_owned();

@@ -2,8 +2,8 @@
 
 use super::Model;
 use super::queue::{Arrival, Lane, Route};
-use crate::policy::{Pick, Slowdown};
-use crate::{Actions, MILLISECOND, MemberId, MemberSet, Nanos};
+use crate::policy::{Offer, Pick, Promises, Slowdown};
+use crate::{Actions, MILLISECOND, MemberId, MemberSet, NEVER, Nanos, Request};
 
 /// A request is starved once the model has started nothing that could have been it for this long, which leaves the
 /// model a run each second, and has had nothing running there for the second time, so that long runs cannot take over.
@@ -37,7 +37,7 @@ impl Model {
 
     /// The members that a lane would use, if the other models let it.
     #[inline]
-    fn suited(&self, route: Route) -> MemberSet {
+    pub(super) fn suited(&self, route: Route) -> MemberSet {
         let usable = (route.allowed & self.open).prefer(self.healthy()).prefer(route.untried);
         usable.prefer(usable - self.neighbours.barred).prefer(route.preferred).prefer(self.policy.wanted())
     }
@@ -51,16 +51,31 @@ impl Model {
 
     /// With nobody to overtake, a request need not pass through the queue.
     #[inline]
-    pub(super) fn pick_at_once(&mut self, route: Route, deadline: Nanos) -> Option<MemberId> {
-        if !self.queue.lanes.is_empty() || deadline <= self.now {
+    pub(super) fn pick_at_once(&mut self, route: Route, request: &Request) -> Option<MemberId> {
+        if !self.queue.lanes.is_empty() || request.deadline != NEVER || !self.joiners.is_empty() {
             return None;
         }
-        let candidates = self.candidates(route);
         let free = self.free - self.reserved;
+        if self.is_coasting() && (route.preferred & self.healthy() & free).has(self.coasts_on) {
+            return Some(self.coasts_on);
+        }
+        let candidates = self.candidates(route);
         if (candidates & free).is_empty() {
             return None;
         }
-        self.policy.pick(self.now, &self.members, candidates, free, self.load.busy, 1).map(|pick| pick.member)
+        let offer = self.offer(candidates, free);
+        self.policy.pick(self.now, &self.members, offer, 1, &|_| request.size as f64).map(|pick| pick.member)
+    }
+
+    #[inline]
+    fn offer(&self, candidates: MemberSet, free: MemberSet) -> Offer {
+        Offer {
+            candidates,
+            free,
+            busy: self.load.busy | self.neighbours.busy,
+            sizes_vary: self.mix.is_varied() || !self.joiners.is_empty(),
+            is_overloaded: self.is_overloaded(),
+        }
     }
 
     #[inline]
@@ -96,21 +111,23 @@ impl Model {
                 && member.last_started + STARVED_AFTER_START <= now
                 && member.last_finished + STARVED_AFTER_WAIT <= now
         };
-        let has_waited = |lane: &&Lane| self.requests[lane.requests[0].1].submitted_at + STARVED_AFTER_WAIT <= now;
+        let has_waited = |lane: &&Lane| {
+            !lane.route.is_late && self.requests[lane.requests[0].id].submitted_at + STARVED_AFTER_WAIT <= now
+        };
         let waited_for = self.queue.lanes.iter().filter(has_waited).map(|lane| self.suited(lane.route));
         waited_for.filter(|members| members.iter().all(is_neglected)).fold(MemberSet::EMPTY, |all, some| all | some)
     }
 
     /// When its oldest waiting request came.
     pub(crate) fn first_arrival(&self) -> Option<Arrival> {
-        self.queue.lanes.first().map(|lane| lane.requests[0].0)
+        self.queue.lanes.first().map(|lane| lane.requests[0].arrival)
     }
 
     /// The members whose fault domains it needs to itself, each with the arrival of the request that does. One that is
     /// running comes before all.
     pub(crate) fn wants_alone(&self) -> impl Iterator<Item = (MemberId, Arrival)> {
         let waiting = self.queue.lanes.iter().filter(|lane| lane.route.alone);
-        let waiting = waiting.filter_map(|lane| Some((self.place_to_be_alone(lane.route)?, lane.requests[0].0)));
+        let waiting = waiting.filter_map(|lane| Some((self.place_to_be_alone(lane.route)?, lane.requests[0].arrival)));
         self.reserved.iter().map(|member| (member, 0)).chain(waiting)
     }
 
@@ -120,47 +137,101 @@ impl Model {
 
     /// Starts a waiting request on one of `offered`, if the policy wants to.
     pub(crate) fn start_next(&mut self, offered: MemberSet, actions: &mut Actions) -> Option<MemberId> {
+        if !self.deadlines.is_empty() {
+            self.pass_over_late();
+        }
         let (lane, pick) = self.next_pick(offered)?;
         if self.queue.lanes[lane].route.alone {
             self.reserved = self.reserved | self.members[pick.member].fault_mates;
         }
-        let id = self.queue.take(lane, pick.position);
-        self.start(id, pick.member, actions);
+        if self.joiners.has(pick.member) {
+            let mut ids = Vec::with_capacity(pick.count);
+            self.queue.take(lane, pick.position, pick.count, |request| ids.push(request.id));
+            self.start_batch(ids, pick.member, actions);
+        } else {
+            let id = self.queue.lanes[lane].requests[pick.position].id;
+            self.queue.take(lane, pick.position, 1, drop);
+            self.start(id, pick.member, actions);
+        }
         Some(pick.member)
     }
 
     fn next_pick(&mut self, offered: MemberSet) -> Option<(usize, Pick)> {
         let mut free = (self.free & offered) - self.reserved;
-        let busy = self.load.busy | self.neighbours.busy;
         let in_company = (self.load.busy - self.overdue) | self.neighbours.in_domain;
-        for (index, lane) in self.queue.lanes.iter().enumerate() {
-            if lane.route.alone {
-                let Some(member) = self.place_to_be_alone(lane.route) else { continue };
+        let mut promises = Promises::default();
+        for index in 0..self.queue.lanes.len() {
+            let route = self.queue.lanes[index].route;
+            if route.alone {
+                let Some(member) = self.place_to_be_alone(route) else { continue };
                 let mates = self.members[member].fault_mates;
                 if (mates & in_company).is_empty() && (self.free & offered).has(member) {
-                    return Some((index, Pick { member, position: 0 }));
+                    return Some((index, Pick::one(member, 0)));
                 }
                 free = free - mates;
                 continue;
             }
-            let candidates = self.suited(lane.route) - (self.neighbours.contested - free);
-            if !(candidates & free).is_empty()
-                && let Some(pick) =
-                    self.policy.pick(self.now, &self.members, candidates, free, busy, lane.requests.len())
-            {
+            let candidates = self.suited(route) - (self.neighbours.contested - free);
+            if route.is_late || (candidates & free).is_empty() {
+                continue;
+            }
+            let offer = self.offer(candidates, free);
+            let pick = match self.would_join(candidates, route.shape) {
+                true => self.pick_batch(index, offer, &mut promises),
+                false => self.pick_one(index, offer),
+            };
+            if let Some(pick) = pick {
                 return Some((index, pick));
             }
         }
+        self.rescue(free).or_else(|| self.pick_late(free))
+    }
+
+    #[inline]
+    fn pick_one(&mut self, lane: usize, mut offer: Offer) -> Option<Pick> {
+        let lane = &self.queue.lanes[lane];
+        while !(offer.candidates & offer.free).is_empty() {
+            let size_at = |position: usize| lane.requests[position].size;
+            let pick = self.policy.pick(self.now, &self.members, offer, lane.requests.len(), &size_at)?;
+            if self.deadlines.is_empty() {
+                return Some(pick);
+            }
+            match self.first_in_time(lane, pick.position, pick.member, None) {
+                Some(position) => return Some(Pick::one(pick.member, position)),
+                None => offer.candidates.set(pick.member, false),
+            }
+        }
+        None
+    }
+
+    /// Moves a request to another memory domain, if it would wait far too long in its own.
+    fn rescue(&self, free: MemberSet) -> Option<(usize, Pick)> {
         let spare = free & self.healthy() & self.policy.wanted();
         self.queue.lanes.iter().enumerate().find_map(|(index, lane)| {
             let home = self.suited(lane.route);
             let others = (lane.route.allowed & spare) - lane.route.preferred - home;
-            if others.is_empty() || lane.route.alone {
+            if others.is_empty() || lane.route.alone || lane.route.is_late {
                 return None;
             }
-            let length = lane.requests.len();
-            let member = self.policy.rescue(self.now, &self.members, home, others, length)?;
-            Some((index, Pick { member, position: length - 1 }))
+            let last = lane.requests.back()?;
+            let is_in_time = |&member: &MemberId| self.is_in_time(last, member, last.size, false);
+            let others = others.iter().filter(is_in_time).collect();
+            let ahead = ((lane.size - last.size) / self.mix.mean(|size| size) + 0.5) as usize;
+            let member = self.policy.rescue(self.now, &self.members, home, others, ahead, last.size)?;
+            Some((index, Pick::one(member, lane.requests.len() - 1)))
+        })
+    }
+
+    fn pick_late(&self, free: MemberSet) -> Option<(usize, Pick)> {
+        let mut late = self.queue.lanes.iter().enumerate().filter(|(_, lane)| lane.route.is_late);
+        late.find_map(|(index, lane)| {
+            let newest = lane.requests.back()?;
+            let time = |member: &MemberId| self.members[*member].time_for(newest.size);
+            // Even in another memory domain: a copy is better than no answer.
+            let usable = (lane.route.allowed & self.healthy()).prefer(self.policy.wanted());
+            let willing = (usable & free).iter().filter(|&member| self.is_worth_a_try(newest, member, usable));
+            let member = willing.min_by(|a, b| time(a).total_cmp(&time(b)))?;
+            Some((index, Pick::one(member, lane.requests.len() - 1)))
         })
     }
 }

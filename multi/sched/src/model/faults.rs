@@ -17,40 +17,61 @@ const MOST_STRIKES: u32 = 5;
 const ERRORS_FOR_QUARANTINE: u32 = 8;
 
 impl Member {
-    pub(super) fn hang_after(&self) -> Nanos {
-        // The longest run keeps the watchdog quiet on a model whose time varies with its input.
-        let usual = || (HUNG_AFTER_USUAL * self.service.mean).max(HUNG_AFTER_LONGEST * self.longest) as Nanos;
-        self.config.hang_after.unwrap_or_else(|| LEAST_HANG.max(usual()))
+    /// No run needs looking at sooner.
+    #[inline]
+    pub(super) fn least_patience(&self) -> Nanos {
+        self.config.hang_after.unwrap_or(LEAST_HANG).min(self.config.timeout)
+    }
+
+    /// Its runs wait for one another, so the largest counts for all. A scratch request may be of any size seen.
+    fn hang_after(&self, largest_ever: f64) -> Nanos {
+        let size = |run: &Run| if run.is_scratch() { largest_ever } else { run.cargo.size };
+        let weight = self.runs.iter().map(|run| self.curve.cautious_weight(size(run))).fold(0.0, f64::max);
+        // The longest run keeps the watchdog quiet on a model whose time varies with its inputs' values.
+        let usual = weight * (HUNG_AFTER_USUAL * self.service.mean).max(HUNG_AFTER_LONGEST * self.longest);
+        self.config.hang_after.unwrap_or(LEAST_HANG.max(usual as Nanos))
     }
 }
 
 impl Model {
     /// Acts on a run's outcome.
-    pub(super) fn settle(&mut self, member: MemberId, run: Run, outcome: Outcome, actions: &mut Actions) {
+    #[inline(never)]
+    pub(super) fn settle(&mut self, member: MemberId, run: &Run, outcome: Outcome, actions: &mut Actions) {
         if self.members[member].status == Status::Probing {
             return self.judge_probe(member, outcome, actions);
         }
-        if matches!(outcome, Outcome::Transient | Outcome::Unsupported | Outcome::BadRequest) && run.is_scratch {
+        if matches!(outcome, Outcome::Transient | Outcome::Unsupported | Outcome::BadRequest) && run.is_scratch() {
             self.policy.survey_failed(self.now, member);
         }
         self.members[member].errors_in_a_row += u32::from(outcome == Outcome::Transient);
         // Errors count against a device only once the same request is known to work elsewhere.
-        let mut to_blame = if run.is_scratch { MemberSet::only(member) } else { MemberSet::EMPTY };
-        match (run.request, outcome) {
-            (None, _) => {}
-            (Some(id), Outcome::Done | Outcome::BadRequest) => {
-                let failed_on = self.end(id);
-                to_blame = if outcome == Outcome::Done { failed_on } else { MemberSet::EMPTY };
-                actions.push((self.id, Action::Deliver { id }));
-            }
-            (Some(id), _) => {
-                let in_flight = &mut self.requests[id];
-                in_flight.request.allowed.set(member, outcome != Outcome::Unsupported);
-                in_flight.failed_on.set(member, true);
-                in_flight.refusals += u32::from(outcome == Outcome::Unsupported);
-                in_flight.losses += u32::from(outcome == Outcome::Lost);
-                actions.push((self.id, Action::Retry { id }));
-                self.retry(id, actions);
+        let mut to_blame = if run.is_scratch() { MemberSet::only(member) } else { MemberSet::EMPTY };
+        if matches!(outcome, Outcome::Unsupported | Outcome::Transient) && self.members[member].service.is_known() {
+            self.members[member].growth.failed(run.cargo.size);
+        }
+        for id in run.requests() {
+            let in_flight = &mut self.requests[id];
+            match outcome {
+                // One of them may be at fault, or their number. Halving finds out which in a few runs.
+                Outcome::BadRequest | Outcome::Unsupported | Outcome::Transient if run.cargo.requests > 1 => {
+                    in_flight.most_joined = (run.cargo.requests / 2) as u16;
+                    in_flight.refusals += 1;
+                    actions.push((self.id, Action::Refund { id }));
+                    self.retry(id, actions);
+                }
+                Outcome::Done | Outcome::BadRequest => {
+                    let failed_on = self.end(id);
+                    to_blame = if outcome == Outcome::Done { to_blame | failed_on } else { MemberSet::EMPTY };
+                    actions.push((self.id, Action::Deliver { id }));
+                }
+                _ => {
+                    in_flight.request.allowed.set(member, outcome != Outcome::Unsupported);
+                    in_flight.failed_on.set(member, true);
+                    in_flight.refusals += u32::from(outcome == Outcome::Unsupported);
+                    in_flight.losses += u32::from(outcome == Outcome::Lost);
+                    actions.push((self.id, Action::Retry { id }));
+                    self.retry(id, actions);
+                }
             }
         }
         if outcome == Outcome::Lost {
@@ -74,7 +95,7 @@ impl Model {
         let compiling = self.with_status(|member| member.status == Status::Compiling);
         let unavailable = self.with_status(|member| member.status == Status::Unavailable);
         let InFlight { request, running_on, failed_on, attempts, refusals, .. } = &mut self.requests[id];
-        let failures = *attempts - *refusals;
+        let failures = attempts.saturating_sub(*refusals);
         let untried = request.allowed - *failed_on;
         // Quick failures must not use up every attempt before a device that may do better has compiled.
         if failures + 1 == MAX_ATTEMPTS && !(untried & compiling).is_empty() {
@@ -117,7 +138,7 @@ impl Model {
         self.overdue.set(id, false);
         self.rebuild_later(id);
         actions.push((self.id, Action::Quarantine { member: id, loss }));
-        for request in runs.iter().filter_map(|run| run.request) {
+        for request in runs.iter().flat_map(Run::requests) {
             let in_flight = &mut self.requests[request];
             in_flight.running_on.set(id, false);
             in_flight.losses += 1;
@@ -152,8 +173,7 @@ impl Model {
             self.refresh(id);
         } else {
             member.status = Status::Probing;
-            let run = self.issue(id, None);
-            actions.push((self.id, Action::Measure { run }));
+            self.measure(id, actions);
         }
     }
 
@@ -179,21 +199,13 @@ impl Model {
         actions.push((self.id, Action::Readmit { member: id }));
     }
 
-    #[inline]
-    pub(crate) fn expire(&mut self, actions: &mut Actions) {
-        while let Some(&(_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= self.now) {
-            self.demand.missed_deadline(self.now);
-            self.fail(id, Failure::Expired, actions);
-        }
-    }
-
     /// Moves the start of each run, and of each loss, past a time in which nothing could happen.
     pub(crate) fn discount(&mut self, time: Nanos) {
         let later = |since: Nanos| since.saturating_add(time).min(self.now);
         for member in &mut self.members {
             member.recovery.lost_at = later(member.recovery.lost_at);
             // A run that spanned it may have been reported first, and is no sign of large inputs.
-            if member.longest >= time as f64 / 2.0 && member.last_finished + time / 2 > self.now {
+            if member.longest * member.typical >= time as f64 / 2.0 && member.last_finished + time / 2 > self.now {
                 member.longest = 0.0;
             }
             for run in &mut member.runs {
@@ -208,10 +220,11 @@ impl Model {
         self.expire(actions);
         self.wake_at = self.deadlines.first().map_or(NEVER, |&(deadline, _)| deadline);
         self.everyone.iter().for_each(|member| self.watch(member, actions));
+        self.race_untimed(actions);
     }
 
     /// Whether `time` has come. If it has not, asks to be woken then.
-    fn has_come(&mut self, time: Nanos) -> bool {
+    pub(super) fn has_come(&mut self, time: Nanos) -> bool {
         if time > self.now {
             self.wake_at = self.wake_at.min(time);
         }
@@ -221,7 +234,7 @@ impl Model {
     fn watch(&mut self, id: MemberId, actions: &mut Actions) {
         let member = &self.members[id];
         let timeout = member.config.timeout;
-        let hang_after = member.hang_after();
+        let hang_after = member.hang_after(self.mix.largest_ever);
         let Some(oldest) = member.runs.iter().map(|run| run.watched_from).min() else { return };
         let oldest_on_time = member.runs.iter().filter(|run| !run.overdue).map(|run| run.watched_from).min();
         if self.has_come(oldest.saturating_add(timeout)) {
@@ -240,7 +253,7 @@ impl Model {
         self.reserved = self.reserved - self.members[id].fault_mates;
         // Whatever waits behind the overdue run is stuck too. A request is issued at most once to each device.
         self.members[id].runs.iter_mut().for_each(|run| run.overdue = true);
-        let stuck: Vec<_> = self.members[id].runs.iter().filter_map(|run| run.request).collect();
+        let stuck: Vec<_> = self.members[id].runs.iter().flat_map(Run::requests).collect();
         stuck.into_iter().for_each(|request| self.retry(request, actions));
     }
 
@@ -257,7 +270,7 @@ impl Model {
             let allowed = self.queue.lanes[lane].route.allowed;
             let last_loss = (allowed - unavailable).iter().map(|member| self.members[member].recovery.lost_at).max();
             if (allowed & hopeful).is_empty() && self.has_come(last_loss.map_or(0, |time| time + GRACE)) {
-                stranded.extend(self.queue.lanes[lane].requests.iter().map(|&(_, id)| (id, Failure::NoDevice)));
+                stranded.extend(self.queue.lanes[lane].requests.iter().map(|it| (it.id, Failure::NoDevice)));
             }
         }
         stranded.retain(|&(id, _)| self.requests[id].running_on.is_empty());

@@ -1,21 +1,30 @@
 //! One model's requests, and their life when nothing goes wrong. `faults` has the rest.
 
+mod batches;
 mod choosing;
+mod cold;
+mod deadlines;
 mod faults;
 mod queue;
 
+use crate::cost::Mix;
 use crate::demand::Demand;
-use crate::member::{Member, Status};
+use crate::member::{Cargo, Member, Run, Status};
 use crate::policy::{Chooser, Load, Timing};
 use crate::*;
 pub(crate) use choosing::Neighbours;
-pub(crate) use queue::Arrival;
-use queue::{Lane, Queue, Route};
+pub(crate) use queue::{Arrival, Lane, Waiting};
+use queue::{Queue, Route};
 use slotmap::SecondaryMap;
 use std::collections::BTreeSet;
 
 /// The share of `longest` that is kept at each run, so that one large input is remembered for some hundreds.
 const LONGEST_FADES_BY: f64 = 0.995;
+
+/// Telling the policy of a run this short takes a good part of its time. While such runs come one at a time, it is told
+/// of one in each so many nanoseconds, and the others go where that one went.
+const TRIVIAL_RUN: f64 = 3e3;
+const COASTS_FOR: Nanos = 50_000;
 
 /// A request that has not ended.
 #[derive(Clone, Copy, Debug)]
@@ -28,9 +37,13 @@ struct InFlight {
     running_on: MemberSet,
     failed_on: MemberSet,
     attempts: u32,
-    /// The attempts that a device declined. They are no failures, and each leaves one device fewer to try.
+    /// The attempts that were no failures of its own: a device declined, its batch failed, or it was raced.
     refusals: u32,
     losses: u32,
+    /// The untimed members on which it has been raced.
+    raced_on: MemberSet,
+    is_late: bool,
+    most_joined: u16,
 }
 
 /// What a model has found out about its devices, for the other models.
@@ -68,6 +81,14 @@ pub struct Model {
     /// Has a free slot.
     free: MemberSet,
     load: Load,
+    mix: Mix,
+    /// The members that run batches, and whether rows may still be gathered for them.
+    joiners: MemberSet,
+    may_gather: bool,
+    /// Until then, it has more requests than can meet their deadlines.
+    overloaded_until: Nanos,
+    coasts_until: Nanos,
+    coasts_on: MemberId,
     /// The leases that the application is still filling, under the first member of each memory domain.
     leases: Vec<usize>,
     now: Nanos,
@@ -76,16 +97,20 @@ pub struct Model {
 /// What the application's handles may ask and change.
 impl Model {
     /// Chooses the memory domain to lend the next request's inputs from, and counts the lease until [`Self::unlend`].
-    /// It answers with that domain's first member.
-    pub fn lend(&mut self, now: Nanos, allowed: MemberSet) -> MemberId {
+    /// It answers with that domain's first member. Without a `size`, it takes the request to be a typical one.
+    pub fn lend(&mut self, now: Nanos, allowed: MemberSet, size: Option<u64>) -> MemberId {
         self.now = self.now.max(now);
         let allowed = allowed & self.everyone;
-        let candidates = self.candidates(Route { allowed, untried: allowed, preferred: allowed, alone: false });
+        let candidates = self.candidates(Route::to(allowed));
         let first_mate = |member: &Member| member.memory_mates.iter().next().unwrap_or_default();
-        let backlog = |member: &Member| self.leases[first_mate(member)] + self.queue.waiting_for(member.memory_mates);
+        let usual_size = self.mix.mean(|size| size);
+        let backlog =
+            |member: &Member| self.leases[first_mate(member)] + self.queue.waiting_for(member.memory_mates, usual_size);
         let chosen = match candidates.is_empty() {
             true => allowed.iter().next().unwrap_or_default(),
-            false => self.policy.lend(self.now, &self.members, candidates, &backlog),
+            false => {
+                self.policy.lend(self.now, &self.members, candidates, &backlog, size.map(|size| size.max(1) as f64))
+            }
         };
         let home = first_mate(&self.members[chosen]);
         self.leases[home] += 1;
@@ -131,8 +156,24 @@ impl Model {
     /// How long a request holds one of the device's units, once that has been measured.
     #[inline]
     pub fn service_time(&self, member: MemberId) -> Option<Nanos> {
-        let service = &self.members[member].service;
-        service.is_known().then_some(service.mean as Nanos)
+        let member = &self.members[member];
+        member.service.is_known().then_some(member.usual() as Nanos)
+    }
+
+    /// Corrects what is known of a run that has finished, before the event: the size of a scratch request, and the
+    /// time that went on other things than the run.
+    pub fn amend(&mut self, id: RunId, size: Option<u64>, excused: Nanos) {
+        let member = &mut self.members[id.member];
+        let is_it = |run: &&mut Run| member.generation == id.generation && run.slot == id.slot;
+        let has_shared_a_unit = member.runs.len() > member.units;
+        let latest_end = member.last_finished;
+        if let Some(run) = member.runs.iter_mut().find(is_it) {
+            // The other work went through the device's queue in turns with the next run.
+            run.is_disturbed = excused > 0 && (has_shared_a_unit || run.began == latest_end && run.issued < latest_end);
+            run.cargo.size = size.map_or(run.cargo.size, |size| size.max(1) as f64);
+            run.began += excused;
+            run.watched_from += excused;
+        }
     }
 
     /// For how long the model has kept the device fully busy, counting a half-busy moment as half.
@@ -143,13 +184,6 @@ impl Model {
     /// Whether a request has yet to start on any device.
     pub fn is_waiting(&self, id: RequestId) -> bool {
         self.requests.get(id).is_some_and(|request| request.attempts == 0)
-    }
-
-    /// Whether a run that has been issued is still of use to anyone.
-    pub fn wants(&self, id: RunId) -> bool {
-        let member = &self.members[id.member];
-        member.generation == id.generation
-            && member.runs.iter().any(|run| run.slot == id.slot && (run.request.is_some() || run.is_scratch))
     }
 
     /// Whether a new request would have to wait its turn at those of these members that serve.
@@ -191,6 +225,12 @@ impl Model {
             reserved: MemberSet::EMPTY,
             free: MemberSet::EMPTY,
             load: Load::default(),
+            mix: Mix::default(),
+            joiners: MemberSet::EMPTY,
+            may_gather: true,
+            overloaded_until: 0,
+            coasts_until: 0,
+            coasts_on: MemberId::default(),
             leases: vec![0; members.len()],
             now: 0,
         }
@@ -200,7 +240,14 @@ impl Model {
     #[inline]
     pub(crate) fn advance(&mut self, now: Nanos) {
         self.now = self.now.max(now);
-        self.policy.advance(self.now, self.load, self.neighbours.busy);
+        if !self.is_coasting() {
+            self.policy.advance(self.now, self.load, self.neighbours.busy);
+        }
+    }
+
+    #[inline]
+    fn is_coasting(&self) -> bool {
+        self.now < self.coasts_until && self.load.requests <= 1
     }
 
     #[inline]
@@ -213,7 +260,11 @@ impl Model {
                 self.finished(run, outcome, actions)
             }
             Event::Cancel { id } => self.fail(id, Failure::Cancelled, actions),
-            Event::Ready { member, slots, units } => self.ready(member, slots, units, actions),
+            Event::Ready { member, slots, units, joining } => {
+                self.members[member].joining = joining;
+                self.joiners.set(member, joining != Joining::Never);
+                self.ready(member, slots, units, actions)
+            }
             Event::NotReady { member } => self.not_ready(member),
             Event::Pause { member } | Event::Resume { member } => {
                 self.members[member].paused = matches!(event, Event::Pause { .. });
@@ -232,13 +283,18 @@ impl Model {
         if self.is_closing || self.open != self.everyone {
             self.fail_stranded(actions);
         }
-        if !self.is_closing && self.load.requests > 0 {
+        if !self.is_closing && !self.is_coasting() {
             let idle = self.healthy() - self.load.busy - self.reserved - self.neighbours.not_to_time;
-            for member in self.policy.survey(self.now, &self.members, idle).iter() {
-                let run = self.issue(member, None);
-                actions.push((self.id, Action::Measure { run }));
+            for member in self.policy.survey(self.now, &self.members, idle, self.load).iter() {
+                self.measure(member, actions);
             }
         }
+    }
+
+    #[cold]
+    fn measure(&mut self, member: MemberId, actions: &mut Actions) {
+        let run = self.issue(member, None, Cargo { size: self.mix.mean(|size| size), requests: 0 });
+        actions.push((self.id, Action::Measure { run }));
     }
 
     pub(crate) fn healthy(&self) -> MemberSet {
@@ -260,6 +316,7 @@ impl Model {
             let member = &mut self.members[id];
             member.others_done_at = 0;
             member.is_behind_others = false;
+            member.longest_batch = None;
             while member.behind_others_since().is_some() {
                 member.move_up(self.now);
             }
@@ -282,6 +339,9 @@ impl Model {
             self.fail(old, Failure::Cancelled, actions);
         }
         request.allowed = request.allowed & self.everyone;
+        request.size = request.size.max(1);
+        request.rows = request.rows.filter(|rows| self.queue.has_room_for(rows.shape));
+        self.mix.add(request.size as f64);
         if request.deadline != NEVER {
             self.deadlines.insert((request.deadline, id));
             self.wake_at = self.wake_at.min(request.deadline);
@@ -296,13 +356,16 @@ impl Model {
             attempts: 0,
             refusals: 0,
             losses: 0,
+            raced_on: MemberSet::EMPTY,
+            is_late: false,
+            most_joined: batches::MOST_JOINED,
         };
         let route = self.route(&in_flight);
         self.requests.insert(id, in_flight);
         self.load.requests += 1;
         if !self.shared.is_empty() {
             self.demand.submitted(self.now, request.deadline);
-        } else if let Some(member) = self.pick_at_once(route, request.deadline) {
+        } else if let Some(member) = self.pick_at_once(route, &request) {
             return self.start(id, member, actions);
         }
         self.enqueue(id);
@@ -313,14 +376,24 @@ impl Model {
         let allowed = in_flight.request.allowed - in_flight.running_on;
         let untried = allowed.prefer(allowed - in_flight.failed_on);
         let home = in_flight.request.home.map_or(allowed, |member| self.members[member].memory_mates);
-        Route { allowed, untried, preferred: untried.prefer(home), alone: in_flight.losses >= 2 }
+        let alone = in_flight.losses >= 2;
+        Route {
+            allowed,
+            untried,
+            preferred: untried.prefer(home),
+            alone,
+            is_late: in_flight.is_late && !alone,
+            shape: in_flight.request.rows.map(|rows| rows.shape),
+            most_joined: in_flight.most_joined,
+        }
     }
 
     fn enqueue(&mut self, id: RequestId) {
         let route = self.route(&self.requests[id]);
         let in_flight = &mut self.requests[id];
         in_flight.queued = Some(route);
-        self.queue.insert(route, in_flight.arrival, id);
+        let Request { size, deadline, .. } = in_flight.request;
+        self.queue.insert(route, Waiting { arrival: in_flight.arrival, id, size: size as f64, deadline });
     }
 
     fn dequeue(&mut self, id: RequestId) {
@@ -341,8 +414,10 @@ impl Model {
             self.deadlines.remove(&(ended.request.deadline, id));
         }
         for member in ended.running_on.iter() {
-            let runs = self.members[member].runs.iter_mut();
-            runs.filter(|run| run.request == Some(id)).for_each(|run| run.request = None);
+            for run in &mut self.members[member].runs {
+                run.request.take_if(|other| *other == id);
+                run.company.retain(|other| *other != id);
+            }
         }
         self.load.requests -= 1;
         if self.load.requests == 0 {
@@ -353,24 +428,45 @@ impl Model {
 
     #[inline]
     fn start(&mut self, id: RequestId, member: MemberId, actions: &mut Actions) {
+        let cargo = Cargo { size: self.begin_attempt(id, member), requests: 1 };
+        let run = self.issue(member, Some(id), cargo);
+        actions.push((self.id, Action::Run { id, run }));
+    }
+
+    fn start_batch(&mut self, mut ids: Vec<RequestId>, member: MemberId, actions: &mut Actions) {
+        let cargo = Cargo { size: ids.iter().map(|&id| self.begin_attempt(id, member)).sum(), requests: ids.len() };
+        let id = ids.remove(0);
+        let run = self.issue(member, Some(id), cargo);
+        actions.push((self.id, Action::Run { id, run }));
+        actions.extend(ids.iter().map(|&id| (self.id, Action::Join { id })));
+        let member = &mut self.members[member];
+        member.growth.started(cargo.size);
+        member.runs.last_mut().expect("it was just issued").company = ids;
+    }
+
+    /// Returns its size.
+    #[inline]
+    fn begin_attempt(&mut self, id: RequestId, member: MemberId) -> f64 {
         let in_flight = &mut self.requests[id];
         in_flight.queued = None;
         in_flight.attempts += 1;
         in_flight.running_on.set(member, true);
-        let run = self.issue(member, Some(id));
-        actions.push((self.id, Action::Run { id, run }));
+        in_flight.request.size as f64
     }
 
     #[inline]
-    fn issue(&mut self, id: MemberId, request: Option<RequestId>) -> RunId {
+    fn issue(&mut self, id: MemberId, request: Option<RequestId>, cargo: Cargo) -> RunId {
         let member = &mut self.members[id];
         self.load.computing += usize::from(member.has_idle_unit());
-        let run = member.start(self.now, request);
-        let patience = member.hang_after().min(member.config.timeout);
-        self.wake_at = self.wake_at.min(run.watched_from.saturating_add(patience));
+        let &mut Run { slot, watched_from, .. } = member.start(self.now, request, cargo);
+        let mut patience = member.least_patience();
+        if !member.service.is_known() && self.policy.is_adaptive() && request.is_some() {
+            patience = patience.min(cold::LOOK_EVERY);
+        }
+        self.wake_at = self.wake_at.min(watched_from.saturating_add(patience));
         let generation = member.generation;
         self.refresh(id);
-        RunId { member: id, slot: run.slot, generation }
+        RunId { member: id, slot, generation }
     }
 
     fn finished(&mut self, id: RunId, outcome: Outcome, actions: &mut Actions) {
@@ -385,22 +481,41 @@ impl Model {
             self.overdue.set(id.member, member.runs.iter().any(|run| run.overdue));
         }
         self.refresh(id.member);
-        if let Some(request) = run.request {
-            self.requests[request].running_on.set(id.member, false);
+        for requests in [run.request.as_slice(), &run.company] {
+            requests.iter().for_each(|&request| self.requests[request].running_on.set(id.member, false));
         }
         if outcome == Outcome::Done {
             let member = &mut self.members[id.member];
-            let service = now.saturating_sub(run.began) as f64;
+            let is_timed = !run.is_disturbed || !member.service.is_known();
+            let service = if is_timed { now.saturating_sub(run.began) as f64 } else { member.time_for(run.cargo.size) };
+            let weight = if is_timed { member.learn(run.cargo, service, &self.mix) } else { run.weight };
             member.errors_in_a_row = 0;
-            // A cold start is no sign of large inputs, nor is a stall that another device has made up for.
-            if run.issued >= *member.warm_since.get_or_insert(now) && (!run.overdue || run.request.is_some()) {
-                member.longest = (member.longest * LONGEST_FADES_BY).max(now.saturating_sub(run.watched_from) as f64);
+            // A cold start is no sign of slow inputs, nor is a stall that another device has made up for.
+            if run.issued >= *member.warm_since.get_or_insert(now) && (!run.overdue || run.is_wanted()) {
+                let taken = now.saturating_sub(run.watched_from) as f64 / weight;
+                member.longest = (member.longest * LONGEST_FADES_BY).max(taken);
             }
-            member.service.add(service);
-            let timing = Timing { member: id.member, service, delivered: run.request.is_some() };
-            self.policy.observe(now, &self.members, self.healthy(), timing);
+            if self.now >= self.coasts_until || self.load.requests > 1 {
+                let delivered = if run.is_wanted() { member.work(run.cargo) } else { 0.0 };
+                let timing = Timing { member: id.member, service, weight, delivered };
+                self.policy.observe(now, &self.members, self.healthy(), timing);
+                let is_lone = self.load.requests == 1 && delivered > 0.0 && self.shared.is_empty();
+                if service < TRIVIAL_RUN && is_lone && !self.mix.is_varied() && self.policy.is_adaptive() {
+                    self.coasts_until = now + COASTS_FOR;
+                    self.coasts_on = id.member;
+                }
+            }
         }
-        self.settle(id.member, run, outcome, actions);
+        match run.request {
+            // The usual case, in brief.
+            Some(request)
+                if outcome == Outcome::Done && run.cargo.requests == 1 && self.requests[request].attempts == 1 =>
+            {
+                self.end(request);
+                actions.push((self.id, Action::Deliver { id: request }));
+            }
+            _ => self.settle(id.member, &run, outcome, actions),
+        }
     }
 
     fn retire(&mut self) {

@@ -5,8 +5,10 @@ mod priority;
 mod round_robin;
 
 use crate::member::Member;
+use crate::model::Lane;
 use crate::{MemberId, MemberSet, Nanos};
 use adaptive::Adaptive;
+pub(crate) use adaptive::{Promises, WORTH_A_MOVE};
 use round_robin::RoundRobin;
 
 /// How to choose among devices.
@@ -58,7 +60,30 @@ pub(crate) struct Load {
 pub(crate) struct Pick {
     pub(crate) member: MemberId,
     pub(crate) position: usize,
+    /// How many it takes from there on, as one batch.
+    pub(crate) count: usize,
 }
+
+impl Pick {
+    pub(crate) fn one(member: MemberId, position: usize) -> Self {
+        Self { member, position, count: 1 }
+    }
+}
+
+/// What a policy may choose from, for one lane.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Offer {
+    /// At least one of these is free.
+    pub(crate) candidates: MemberSet,
+    pub(crate) free: MemberSet,
+    pub(crate) busy: MemberSet,
+    pub(crate) sizes_vary: bool,
+    /// Requests are missing their deadlines, so an idle device is a waste.
+    pub(crate) is_overloaded: bool,
+}
+
+/// The size of the request at a place in a lane.
+type Sizes<'a> = &'a dyn Fn(usize) -> f64;
 
 /// How many requests are on their way to a device's memory domain, and are not yet on a slot.
 type Backlog<'a> = &'a dyn Fn(&Member) -> usize;
@@ -81,44 +106,79 @@ impl Chooser {
         }
     }
 
-    /// Chooses for a lane of `length` requests that may use `candidates`, of which at least one is `free`.
+    /// Chooses for a lane of `length` requests.
+    #[inline]
     pub(crate) fn pick(
         &mut self,
         now: Nanos,
         members: &[Member],
-        candidates: MemberSet,
-        free: MemberSet,
-        busy: MemberSet,
+        offer: Offer,
         length: usize,
+        sizes: Sizes,
     ) -> Option<Pick> {
         let member = match self {
-            Self::Adaptive(adaptive) => return adaptive.pick(now, members, candidates, free, busy, length),
-            Self::Priority => priority::first(members, candidates & free),
-            Self::RoundRobin(turns) => turns.pick(members, candidates, free),
+            Self::Adaptive(adaptive) => return adaptive.pick(now, members, offer, length, sizes),
+            Self::Priority => priority::first(members, offer.candidates & offer.free),
+            Self::RoundRobin(turns) => turns.pick(members, offer.candidates, offer.free),
         };
-        member.map(|member| Pick { member, position: 0 })
+        member.map(|member| Pick::one(member, 0))
+    }
+
+    /// Chooses a device for a lane whose requests can be joined, and the size that it should take. `full` has the size
+    /// of each one's largest batch.
+    pub(crate) fn share(
+        &mut self,
+        now: Nanos,
+        members: &[Member],
+        mut offer: Offer,
+        lane: &Lane,
+        full: &[f64],
+        promises: &mut Promises,
+    ) -> Option<(MemberId, f64)> {
+        let length = lane.requests.len();
+        let known = offer.candidates.iter().filter(|&member| members[member].service.is_known()).collect::<MemberSet>();
+        // A device that is alone still has its units to share among.
+        let is_by_forecast = self.is_adaptive() || members.len() == 1;
+        if is_by_forecast && !known.is_empty() && (length > 1 || !promises.is_empty()) {
+            offer.candidates = known;
+            return adaptive::share(now, members, offer, lane, full, promises);
+        }
+        let pick = self.pick(now, members, offer, length, &|position| lane.requests[position].size);
+        if pick.is_none() && is_by_forecast && !known.is_empty() {
+            offer.candidates = known;
+            return adaptive::share(now, members, offer, lane, full, promises);
+        }
+        pick.map(|pick| (pick.member, f64::INFINITY))
     }
 
     /// Chooses the device, among at least one, whose memory domain the next request is lent.
-    pub(crate) fn lend(&mut self, now: Nanos, members: &[Member], candidates: MemberSet, backlog: Backlog) -> MemberId {
+    pub(crate) fn lend(
+        &mut self,
+        now: Nanos,
+        members: &[Member],
+        candidates: MemberSet,
+        backlog: Backlog,
+        size: Option<f64>,
+    ) -> MemberId {
         let member = match self {
-            Self::Adaptive(adaptive) => adaptive.lend(now, members, candidates, backlog),
+            Self::Adaptive(adaptive) => adaptive.lend(now, members, candidates, backlog, size),
             Self::Priority => None,
             Self::RoundRobin(turns) => turns.lend(members, candidates),
         };
         member.unwrap_or_else(|| priority::lend(members, candidates, backlog))
     }
 
-    /// One of `others` that is worth a copy, to take the last of `length` requests that wait for `home`.
+    /// One of `others` that is worth a copy, to take a request that has so many `ahead` of it at `home`.
     pub(crate) fn rescue(
         &self,
         now: Nanos,
         members: &[Member],
         home: MemberSet,
         others: MemberSet,
-        length: usize,
+        ahead: usize,
+        size: f64,
     ) -> Option<MemberId> {
-        self.adaptive().and_then(|_| adaptive::rescue(now, members, home, others, length))
+        self.adaptive().and_then(|_| adaptive::rescue(now, members, home, others, ahead, size))
     }
 
     /// The devices that are worth using.
@@ -162,9 +222,10 @@ impl Chooser {
     }
 
     /// Which of the `idle` devices to time with a scratch request.
-    pub(crate) fn survey(&mut self, now: Nanos, members: &[Member], idle: MemberSet) -> MemberSet {
+    #[inline]
+    pub(crate) fn survey(&mut self, now: Nanos, members: &[Member], idle: MemberSet, load: Load) -> MemberSet {
         match self {
-            Self::Adaptive(adaptive) => adaptive.survey(now, members, idle),
+            Self::Adaptive(adaptive) => adaptive.survey(now, members, idle, load),
             _ => MemberSet::EMPTY,
         }
     }
@@ -186,8 +247,9 @@ pub(crate) struct Timing {
     pub(crate) member: MemberId,
     /// How long it held a unit.
     pub(crate) service: f64,
-    /// Whether the application gets its answer.
-    pub(crate) delivered: bool,
+    pub(crate) weight: f64,
+    /// How many typical requests the application gets from it.
+    pub(crate) delivered: f64,
 }
 
 /// The factor by which one device's being busy lengthens another's runs.

@@ -94,8 +94,8 @@ pub(super) fn depth(member: &Member) -> f64 {
 /// The fastest members, as many as a model needs to meet its deadline at its present load.
 fn needed_for_deadline(model: &Model, now: Nanos, time_allowed: f64) -> MemberSet {
     let is_able = |&id: &MemberId| {
-        let service = &model.members[id].service;
-        service.is_known() && service.mean < time_allowed
+        let member = &model.members[id];
+        member.service.is_known() && member.usual() / member.economy < time_allowed
     };
     let able: MemberSet = model.healthy().iter().filter(is_able).collect();
     let by_rate = |a: &MemberId, b: &MemberId| model.members[*a].rate().total_cmp(&model.members[*b].rate());
@@ -128,7 +128,7 @@ pub(super) fn count(all: &mut [Hardware], model: &Model, waits_for: MemberSet, n
         if !is_active || member.status != Status::Ready || member.paused {
             continue;
         }
-        hardware.longest = hardware.longest.max(member.service.mean);
+        hardware.longest = hardware.longest.max(member.longest_expected());
         class.active += 1;
         class.pressing += u32::from(is_pressing(member, waits_for.has(id)));
         class.is_saturated |= has_backlog && member.has_real_work() && depth(member) > 1.0 - ROUNDING;
@@ -137,7 +137,7 @@ pub(super) fn count(all: &mut [Hardware], model: &Model, waits_for: MemberSet, n
         }
         let slack = match time_allowed.filter(|_| needed.has(id)) {
             Some(_) if model.demand.has_missed_deadline(now) => 0.0,
-            Some(time) => time - DEADLINE_MARGIN * member.service.mean,
+            Some(time) => time - DEADLINE_MARGIN * member.usual(),
             None => continue,
         };
         class.slack = Some(class.slack.map_or(slack, |other| other.min(slack)));

@@ -55,7 +55,7 @@ impl Interference {
         let active = || models.values().filter(|model| model.neighbours.are_active && model.demand.is_active(now));
         let loaded = || active().filter(|model| model.demand.has_backlog(now));
         let times = loaded().flat_map(|model| &model.members).filter(|member| member.has_real_work());
-        let longest = times.map(|member| member.service.mean).fold(0.0, f64::max);
+        let longest = times.map(|member| member.longest_expected()).fold(0.0, f64::max);
         let period = ((RUNS_IN_A_PERIOD * longest) as Nanos).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
         self.next_review = now + period;
         self.records.resize(count, Record::default());

@@ -93,7 +93,9 @@ impl Sharing {
             model.expire(actions);
             if let Some(member) = model.start_next(offered, actions) {
                 let longest = self.hardware.iter().map(|hardware| hardware.longest).fold(0.0, f64::max);
-                model.members[member].given.count(now, RUNS_REMEMBERED * longest);
+                let member = &mut model.members[member];
+                let work = member.runs.last().map_or(1.0, |run| member.work(run.cargo));
+                member.given.count(now, work, RUNS_REMEMBERED * longest);
                 // With one request fewer, or one device fuller, its policy may think otherwise.
                 turn.declined = MemberSet::EMPTY;
                 self.review(models, now);
@@ -201,6 +203,7 @@ impl Sharing {
             admitted.set(id, admitted.has(id) && standing.may_start());
             let others_work = if standing.others_have_runs() { hardware.work - member.work_left(now) } else { 0.0 };
             let is_behind_others = standing.would_be_behind_others();
+            model.members[id].longest_batch = standing.longest_batch();
             model.members[id].is_behind_others = is_behind_others;
             model.members[id].others_done_at = now + others_work as Nanos;
         }

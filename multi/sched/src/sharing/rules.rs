@@ -9,6 +9,9 @@ const LATELY: Nanos = SECOND / 4;
 /// Hardware that others keep busy is timed only when its last timing is this many runs old, which costs them 0.5%.
 const RUNS_BETWEEN_TIMINGS: f64 = 200.0;
 
+/// Where there is a fixed cost to save, this still allows most of the saving.
+const OUTRANKED_BATCH: f64 = 2.0;
+
 /// One model's view of one piece of hardware.
 pub(super) struct Standing<'a> {
     pub(super) hardware: &'a Hardware,
@@ -58,8 +61,14 @@ impl Standing<'_> {
 
     /// Whether even one run would make a higher priority miss its deadline, or slow its other devices.
     fn must_keep_off(&self) -> bool {
-        let is_too_long = |slack: f64| DEADLINE_MARGIN * self.member.service.mean >= slack;
+        let is_too_long = |slack: f64| DEADLINE_MARGIN * self.member.usual() / self.member.economy >= slack;
         self.left_out_for > Some(self.priority) || self.higher().filter_map(|class| class.slack).any(is_too_long)
+    }
+
+    /// By what factor a batch may take longer than its first request would, if a higher priority may have to wait for it.
+    pub(super) fn longest_batch(&self) -> Option<f64> {
+        let has_deadline = self.higher().any(|class| class.slack.is_some());
+        self.is_outranked().then_some(if has_deadline { 1.0 } else { OUTRANKED_BATCH })
     }
 
     pub(super) fn is_barred(&self) -> bool {
@@ -88,7 +97,8 @@ impl Standing<'_> {
 
     pub(super) fn may_time(&self, now: Nanos) -> bool {
         let service = &self.member.service;
-        let is_stale = now.saturating_sub(self.member.last_finished) as f64 > RUNS_BETWEEN_TIMINGS * service.mean;
+        let is_stale =
+            now.saturating_sub(self.member.last_finished) as f64 > RUNS_BETWEEN_TIMINGS * self.member.usual();
         let is_due = service.is_unsettled() || is_stale;
         match self.is_outranked() {
             true => self.may_start() && (is_due || !self.is_used_by_higher(now)),

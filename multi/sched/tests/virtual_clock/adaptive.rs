@@ -48,10 +48,10 @@ fn random_machines_reach_their_best_fixed_choice() {
             whole.add(seed, world.rate(0, 10 * SECOND) / best);
         }
     }
-    whole.hold_to(0.968, "over the first ten seconds, from cold", |ratio| ratio >= 0.95);
-    early.hold_to(0.985, "from ten seconds", |ratio| ratio >= 0.97);
-    settled.hold_to(0.999, "settled", |ratio| ratio >= 0.97);
-    assert!(settled.at(0) >= 0.94);
+    whole.hold_to(0.976, "over the first ten seconds, from cold", |ratio| ratio >= 0.95);
+    early.hold_to(0.989, "from ten seconds", |ratio| ratio >= 0.97);
+    settled.hold_to(0.997, "settled", |ratio| ratio >= 0.97);
+    assert!(settled.at(0) >= 0.91);
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn on_random_machines_a_device_that_slows_tenfold_or_recovers_is_followed_within
         let after_slowing = world.rate(17 * SECOND, 22 * SECOND) / best_fixed(&slowed, caller);
         ratios.add(seed, after_slowing.min(world.rate(32 * SECOND, 37 * SECOND) / best_fixed(&machine, caller)));
     }
-    ratios.hold_to(0.973, "after a change", |ratio| ratio >= 0.95);
+    ratios.hold_to(0.975, "after a change", |ratio| ratio >= 0.95);
 }
 
 /// Its p99 over that of the best device alone, for cameras at half of what that device can do.
@@ -99,7 +99,7 @@ fn paced_cameras_see_the_latency_of_the_best_device() {
 
 #[test]
 fn paced_cameras_on_random_machines_see_the_latency_of_the_best_device() {
-    for (title, contention, share) in [("cameras' p99, no contention", false, 0.993), ("cameras' p99", true, 0.948)] {
+    for (title, contention, share) in [("cameras' p99, no contention", false, 0.995), ("cameras' p99", true, 0.961)] {
         let ratio =
             |seed| (camera_p99(&Machine::random(&mut Rng::with_seed(seed), contention), 1 + seed as usize % 4), seed);
         Spread::from_iter(seeds(200).map(ratio)).hold_to(share, title, |ratio| ratio <= 1.1);

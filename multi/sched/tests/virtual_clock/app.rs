@@ -24,6 +24,7 @@ pub struct Started {
     pub refused_by: MemberSet,
     pub home: MemberId,
     pub deadline: Nanos,
+    pub size: f64,
 }
 
 pub struct App {
@@ -36,7 +37,14 @@ pub struct App {
     pub rebuild_time: Nanos,
     /// For each request, by its serial number.
     pub deadline_of: fn(u64) -> Option<Nanos>,
+    /// For those that have none of their own.
+    pub deadline: Option<Nanos>,
+    /// In rows. The scheduler is told this, and not how hard a request's values make it.
     pub size_of: fn(u64) -> f64,
+    pub hardness_of: fn(u64) -> f64,
+    pub joining: Joining,
+    /// It starts no more than this many.
+    pub total: u64,
     pub outcome_of: fn(u64, usize) -> Outcome,
     pub scratch_outcome: Outcome,
 
@@ -44,6 +52,8 @@ pub struct App {
     /// Everything but runs and their ends.
     pub log: Vec<(Nanos, Action)>,
     pub scratch_runs: usize,
+    /// The size that a scratch request has, and whether the next success is to replace it.
+    pub sample: (f64, bool),
     pub started: u64,
     pub requests: SlotMap<RequestId, Started>,
     pub unfinished: BTreeSet<u64>,
@@ -60,12 +70,17 @@ impl App {
             factors: vec![1.0; MAX_MEMBERS],
             rebuild_time: MILLISECOND,
             deadline_of: |_| None,
+            deadline: None,
             size_of: |_| 1.0,
+            hardness_of: |_| 1.0,
+            joining: Joining::Never,
+            total: u64::MAX,
             outcome_of: |_, _| Outcome::Done,
             scratch_outcome: Outcome::Done,
             endings: Vec::new(),
             log: Vec::new(),
             scratch_runs: 0,
+            sample: (1.0, true),
             started: 0,
             requests: SlotMap::default(),
             unfinished: BTreeSet::new(),
@@ -77,11 +92,11 @@ impl App {
     pub fn calls(&mut self, now: Nanos) -> usize {
         // A caller whose requests all fail at once takes a breath.
         let is_spinning = self.endings.last().is_some_and(|last| last.result.is_err() && last.started == now);
-        if is_spinning && !matches!(self.caller, Some(Caller::Paced { .. })) {
+        if is_spinning && !matches!(self.caller, Some(Caller::Paced { .. } | Caller::Poisson(_))) {
             self.next_frame = now + MILLISECOND;
         }
         match self.caller {
-            _ if now < self.next_frame => 0,
+            _ if now < self.next_frame || self.started >= self.total => 0,
             Some(Caller::AnyOrder(depth)) => usize::from(self.unfinished.len() < depth),
             Some(Caller::InOrder(depth)) => {
                 usize::from(self.unfinished.first().is_none_or(|oldest| self.started - oldest < depth as u64))
@@ -89,6 +104,11 @@ impl App {
             Some(Caller::Paced { burst, interval }) => {
                 self.next_frame += interval;
                 burst
+            }
+            Some(Caller::Poisson(interval)) => {
+                let luck = fastrand::Rng::with_seed(self.started).f64();
+                self.next_frame += (-(1.0 - luck).ln() * interval as f64) as Nanos;
+                1
             }
             None => 0,
         }

@@ -26,7 +26,7 @@ impl ByHand {
     }
 
     pub fn ready(&mut self, now: Nanos, device: usize) -> Vec<Action> {
-        self.step(now, Event::Ready { member: MemberId::new(device), slots: 1, units: 1 })
+        self.step(now, Event::Ready { member: MemberId::new(device), slots: 1, units: 1, joining: Joining::Never })
     }
 
     /// It must start at once.

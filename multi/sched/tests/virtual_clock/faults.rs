@@ -1,3 +1,4 @@
+use crate::app::App;
 use crate::by_hand::{ByHand, last_run};
 use crate::machine::{Caller, Fault, Machine};
 use crate::world::World;
@@ -28,7 +29,12 @@ fn under_a_thousand_fault_schedules_every_request_ends_once_and_every_device_com
                 from + [SECOND / 10, SECOND, 8 * SECOND, 70 * SECOND][random.usize(..4)],
             ));
         }
-        let mut world = World::new(&machine, POLICIES[seed as usize % 3], Caller::random(&mut random));
+        let joining = [Joining::Never, Joining::Never, Joining::Places(3), Joining::Rows][seed as usize % 4];
+        let app = App { policy: POLICIES[seed as usize % 3], joining, ..App::new(Caller::random(&mut random)) };
+        let mut world = World::with(&machine, [app]);
+        if seed % 5 < 2 {
+            world.size_of = |serial| [1.0, 1.0, 2.0, 9.0][(serial * serial % 7 % 4) as usize];
+        }
         if random.bool() {
             world.deadline_of = |serial| (serial % 7 == 0).then_some(serial % 50 * MILLISECOND);
             world.outcome_of = |serial, device| match serial % 97 {
@@ -55,6 +61,9 @@ fn under_a_thousand_fault_schedules_every_request_ends_once_and_every_device_com
         assert_eq!(world.scheduler.wake_at(), NEVER, "seed {seed}");
 
         // No slot has leaked if every one can be filled at once.
+        if joining != Joining::Never {
+            continue;
+        }
         let mut actions = Vec::new();
         let mut ids = slotmap::SlotMap::with_key();
         for device in 0..count {
@@ -105,7 +114,7 @@ fn a_hang_delays_its_requests_by_at_most_two_seconds() {
 #[test]
 fn the_watchdog_does_not_fire_in_a_loop_when_time_varies_with_the_input() {
     let mut world = World::adaptive(&Machine::of(&[5.0, 5.0]), Caller::AnyOrder(4));
-    world.size_of = |serial| if serial % 50 == 49 { 600.0 } else { 1.0 };
+    world.hardness_of = |serial| if serial % 50 == 49 { 600.0 } else { 1.0 };
     world.run_until(300 * SECOND);
     assert_eq!((world.failures(), world.quarantines()), (0, 0));
     assert!(world.count(|action| matches!(action, Action::Overdue { .. })) <= 4 && world.started > 5000);

@@ -8,6 +8,10 @@ pub const MS: f64 = MILLISECOND as f64;
 #[derive(Clone, Debug)]
 pub struct Device {
     pub service_ms: f64,
+    /// The share of that which does not grow with a run's size.
+    pub fixed: f64,
+    /// The most rows that it takes, which the scheduler is not told.
+    pub most_rows: f64,
     pub jitter: f64,
     pub units: usize,
     pub slots: usize,
@@ -39,10 +43,22 @@ pub enum Caller {
     InOrder(usize),
     /// Starts `burst` requests at each interval, whatever comes back.
     Paced { burst: usize, interval: Nanos },
+    /// Starts one at random moments, with this mean interval.
+    Poisson(Nanos),
 }
 
 pub fn device(service_ms: f64) -> Device {
-    Device { service_ms, jitter: 0.0, units: 1, slots: 2, memory: 0, fault_domain: None, slowdown: Vec::new() }
+    Device {
+        service_ms,
+        fixed: 0.0,
+        most_rows: f64::INFINITY,
+        jitter: 0.0,
+        units: 1,
+        slots: 2,
+        memory: 0,
+        fault_domain: None,
+        slowdown: Vec::new(),
+    }
 }
 
 impl Machine {

@@ -2,6 +2,7 @@
 
 mod adaptive;
 mod app;
+mod batches;
 mod by_hand;
 mod faults;
 mod machine;
@@ -9,4 +10,5 @@ mod policies;
 mod random_models;
 mod sharing;
 mod spread;
+mod traffic;
 mod world;

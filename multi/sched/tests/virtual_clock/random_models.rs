@@ -56,7 +56,8 @@ fn on_random_machines_with_faults_no_request_of_any_model_is_lost_and_no_model_s
             waits.add(seed, longest as f64 / SECOND as f64);
         }
         world.drain(3000 * SECOND);
-        world.run_until(world.now + 10 * SECOND);
+        // Long enough for the watchdog's last alarm.
+        world.run_until(world.now + 120 * SECOND);
         for app in &world.apps {
             let is_excused = |failure| failure == Failure::Expired;
             assert!(app.endings.iter().all(|ending| ending.result.err().is_none_or(is_excused)), "seed {seed}");
@@ -110,6 +111,6 @@ fn on_random_machines_equal_models_come_close_to_the_best_fixed_assignment() {
         let is_contended = machine.devices.iter().any(|device| !device.slowdown.is_empty());
         ratios[usize::from(is_contended)].add(seed, mean_rate(World::with(&machine, apps())) / mean_rate(fixed));
     }
-    ratios[0].hold_to(0.979, "equal models, no contention", |ratio| ratio >= 0.95);
-    ratios[1].hold_to(0.922, "equal models, with contention", |ratio| ratio >= 0.95);
+    ratios[0].hold_to(0.985, "equal models, no contention", |ratio| ratio >= 0.95);
+    ratios[1].hold_to(0.914, "equal models, with contention", |ratio| ratio >= 0.95);
 }

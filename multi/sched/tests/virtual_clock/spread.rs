@@ -37,7 +37,10 @@ impl Spread {
         let percentiles =
             [0, 1, 5, 25, 50, 75, 95, 99, 100].map(|percent| format!("p{percent} {:.3}", self.at(percent)));
         println!("{title}: {:.1}% of {} on target\n  {}", share * 100.0, self.figures.len(), percentiles.join(", "));
-        let misses: Vec<_> = misses().map(|(figure, seed)| format!("{seed}: {figure:.2}")).take(12).collect();
+        let mut misses: Vec<_> = misses().map(|(figure, seed)| format!("{seed}: {figure:.2}")).collect();
+        if misses.len() > 10 {
+            misses.drain(5..misses.len() - 5);
+        }
         println!("  missed by seeds {misses:?}");
         share
     }

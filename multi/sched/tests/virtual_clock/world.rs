@@ -8,19 +8,25 @@ use slotmap::SlotMap;
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 
+/// The elements of a row.
+const ROW: f64 = 1000.0;
+
 struct Run {
     app: usize,
     id: RunId,
-    serial: Option<u64>,
+    /// None for a scratch request.
+    serials: Vec<u64>,
+    size: f64,
     work: f64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Message {
     app: usize,
     event: Event,
-    /// Of the request whose run has finished.
-    serial: Option<u64>,
+    /// Of the run that has finished.
+    serials: Vec<u64>,
+    size: f64,
 }
 
 /// Every model has each of the machine's devices, in its order.
@@ -55,7 +61,18 @@ impl DerefMut for World {
 
 impl Run {
     fn finished(&self, outcome: Outcome) -> Message {
-        Message { app: self.app, event: Event::Finished { run: self.id, outcome }, serial: self.serial }
+        Message {
+            app: self.app,
+            event: Event::Finished { run: self.id, outcome },
+            serials: self.serials.clone(),
+            size: self.size,
+        }
+    }
+}
+
+impl Message {
+    fn of(app: usize, event: Event) -> Self {
+        Self { app, event, serials: Vec::new(), size: 0.0 }
     }
 }
 
@@ -93,12 +110,17 @@ impl World {
         app.next_frame += self.now;
         self.scheduler.add(app.id, app.policy, app.priority, &Vec::from_iter(devices.clone().map(config)));
         self.apps.push(app);
-        devices.for_each(|device| self.send_to(self.apps.len() - 1, self.ready(device)));
+        devices.for_each(|device| self.send_to(self.apps.len() - 1, self.ready(self.apps.len() - 1, device)));
     }
 
-    fn ready(&self, device: usize) -> Event {
+    fn ready(&self, app: usize, device: usize) -> Event {
         let spec = &self.machine.devices[device];
-        Event::Ready { member: MemberId::new(device), slots: spec.slots, units: spec.units }
+        Event::Ready {
+            member: MemberId::new(device),
+            slots: spec.slots,
+            units: spec.units,
+            joining: self.apps[app].joining,
+        }
     }
 
     pub fn new(machine: &Machine, policy: Policy, caller: Caller) -> Self {
@@ -128,7 +150,7 @@ impl World {
     }
 
     pub fn send_to(&mut self, app: usize, event: Event) {
-        self.inbox.push_back(Message { app, event, serial: None });
+        self.inbox.push_back(Message::of(app, event));
     }
 
     pub fn pause(&mut self, device: usize) {
@@ -243,12 +265,16 @@ impl World {
                 let run = self.queues[device].remove(index);
                 let luck = self.random.f64();
                 let app = &self.apps[run.app];
-                let outcome = match run.serial {
+                let outcome = match &run.serials[..] {
                     _ if self.faults(device).any(|(fault, _)| matches!(fault, Fault::Error(rate) if luck < rate)) => {
                         Outcome::Transient
                     }
-                    Some(serial) => (app.outcome_of)(serial, device),
-                    None => app.scratch_outcome,
+                    [] => app.scratch_outcome,
+                    _ if run.size > self.machine.devices[device].most_rows => Outcome::Unsupported,
+                    serials => {
+                        let mut outcomes = serials.iter().map(|&serial| (app.outcome_of)(serial, device));
+                        outcomes.find(|outcome| *outcome != Outcome::Done).unwrap_or(Outcome::Done)
+                    }
                 };
                 self.inbox.push_back(run.finished(outcome));
                 // As when a child process dies, the other models' runs go with it.
@@ -283,26 +309,47 @@ impl World {
     }
 
     pub fn start(&mut self, index: usize) {
+        self.start_part(index, (self.apps[index].size_of)(self.apps[index].started), false);
+    }
+
+    /// Starts one request of many rows, in the parts that the scheduler asks for. Each has an ending of its own.
+    pub fn start_split(&mut self, rows: u64) {
+        let request = Request {
+            size: rows * ROW as u64,
+            rows: Some(Rows { count: rows as u32, shape: 0 }),
+            ..Request::default()
+        };
+        let each = self.scheduler[self.id].rows_for_each_part(&request, false).unwrap_or(rows);
+        for first in (0..rows).step_by(each as usize) {
+            self.start_part(0, each.min(rows - first) as f64, first + each < rows);
+        }
+    }
+
+    fn start_part(&mut self, index: usize, size: f64, has_more_parts: bool) {
         let app = &mut self.apps[index];
-        let home = self.scheduler[app.id].lend(self.now, MemberSet::ALL);
+        let elements = (size * ROW) as u64;
+        let home = self.scheduler[app.id].lend(self.now, MemberSet::ALL, Some(elements));
         self.scheduler[app.id].unlend(home);
         let serial = app.started;
-        let deadline = (app.deadline_of)(serial).map_or(NEVER, |time| self.now + time);
+        let deadline = (app.deadline_of)(serial).or(app.deadline).map_or(NEVER, |time| self.now + time);
         let refused_by = MemberSet::EMPTY;
-        let id = app.requests.insert(Started { serial, at: self.now, attempts: 0, refused_by, home, deadline });
+        let id = app.requests.insert(Started { serial, at: self.now, attempts: 0, refused_by, home, deadline, size });
         app.unfinished.insert(serial);
         app.started += 1;
-        let request = Request { home: Some(home), deadline, ..Request::default() };
-        self.step(Message { app: index, event: Event::Submit { id, request }, serial: None });
+        let rows = (app.joining == Joining::Rows).then_some(Rows { count: size as u32, shape: 0 });
+        let request =
+            Request { home: Some(home), deadline, size: elements, rows, has_more_parts, ..Request::default() };
+        self.step(Message::of(index, Event::Submit { id, request }));
     }
 
     fn step(&mut self, message: Message) {
         let app = &mut self.apps[message.app];
-        if let Event::Finished { run, outcome: Outcome::Unsupported } = message.event
-            && self.scheduler[app.id].wants(run)
-        {
-            let refused = app.requests.values_mut().find(|request| Some(request.serial) == message.serial);
-            refused.into_iter().for_each(|request| request.refused_by.set(run.member, true));
+        if let Event::Finished { run, outcome } = message.event {
+            if message.serials.is_empty() {
+                self.scheduler[app.id].amend(run, Some((message.size * ROW) as u64), 0);
+            } else if outcome == Outcome::Done && app.sample.1 {
+                app.sample = (message.size / message.serials.len() as f64, false);
+            }
         }
         self.scheduler.step(self.now, app.id, message.event, &mut self.actions);
         self.carry_out(Some(message));
@@ -310,28 +357,46 @@ impl World {
 
     fn carry_out(&mut self, cause: Option<Message>) {
         let mut actions = std::mem::take(&mut self.actions);
+        let mut latest = RunId::default();
         for (model, action) in actions.drain(..) {
             let index = self.app_of[model];
             let app = &mut self.apps[index];
             match action {
-                Action::Run { id, run } => {
+                Action::Run { id, .. } | Action::Join { id } => {
+                    if let Action::Run { run, .. } = action {
+                        latest = run;
+                        self.run(index, run);
+                    }
+                    let app = &mut self.apps[index];
                     let request = app.requests.get_mut(id).expect("a request runs after it has ended");
                     request.attempts += 1;
-                    assert!(request.attempts - request.refused_by.len() as u32 <= MAX_ATTEMPTS);
-                    assert!(!request.refused_by.has(run.member) && self.now < request.deadline);
-                    let serial = request.serial;
-                    self.run(index, run, Some(serial));
+                    assert!(request.attempts <= MAX_ATTEMPTS + request.refused_by.len() as u32);
+                    assert!(!request.refused_by.has(latest.member) && self.now < request.deadline);
+                    let Started { serial, size, .. } = *request;
+                    self.load_run(latest, Some(serial), size);
+                }
+                Action::Refund { id } => app.requests[id].attempts = app.requests[id].attempts.saturating_sub(1),
+                Action::Retry { id } => {
+                    if let Some(Event::Finished { run, outcome: Outcome::Unsupported }) =
+                        cause.as_ref().map(|it| it.event)
+                    {
+                        app.requests[id].refused_by.set(run.member, true);
+                    }
                 }
                 Action::Measure { run } => {
                     app.scratch_runs += 1;
-                    self.run(index, run, None);
+                    app.sample.1 = true;
+                    let size = app.sample.0;
+                    self.run(index, run);
+                    self.load_run(run, None, size);
                 }
                 Action::Deliver { id } => {
-                    let Some(Message { app: of, event: Event::Finished { run, outcome }, serial }) = cause else {
+                    let Some(Message { app: of, event: Event::Finished { run, outcome }, ref serials, .. }) = cause
+                    else {
                         panic!("nothing has finished")
                     };
-                    assert_eq!((index, Some(app.requests[id].serial)), (of, serial), "the answer of another request");
-                    assert!(matches!(outcome, Outcome::Done | Outcome::BadRequest));
+                    assert!(index == of && serials.contains(&app.requests[id].serial), "the answer of another request");
+                    assert!(outcome == Outcome::Done || outcome == Outcome::BadRequest && serials.len() == 1);
                     let result = if outcome == Outcome::Done { Ok(run.member.index()) } else { Err(Failure::GaveUp) };
                     self.end(index, id, result);
                 }
@@ -341,9 +406,9 @@ impl World {
                     let time = app.rebuild_time;
                     let (time, event) = match self.faults(member.index()).any(|(fault, _)| fault == Fault::Lost) {
                         true => (MILLISECOND, Event::NotReady { member }),
-                        false => (time, self.ready(member.index())),
+                        false => (time, self.ready(index, member.index())),
                     };
-                    self.scheduled.push((self.now + time, Message { app: index, event, serial: None }));
+                    self.scheduled.push((self.now + time, Message::of(index, event)));
                 }
                 _ => app.log.push((self.now, action)),
             }
@@ -351,7 +416,7 @@ impl World {
         self.actions = actions;
     }
 
-    fn run(&mut self, app: usize, id: RunId, serial: Option<u64>) {
+    fn run(&mut self, app: usize, id: RunId) {
         let spec = &self.machine.devices[id.member];
         let queue = &mut self.queues[id.member];
         let is_hung_there = self.scheduled.iter().any(|(_, message)| {
@@ -361,10 +426,27 @@ impl World {
             id.slot < spec.slots && !is_hung_there && queue.iter().all(|run| (run.app, run.id) != (app, id)),
             "a slot has two runs"
         );
-        let gaussian = ((0..4).map(|_| self.random.f64()).sum::<f64>() - 2.0) * 3f64.sqrt();
-        let size = self.apps[app].factors[id.member] * serial.map_or(1.0, self.apps[app].size_of);
-        let work = spec.service_ms * MS * (1.0 + spec.jitter * gaussian).max(0.05) * size;
-        queue.push(Run { app, id, serial, work });
+        queue.push(Run { app, id, serials: Vec::new(), size: 0.0, work: 0.0 });
+    }
+
+    /// Adds to the run that a device has just been given.
+    fn load_run(&mut self, id: RunId, serial: Option<u64>, size: f64) {
+        let spec = &self.machine.devices[id.member];
+        let run = self.queues[id.member].last_mut().unwrap();
+        let app = &self.apps[run.app];
+        let cost = |size: f64| match app.joining {
+            Joining::Places(_) => 1.0,
+            _ => spec.fixed + (1.0 - spec.fixed) * size,
+        };
+        if run.size == 0.0 {
+            let gaussian = ((0..4).map(|_| self.random.f64()).sum::<f64>() - 2.0) * 3f64.sqrt();
+            let factor = app.factors[id.member] * serial.map_or(1.0, app.hardness_of);
+            run.work = spec.service_ms * MS * (1.0 + spec.jitter * gaussian).max(0.05) * factor * cost(size);
+        } else {
+            run.work *= cost(run.size + size) / cost(run.size);
+        }
+        run.size += size;
+        run.serials.extend(serial);
     }
 
     fn end(&mut self, app: usize, id: RequestId, result: Result<usize, Failure>) {

@@ -2,6 +2,7 @@ use super::TensorKey;
 use crate::buffers::{Answer, Failure, Filling, Lease, Outputs};
 use crate::setup::{Description, Member};
 use infermux_runtime::{DeviceTensor, Domain, Inputs, Output, Tensor, device_tensor};
+use infermux_sched::MemberSet;
 use infermux_types::{Element, Error, ErrorKind, Phases, Result, bail, error};
 use std::fmt;
 use std::ops::Range;
@@ -32,6 +33,10 @@ impl Completed {
 
     fn member(&self) -> &Member {
         &self.model().members[self.run().run.member]
+    }
+
+    fn makers(&self) -> impl Iterator<Item = &Member> {
+        (self.run().made_by | MemberSet::only(self.run().run.member)).iter().map(|id| &self.model().members[id])
     }
 
     /// A forked child has no copy of shared memory, and the parent would write later answers there.
@@ -107,9 +112,20 @@ impl Completed {
         self.0.lease.release();
     }
 
-    /// The device that answered, such as `DLA.1`.
+    /// The device that answered, such as `DLA.1`, or that made most of a request that was split.
     pub fn device(&self) -> &str {
         &self.member().label
+    }
+
+    /// Every device that made a part of it, in the order of the list.
+    pub fn devices(&self) -> impl Iterator<Item = &str> {
+        self.makers().map(|member| member.label.as_str())
+    }
+
+    /// How many rows its run had, or the largest of its runs, under batching. For a device's own hardware batches it
+    /// is the number of requests, and otherwise 1.
+    pub fn batch_size(&self) -> usize {
+        self.run().batch
     }
 
     /// Which of that device's workers answered, from 0.
@@ -117,9 +133,9 @@ impl Completed {
         self.run().worker
     }
 
-    /// Whether that device is simulated.
+    /// Whether any device that made it is simulated.
     pub fn is_simulated(&self) -> bool {
-        self.member().device.simulated
+        self.makers().any(|member| member.device.simulated)
     }
 
     /// How many runs it took: more than 1 after a fault.

@@ -3,7 +3,7 @@ use super::{Completed, Failed, Pending, TensorKey};
 use crate::buffers::{Filling, Lease};
 use crate::dispatch::Submission;
 use crate::loading::LoadedModel;
-use crate::setup::{Description, Interface};
+use crate::setup::{Description, Interface, Policy};
 use infermux_runtime::{DeviceTensor, Tensor, device_tensor};
 use infermux_sched::{MemberSet, RequestId};
 use infermux_types::{Element, Location, Result, TensorSpec, bail};
@@ -90,9 +90,12 @@ impl Request {
         shape: Option<&[usize]>,
         check_type: impl Fn(&TensorSpec) -> Result<()>,
     ) -> Result<&mut Tensor> {
+        self.hold.model.described().process.check()?;
+        if let Some(shape) = shape.filter(|_| self.hold.lent_from.is_some()) {
+            self.choose_home(shape);
+        }
         let model = self.hold.model.described();
         let home = self.submission.lease.home;
-        model.process.check()?;
         let (index, spec) = model.interface().input(key)?;
         check_type(spec).map_err(|why| why.about(format_args!("input {:?}", spec.name())))?;
         shape.map(|shape| check(model, "input", spec, shape, spec.dtype())).transpose()?;
@@ -107,6 +110,22 @@ impl Request {
         input.own = None;
         input.filling = Filling::Now;
         Ok(&mut input.lent)
+    }
+
+    /// Another memory domain may be sooner for a request of this size, as long as nothing has been written.
+    fn choose_home(&mut self, shape: &[usize]) {
+        let model = self.hold.model.described();
+        let Submission { lease, allowed, .. } = &mut self.submission;
+        let is_untouched = lease.inputs().outputs_on_device.is_empty()
+            && lease.inputs().each.iter().all(|input| input.own.is_none() && input.filling != Filling::Now);
+        if is_untouched && !model.interface().is_fixed && model.options.policy == Policy::Adaptive {
+            let size = shape.iter().fold(1u64, |size, &each| size.saturating_mul(each as u64));
+            let home = self.hold.model.queue.lend_instead(lease.home, *allowed, size);
+            self.hold.lent_from = Some(home);
+            if home != lease.home {
+                lease.move_to(home);
+            }
+        }
     }
 
     /// Uses the application's own tensor as an input. A device that cannot read it where it lies gets a copy, which

@@ -127,6 +127,9 @@ impl Lender {
 
     #[inline]
     pub(crate) fn put_outputs(&self, mut outputs: Box<Outputs>) {
+        while let Some((_, unwanted)) = outputs.parts.pop() {
+            self.put_outputs(unwanted);
+        }
         outputs.reset();
         self.shelves[outputs.run.member].outputs.put(outputs, MOST_LEASES);
     }
@@ -158,6 +161,13 @@ impl Lease {
             Lent { inputs, completion: Arc::default(), needed_at: 0 }
         });
         Self { lender: lender.clone(), lent: Some(lent), home, has_permit: true }
+    }
+
+    /// Exchanges buffers that have not been touched for those of another memory domain.
+    pub(crate) fn move_to(&mut self, home: MemberId) {
+        let has_permit = std::mem::take(&mut self.has_permit);
+        *self = Self::new(&self.lender, home);
+        self.has_permit = has_permit;
     }
 
     #[inline]

@@ -7,5 +7,5 @@ mod pool;
 mod shelf;
 
 pub(crate) use lease::{Answer, Ending, Failure, Filling, Inputs, Lease, Lender};
-pub(crate) use outputs::{Outputs, OwnOutputs};
+pub(crate) use outputs::{Outputs, OwnOutputs, PartAnswers};
 pub(crate) use pool::{BufferPool, Holder, LARGE, Sweep};

@@ -2,11 +2,14 @@
 
 use super::shelf::Buffers;
 use infermux_runtime::{Domain, Output, Tensor};
-use infermux_sched::{Nanos, RunId};
+use infermux_sched::{MemberSet, Nanos, RequestId, RunId};
 use infermux_types::{Error, Phases, Result};
 
 /// The application's own output buffers, by index.
 pub(crate) type OwnOutputs = Vec<(usize, Tensor)>;
+
+/// The answers of a split request's parts, in order.
+pub(crate) type PartAnswers = Box<[Box<Outputs>]>;
 
 /// One run's output buffers, and how it went. It is boxed and reused, since moving it about took a third of a request's time.
 #[derive(Default)]
@@ -22,6 +25,15 @@ pub(crate) struct Outputs {
     pub(crate) started: Nanos,
     pub(crate) attempts: u32,
     pub(crate) each: Vec<Output>,
+    /// The rows, or the requests of a hardware batch, that the run had.
+    pub(crate) batch: usize,
+    /// The members that made parts of it, if it was split.
+    pub(crate) made_by: MemberSet,
+    /// For a batch, each request's own, in the place of `each`.
+    pub(crate) parts: Vec<(RequestId, Box<Outputs>)>,
+    /// What the scheduler cannot know: the size of a scratch request, and the time that went on checking.
+    pub(crate) scratch_size: Option<u64>,
+    pub(crate) excused: Nanos,
     /// The outputs that the application has moved out.
     pub(crate) taken: Vec<usize>,
     /// Each holds its answer, unless the plugin gave its own memory.
@@ -87,5 +99,8 @@ impl Outputs {
         self.error = None;
         self.copied_bytes = 0;
         self.phases = None;
+        self.made_by = MemberSet::EMPTY;
+        self.scratch_size = None;
+        self.excused = 0;
     }
 }

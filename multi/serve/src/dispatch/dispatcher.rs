@@ -1,15 +1,19 @@
 //! One scheduler, with the records of its models. Models that share no hardware have a dispatcher each.
 
-use super::effects::Effects;
-use super::faults;
-use super::records::ModelRecord;
+use super::effects::{Effects, More, Rare};
+use super::records::{Entry, ModelRecord, RequestRecord};
+use super::splits::{Split, Splitter};
+use super::{faults, runs};
 use crate::background::{Alarm, Timer};
-use crate::buffers::{Lease, Outputs};
+use crate::buffers::Outputs;
 use crate::sync::{Guard, Joinable};
-use crate::workers::Task;
-use infermux_sched::{Action, Actions, Event, ModelId, NEVER, Nanos, RequestId, RunId, Scheduler};
+use infermux_sched::{Action, Actions, Event, ModelId, NEVER, Nanos, RequestId, Scheduler};
 use slotmap::SecondaryMap;
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+
+/// Events that come of carrying out actions. They are stepped before the lock is released.
+pub(super) type FollowUps = VecDeque<(ModelId, Event)>;
 
 #[derive(Clone)]
 pub(crate) struct Dispatcher(Arc<Joinable<State>>);
@@ -21,6 +25,7 @@ pub(super) struct State {
     pub(super) scheduler: Scheduler,
     pub(super) models: SecondaryMap<ModelId, ModelRecord>,
     actions: Actions,
+    follow_ups: FollowUps,
     timer: Arc<Timer>,
     /// For the scheduler's next tick.
     alarm: Option<Alarm>,
@@ -53,6 +58,7 @@ impl Dispatcher {
             scheduler: Scheduler::default(),
             models: SecondaryMap::new(),
             actions: Vec::new(),
+            follow_ups: FollowUps::new(),
             timer: timer.clone(),
             alarm: None,
             this: Weak::new(),
@@ -81,6 +87,7 @@ impl Dispatcher {
         }
         state.scheduler.tick(now, &mut state.actions);
         state.act(None, &mut effects);
+        state.follow_up(now, &mut effects);
         drop(guard);
         effects.carry_out();
     }
@@ -99,20 +106,62 @@ impl State {
     ) {
         self.scheduler.step(now, model, event, &mut self.actions);
         self.act(finished, effects);
+        self.follow_up(now, effects);
+    }
+
+    #[inline(always)]
+    pub(super) fn follow_up(&mut self, now: Nanos, effects: &mut Effects) {
+        if !self.follow_ups.is_empty() {
+            self.step_follow_ups(now, effects);
+        }
+    }
+
+    #[cold]
+    fn step_follow_ups(&mut self, now: Nanos, effects: &mut Effects) {
+        while let Some((model, event)) = self.follow_ups.pop_front() {
+            self.scheduler.step(now, model, event, &mut self.actions);
+            self.act(None, effects);
+        }
+    }
+
+    pub(super) fn cancel(&mut self, now: Nanos, model: ModelId, id: RequestId, effects: &mut Effects) {
+        let entries = &self.models[model].entries;
+        let known = match entries.get(id) {
+            Some(Entry::Request(RequestRecord { split: Split::Now(parts), .. })) => {
+                parts.ids.iter().copied().rfind(|&part| entries.contains_key(part))
+            }
+            entry => entry.map(|_| id),
+        };
+        known.into_iter().for_each(|id| self.step(now, model, Event::Cancel { id }, None, effects));
+    }
+
+    pub(super) fn splitter<'a>(&'a mut self, model: ModelId, effects: &'a mut Vec<Rare>) -> Splitter<'a> {
+        Splitter {
+            record: &mut self.models[model],
+            schedule: &self.scheduler[model],
+            model,
+            follow_ups: &mut self.follow_ups,
+            effects,
+        }
     }
 
     #[inline(always)]
     fn act(&mut self, mut finished: Option<&mut Outputs>, effects: &mut Effects) {
-        for &(model, action) in &self.actions {
+        for index in 0..self.actions.len() {
+            let (model, action) = self.actions[index];
             match (action, finished.as_deref_mut()) {
-                (Action::Run { id, run }, _) => assign(&mut self.models[model], Some(id), run, effects),
-                (Action::Measure { run }, _) => assign(&mut self.models[model], None, run, effects),
-                (Action::Deliver { id }, Some(outputs)) if outputs.error.is_none() => {
-                    effects.answered = Some(deliver(&mut self.models[model], id, outputs))
-                }
-                (action, finished) => {
-                    faults::handle(&mut self.models, &self.scheduler[model], model, action, finished, &mut effects.rare)
-                }
+                (Action::Run { id, run }, _) => runs::assign(&mut self.models[model], Some(id), run, effects),
+                (Action::Measure { run }, _) => runs::assign(&mut self.models[model], None, run, effects),
+                (Action::Join { id }, _) => effects.join(runs::begin_attempt(&mut self.models[model], id).0),
+                (Action::Refund { id }, _) => runs::refund(&mut self.models[model], id),
+                (Action::Deliver { id }, Some(outputs)) if outputs.error.is_none() => match outputs.parts.is_empty() {
+                    true => effects.answered = Some(runs::deliver(&mut self.models[model], id, outputs)),
+                    false => {
+                        let More { batched, rare, .. } = effects.more();
+                        batched.extend(runs::deliver_from_batch(self.splitter(model, rare), id, outputs));
+                    }
+                },
+                (action, finished) => faults::handle(self, model, action, finished, &mut effects.more().rare),
             }
         }
         self.actions.clear();
@@ -134,40 +183,4 @@ impl Drop for State {
     fn drop(&mut self) {
         self.alarm.inspect(|alarm| self.timer.cancel(*alarm));
     }
-}
-
-#[inline(always)]
-fn assign(record: &mut ModelRecord, id: Option<RequestId>, run: RunId, effects: &mut Effects) {
-    let mut task = Task { run, request: None, own_outputs: Vec::new() };
-    if let Some(id) = id {
-        let request = &mut record.requests[id];
-        request.attempts += 1;
-        let own = &mut request.submission.own_outputs;
-        if !own.is_empty() {
-            let member = &record.outlets.model().members[run.member];
-            if !member.watched && own.iter().all(|(_, tensor)| member.domain.holds(tensor)) {
-                task.own_outputs = std::mem::take(own);
-            }
-        }
-        task.request = Some((id, request.submission.lease.inputs().clone()));
-        record.totals.retried += u64::from(request.attempts == 2);
-    }
-    effects.push_post(record.members[run.member].workers[run.slot].clone(), task);
-}
-
-#[inline]
-fn deliver(record: &mut ModelRecord, id: RequestId, outputs: &mut Outputs) -> Lease {
-    let request = record.end(id);
-    outputs.started = request.started;
-    outputs.attempts = request.attempts;
-    outputs.withheld = request.submission.own_outputs;
-    outputs.copied_bytes += request.copied_bytes + if outputs.has_own() { outputs.bytes_to_place() } else { 0 };
-    let member = &mut record.members[outputs.run.member];
-    member.completed += 1;
-    if let Some(phases) = outputs.phases {
-        *member.phases.get_or_insert_default() += phases;
-    }
-    record.totals.completed += 1;
-    record.totals.copied_bytes += outputs.copied_bytes;
-    request.submission.lease
 }

@@ -2,8 +2,9 @@
 
 use super::records::{Outlets, RequestRecord};
 use crate::background::{Counted, MustNotWait};
-use crate::buffers::Lease;
-use crate::workers::{Task, Worker};
+use crate::batching::{self, Part};
+use crate::buffers::{Lease, Outputs, PartAnswers};
+use crate::workers::{Load, Task, Worker};
 use infermux_sched::MemberId;
 use infermux_types::Error;
 use std::sync::Arc;
@@ -12,10 +13,25 @@ use std::sync::Arc;
 pub(super) struct Effects {
     /// Most events start one run at most, and so allocate nothing.
     pub(super) post: Option<(Arc<Worker>, Task)>,
-    more_posts: Vec<(Arc<Worker>, Task)>,
     /// The request that the run which has just finished answers.
     pub(super) answered: Option<Lease>,
+    /// Behind a pointer, so that the usual event has little to make and to drop.
+    more: Option<Box<More>>,
+}
+
+#[derive(Default)]
+pub(super) struct More {
+    posts: Vec<(Arc<Worker>, Task)>,
+    /// The requests that a batch answers.
+    pub(super) batched: Vec<Batched>,
     pub(super) rare: Vec<Rare>,
+}
+
+pub(super) struct Batched {
+    pub(super) lease: Lease,
+    pub(super) outputs: Box<Outputs>,
+    /// If it was split, what `outputs` is still to be assembled from.
+    pub(super) parts: PartAnswers,
 }
 
 pub(super) enum Rare {
@@ -32,18 +48,45 @@ pub(super) enum Rare {
         outlets: Arc<Outlets>,
         member: MemberId,
     },
+    /// Freeing a device's memory may hang, so it goes back to its pool.
+    Discard {
+        outlets: Arc<Outlets>,
+        answers: PartAnswers,
+    },
     Publish {
         outlets: Arc<Outlets>,
     },
 }
 
 impl Effects {
+    pub(super) fn more(&mut self) -> &mut More {
+        self.more.get_or_insert_default()
+    }
+
     #[inline(always)]
     pub(super) fn push_post(&mut self, worker: Arc<Worker>, task: Task) {
         match self.post {
             None => self.post = Some((worker, task)),
-            Some(_) => self.more_posts.push((worker, task)),
+            Some(_) => self.more().posts.push((worker, task)),
         }
+    }
+
+    /// Adds to the task that was pushed last.
+    pub(super) fn join(&mut self, part: Part) {
+        let (_, task) = self
+            .more
+            .as_mut()
+            .and_then(|more| more.posts.last_mut())
+            .or(self.post.as_mut())
+            .expect("a run comes before what joins it");
+        task.load = match std::mem::replace(&mut task.load, Load::Scratch) {
+            Load::Whole(first) => Load::Batch(vec![first, part]),
+            Load::Batch(mut parts) => {
+                parts.push(part);
+                Load::Batch(parts)
+            }
+            Load::Scratch => unreachable!("nothing joins a scratch request"),
+        };
     }
 
     /// Comes first, so that no device waits while an answer is handed over.
@@ -52,16 +95,38 @@ impl Effects {
         if let Some((worker, task)) = self.post.take() {
             worker.post(task);
         }
-        if !self.more_posts.is_empty() {
-            self.more_posts.drain(..).for_each(|(worker, task)| worker.post(task));
+        if let Some(more) = &mut self.more {
+            more.posts.drain(..).for_each(|(worker, task)| worker.post(task));
         }
     }
 
     #[inline(always)]
     pub(super) fn carry_out(&mut self) {
         self.post_tasks();
-        if !self.rare.is_empty() {
-            carry_out_rare(std::mem::take(&mut self.rare));
+        if let Some(more) = self.more.take() {
+            more.batched.into_iter().for_each(Batched::answer);
+            carry_out_rare(more.rare);
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn answer(lease: Lease, mut outputs: Box<Outputs>) {
+    match outputs.has_own().then(|| outputs.place_own()) {
+        None | Some(Ok(())) => lease.answer(outputs),
+        Some(Err(error)) => lease.fail(error, outputs.attempts),
+    }
+}
+
+impl Batched {
+    #[inline(never)]
+    fn answer(self) {
+        let Self { lease, mut outputs, parts } = self;
+        let assembled = if parts.is_empty() { Ok(()) } else { batching::assemble(&parts, &mut outputs.each) };
+        parts.into_iter().for_each(|part| lease.lender.put_outputs(part));
+        match assembled {
+            Ok(()) => answer(lease, outputs),
+            Err(error) => lease.fail(error, outputs.attempts),
         }
     }
 }
@@ -77,6 +142,9 @@ fn carry_out_rare(effects: Vec<Rare>) {
             }
             Rare::Retire { workers } => workers.iter().for_each(Worker::retire),
             Rare::Rebuild { outlets, member } => (outlets.rebuild)(member),
+            Rare::Discard { outlets, answers } => {
+                answers.into_iter().for_each(|it| outlets.crew.lender.put_outputs(it))
+            }
             Rare::Publish { outlets } => outlets.events.publish(),
         }
     }

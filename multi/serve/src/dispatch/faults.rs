@@ -1,7 +1,8 @@
 //! Carries out the scheduler's rare decisions: those about requests and devices that have failed.
 
+use super::dispatcher::State;
 use super::effects::Rare;
-use super::records::{ModelRecord, Outage, Stage};
+use super::records::{Entry, ModelRecord, Outage, Stage};
 use crate::background::Work;
 use crate::buffers::Outputs;
 use crate::report::Change;
@@ -12,36 +13,47 @@ use slotmap::SecondaryMap;
 /// `finished` is the run that has just finished, if one has.
 #[cold]
 pub(super) fn handle(
-    models: &mut SecondaryMap<ModelId, ModelRecord>,
-    schedule: &sched::Model,
+    state: &mut State,
     model: ModelId,
     action: Action,
     finished: Option<&mut Outputs>,
     effects: &mut Vec<Rare>,
 ) {
-    let record = &mut models[model];
+    let record = &mut state.models[model];
     match action {
         Action::Deliver { id } | Action::Retry { id } => {
             let outputs = finished.expect("only a finished run is delivered or retried");
             let member = outputs.run.member;
             let error = outputs.error.clone().expect("the run failed");
-            let request = &mut record.requests[id];
-            request.copied_bytes += outputs.copied_bytes;
+            let mut splitter = state.splitter(model, effects);
+            let is_final = matches!(action, Action::Deliver { .. });
+            let Some(id) = (if is_final { splitter.give_up(id) } else { splitter.whole_of(id) }) else { return };
+            let record = splitter.record;
+            let request = record.request(id);
+            request.copied_bytes += if outputs.parts.is_empty() { outputs.copied_bytes } else { 0 };
             request.submission.own_outputs.append(&mut outputs.offered);
             request.errors.retain(|(earlier, _)| *earlier != member);
             request.errors.push((member, error.clone()));
-            if matches!(action, Action::Deliver { .. }) {
+            if is_final {
                 let error = error.about(&record.outlets.model().members[member].label);
-                effects.push(fail(record, id, error));
+                splitter.effects.push(fail(record, id, error));
             }
         }
-        Action::Fail { id, failure } => {
-            let error = explain(record, schedule, id, failure);
-            effects.push(fail(record, id, error));
+        Action::Fail { id: failed, failure } => {
+            let mut splitter = state.splitter(model, effects);
+            let Some(id) = splitter.give_up(failed) else { return };
+            let error = explain(splitter.record, splitter.schedule, id, failure);
+            let is_refused = error.kind() == ErrorKind::Unsupported;
+            // A device that takes no parts may yet take it whole.
+            if id != failed && (is_refused || failure == Failure::NoDevice) {
+                splitter.run_whole(id);
+            } else if !(is_refused && splitter.split_refused(id)) {
+                splitter.effects.push(fail(splitter.record, id, error));
+            }
         }
         Action::Quarantine { member, loss } => {
-            let cause = cause(models, model, member, loss);
-            quarantine(&mut models[model], member, loss, cause, effects);
+            let cause = cause(&state.models, model, member, loss);
+            quarantine(&mut state.models[model], member, loss, cause, effects);
         }
         Action::Rebuild { member } => effects.push(Rare::Rebuild { outlets: record.outlets.clone(), member }),
         Action::Overdue { member } => {
@@ -52,7 +64,9 @@ pub(super) fn handle(
             record.members[member].outage = None;
             effects.extend(announce(record, member, Change::Readmitted));
         }
-        Action::Run { .. } | Action::Measure { .. } => unreachable!("these are not faults"),
+        Action::Run { .. } | Action::Join { .. } | Action::Refund { .. } | Action::Measure { .. } => {
+            unreachable!("these are not faults")
+        }
     }
 }
 
@@ -100,7 +114,7 @@ fn quarantine(record: &mut ModelRecord, id: MemberId, loss: Loss, cause: Error, 
 }
 
 fn explain(record: &mut ModelRecord, schedule: &sched::Model, id: RequestId, failure: Failure) -> Error {
-    let request = &mut record.requests[id];
+    let Entry::Request(request) = &mut record.entries[id] else { unreachable!("it is only a part") };
     let model = record.outlets.model();
     match failure {
         Failure::Cancelled => return error!(Cancelled, "the request was cancelled"),

@@ -7,8 +7,8 @@ use super::requests::Queue;
 use crate::report::Change;
 use crate::workers::Worker;
 use infermux_runtime as runtime;
-use infermux_sched::{DomainId, Event, MemberId, MemberSet, State};
-use infermux_types::Error;
+use infermux_sched::{DomainId, Event, Joining, MemberId, MemberSet, State};
+use infermux_types::{Error, TensorSpec};
 use std::sync::Arc;
 
 /// A model that has compiled for one member, with one worker for each of the scheduler's slots.
@@ -49,10 +49,10 @@ impl Queue {
         mates.find_map(|mate| state.models[self.id].members[mate].workers.first().cloned())
     }
 
-    pub(crate) fn slots_apart_from(&self, member: MemberId) -> usize {
+    pub(crate) fn places_apart_from(&self, member: MemberId) -> usize {
         let state = self.dispatcher.lock();
         let others = self.model().member_ids().filter(|&other| other != member);
-        others.map(|other| state.models[self.id].members[other].slots).sum()
+        others.map(|other| &state.models[self.id].members[other]).map(|it| it.slots * it.batch).sum()
     }
 
     /// Whether a compile is still of any use.
@@ -71,21 +71,29 @@ impl Queue {
         let mut guard = self.dispatcher.lock();
         let state = &mut *guard;
         let record = &mut state.models[self.id];
-        if record.stage >= Stage::Closing && record.requests.is_empty() {
+        if record.stage >= Stage::Closing && record.entries.is_empty() {
             return Err(workers);
         }
         let member = &mut record.members[id];
         member.batch = model.info.batch;
         member.slots = workers.len();
-        member.units = (model.info.units * member.batch).min(member.slots);
+        member.units = model.info.units.min(member.slots);
+        let interface = self.model().interface();
+        let takes_rows =
+            |spec: &TensorSpec| spec.dims().is_none_or(|dims| dims.first().is_some_and(|it| it.size().is_none()));
+        let joining = match member.batch {
+            places @ 2.. => Joining::Places(places),
+            _ if interface.has_rows && model.info.signature.inputs.iter().all(takes_rows) => Joining::Rows,
+            _ => Joining::Never,
+        };
         member.notes = model.info.notes.clone();
         member.workers = workers;
         let replaced = member.model.replace(model);
-        let event = Event::Ready { member: id, slots: member.slots, units: member.units };
+        let event = Event::Ready { member: id, slots: member.slots, units: member.units, joining };
         let mut effects = Effects::default();
         // Under the lock, so that news of its first fault cannot come before this.
         if state.scheduler[self.id].state(id) == State::Compiling {
-            effects.rare.extend(announce(record, id, Change::Ready));
+            effects.more().rare.extend(announce(record, id, Change::Ready));
         }
         state.step(self.model().clock.now(), self.id, event, None, &mut effects);
         drop(guard);

@@ -10,6 +10,8 @@ mod faults;
 mod members;
 mod records;
 mod requests;
+mod runs;
+mod splits;
 mod stats;
 
 pub(crate) use dispatcher::{Dispatcher, WeakDispatcher};

@@ -1,13 +1,15 @@
 //! What the dispatcher knows of a model beside its schedule: the buffers, slots, errors and counts.
 
+use super::splits::{PartRecord, Split};
 use crate::background::Events;
+use crate::batching;
 use crate::buffers::{Lease, OwnOutputs};
 use crate::report::Stats;
 use crate::setup::Description;
 use crate::sync::Signal;
 use crate::workers::{Crew, Worker};
 use infermux_runtime as runtime;
-use infermux_sched::{MemberId, MemberSet, Nanos, RequestId};
+use infermux_sched::{self as sched, MemberId, MemberSet, NEVER, Nanos, RequestId};
 use infermux_types::{Error, Phases};
 use slotmap::SlotMap;
 use std::sync::Arc;
@@ -33,7 +35,11 @@ impl Outlets {
 pub(super) struct ModelRecord {
     pub(super) outlets: Arc<Outlets>,
     pub(super) members: Vec<MemberRecord>,
-    pub(super) requests: SlotMap<RequestId, RequestRecord>,
+    pub(super) entries: SlotMap<RequestId, Entry>,
+    /// How many of those are requests, and the size of the latest and the time that it was allowed.
+    pub(super) in_flight: u64,
+    pub(super) latest_size: u64,
+    pub(super) latest_allowed: Nanos,
     /// Its `devices` stays empty.
     pub(super) totals: Stats,
     /// Members whose runs are over sooner than a thread could be woken for them.
@@ -85,8 +91,18 @@ pub(crate) struct Submission {
     pub(crate) own_outputs: OwnOutputs,
 }
 
+/// What the scheduler knows by a `RequestId`. It does not know a request that has been split, but only its parts.
+pub(super) enum Entry {
+    Request(RequestRecord),
+    Part(PartRecord),
+}
+
 pub(super) struct RequestRecord {
     pub(super) submission: Submission,
+    /// 0 if it may not be joined or split.
+    pub(super) rows: usize,
+    pub(super) split: Split,
+    pub(super) has_been_retried: bool,
     pub(super) started: Nanos,
     pub(super) attempts: u32,
     pub(super) copied_bytes: u64,
@@ -99,7 +115,10 @@ impl ModelRecord {
         Self {
             members: outlets.model().member_ids().map(|_| MemberRecord::default()).collect(),
             outlets,
-            requests: SlotMap::with_key(),
+            entries: SlotMap::with_key(),
+            in_flight: 0,
+            latest_size: 1,
+            latest_allowed: NEVER,
             totals: Stats::default(),
             brief: MemberSet::EMPTY,
             stage: Stage::Compiling,
@@ -107,10 +126,60 @@ impl ModelRecord {
     }
 
     #[inline]
-    pub(super) fn end(&mut self, id: RequestId) -> RequestRecord {
+    pub(super) fn request(&mut self, id: RequestId) -> &mut RequestRecord {
+        let Entry::Request(request) = &mut self.entries[id] else { unreachable!("it is only a part") };
+        request
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, id: RequestId) -> Entry {
         if self.stage >= Stage::Closing {
             self.outlets.changed.raise();
         }
-        self.requests.remove(id).expect("the scheduler ends a request once")
+        self.entries.remove(id).expect("the scheduler ends a request once")
+    }
+
+    #[inline]
+    pub(super) fn end(&mut self, id: RequestId) -> RequestRecord {
+        self.in_flight -= 1;
+        let Entry::Request(request) = self.remove(id) else { unreachable!("it is only a part") };
+        request
+    }
+}
+
+impl RequestRecord {
+    #[inline]
+    pub(super) fn new(submission: Submission, started: Nanos) -> Self {
+        Self {
+            submission,
+            rows: 0,
+            split: Split::Never,
+            has_been_retried: false,
+            started,
+            attempts: 0,
+            copied_bytes: 0,
+            errors: Vec::new(),
+        }
+    }
+
+    /// As the scheduler is to know it, whole.
+    #[inline]
+    pub(super) fn describe(&mut self, crew: &Crew) -> sched::Request {
+        let Submission { lease, allowed, deadline, own_outputs } = &self.submission;
+        let (size, rows) = batching::measure(crew.lender.model.interface(), lease.inputs());
+        let rows = rows.filter(|_| !crew.independence.is_refuted());
+        self.rows = rows.map_or(0, |rows| rows.count as usize);
+        let from_start = |time: Duration| self.started.saturating_add(time.as_nanos().try_into().unwrap_or(NEVER));
+        sched::Request {
+            allowed: *allowed,
+            home: lease.is_used().then_some(lease.home),
+            deadline: deadline.map_or(NEVER, from_start),
+            replaces: None,
+            size,
+            rows,
+            // A device may be writing into those.
+            may_race: own_outputs.is_empty(),
+            has_more_parts: false,
+        }
     }
 }

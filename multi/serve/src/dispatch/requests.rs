@@ -2,13 +2,14 @@
 
 use super::brief;
 use super::dispatcher::{Dispatcher, State};
-use super::effects::Effects;
-use super::records::{ModelRecord, Outlets, RequestRecord, Stage, Submission};
+use super::effects::{self, Effects};
+use super::records::{Entry, ModelRecord, Outlets, RequestRecord, Stage, Submission};
+use super::splits::Split;
 use crate::background::Niceness;
 use crate::buffers::{Lease, Outputs};
 use crate::setup::{Description, Policy};
 use crate::sync::Guard;
-use crate::workers::{Foreman, Task, Worker};
+use crate::workers::{Foreman, Load, Task};
 use infermux_runtime::lock;
 use infermux_sched::{self as sched, Event, MemberId, MemberSet, ModelId, NEVER, Outcome, RequestId, RunId};
 use infermux_types::{Error, ErrorKind, Hint, error};
@@ -58,7 +59,14 @@ impl Queue {
 
     /// Chooses where the next lease comes from, and counts it as on its way until it is submitted or given back.
     pub(crate) fn lend(&self, allowed: MemberSet) -> MemberId {
-        self.dispatcher.lock().scheduler[self.id].lend(self.model().clock.now(), allowed)
+        self.dispatcher.lock().scheduler[self.id].lend(self.model().clock.now(), allowed, None)
+    }
+
+    /// Chooses again, now that the request's size is known.
+    pub(crate) fn lend_instead(&self, home: MemberId, allowed: MemberSet, size: u64) -> MemberId {
+        let schedule = &mut self.dispatcher.lock().scheduler[self.id];
+        schedule.unlend(home);
+        schedule.lend(self.model().clock.now(), allowed, Some(size))
     }
 
     pub(crate) fn unlend(&self, home: MemberId) {
@@ -90,44 +98,56 @@ impl Queue {
             self.refuse(submission.lease, error!(Cancelled, "the model has been shut down"));
             return (None, false);
         }
-        let request = sched::Request {
-            allowed: submission.allowed,
-            home: submission.lease.is_used().then_some(submission.lease.home),
-            deadline: submission
-                .deadline
-                .map_or(NEVER, |it| now.saturating_add(it.as_nanos().try_into().unwrap_or(NEVER))),
-            replaces: replaces.filter(|&old| state.scheduler[self.id].is_waiting(old)),
-        };
         let brief = record.brief;
-        let id = record.requests.insert(RequestRecord {
-            submission,
-            started: now,
-            attempts: 0,
-            copied_bytes: 0,
-            errors: Vec::new(),
-        });
+        let mut entry = RequestRecord::new(submission, now);
+        let mut request = entry.describe(&self.outlets.crew);
+        let id = record.entries.insert(Entry::Request(entry));
+        record.in_flight += 1;
+        record.latest_size = request.size;
+        record.latest_allowed = request.deadline.saturating_sub(now);
         let mut effects = Effects::default();
-        state.step(now, self.id, Event::Submit { id, request }, None, &mut effects);
+        let has_replaced = replaces.is_some_and(|old| self.replace(state, old, &mut request, &mut effects));
+        // One that replaces another stays whole, and so keeps its place in the queue.
+        if request.rows.is_some()
+            && !has_replaced
+            && state.splitter(self.id, &mut effects.more().rare).split(id, request, false)
+        {
+            state.follow_up(now, &mut effects);
+        } else {
+            state.step(now, self.id, Event::Submit { id, request }, None, &mut effects);
+        }
         drop(guard);
 
-        let ours = effects.post.take_if(|(worker, Task { run, request: task, .. })| {
-            let is_ours = worker.is_of(&self.outlets.crew) && task.as_ref().is_some_and(|(of, _)| *of == id);
-            is_ours
-                && request.deadline == NEVER
-                && (brief.has(run.member) || blocking && self.may_run_here(worker, run))
+        let ours = effects.post.take_if(|(worker, Task { run, load, .. })| {
+            let is_ours = worker.is_of(&self.outlets.crew) && matches!(load, Load::Whole(part) if part.id == id);
+            is_ours && request.deadline == NEVER && (brief.has(run.member) || blocking && self.may_run_here(run))
         });
         effects.carry_out();
         if let Some((worker, task)) = ours {
             worker.run_here(task, now);
         }
-        (Some(id), request.replaces.is_some())
+        (Some(id), has_replaced)
+    }
+
+    /// Has a new request cancel an old one, if none of that has started.
+    #[inline(never)]
+    fn replace(&self, state: &mut State, old: RequestId, new: &mut sched::Request, effects: &mut Effects) -> bool {
+        let Some(Entry::Request(request)) = state.models[self.id].entries.get(old) else { return false };
+        let schedule = &state.scheduler[self.id];
+        let Split::Now(parts) = &request.split else {
+            new.replaces = Some(old).filter(|&old| schedule.is_waiting(old));
+            return new.replaces.is_some();
+        };
+        let is_waiting = parts.ids.iter().all(|&part| schedule.is_waiting(part));
+        if is_waiting {
+            state.cancel(self.model().clock.now(), self.id, old, effects);
+        }
+        is_waiting
     }
 
     #[inline]
-    fn may_run_here(&self, worker: &Worker, run: &RunId) -> bool {
-        !self.model().members[run.member].watched
-            && worker.batch == 1
-            && self.outlets.crew.niceness(run.member) == Niceness::default()
+    fn may_run_here(&self, run: &RunId) -> bool {
+        !self.model().members[run.member].watched && self.outlets.crew.niceness(run.member) == Niceness::default()
     }
 
     /// Fails a request that never reached the scheduler.
@@ -138,14 +158,13 @@ impl Queue {
     }
 
     pub(crate) fn cancel(&self, id: RequestId) {
-        let state = self.dispatcher.lock();
-        if state.models[self.id].requests.contains_key(id) {
-            self.step(state, Event::Cancel { id });
-        }
+        let mut effects = Effects::default();
+        self.dispatcher.lock().cancel(self.model().clock.now(), self.id, id, &mut effects);
+        effects.carry_out();
     }
 
     pub(crate) fn cancel_all(&self) {
-        let ids: Vec<_> = self.dispatcher.lock().models[self.id].requests.keys().collect();
+        let ids: Vec<_> = self.dispatcher.lock().models[self.id].entries.keys().collect();
         ids.into_iter().for_each(|id| self.cancel(id));
     }
 
@@ -171,23 +190,22 @@ impl Foreman for Queue {
             member.errors += u64::from(member.outage.is_none());
             member.last_error = outputs.error.clone();
         }
+        if outputs.scratch_size.is_some() || outputs.excused > 0 {
+            state.scheduler[self.id].amend(run, outputs.scratch_size, outputs.excused);
+        }
+        if self.outlets.crew.independence.is_refuted() {
+            state.scheduler[self.id].stop_gathering();
+        }
         state.step(outputs.ended, self.id, Event::Finished { run, outcome }, Some(&mut outputs), &mut effects);
         brief::update(&mut state, self.id, run.member);
         drop(state);
 
         effects.post_tasks();
         match effects.answered.take() {
-            Some(lease) => match outputs.has_own().then(|| outputs.place_own()) {
-                None | Some(Ok(())) => lease.answer(outputs),
-                Some(Err(error)) => lease.fail(error, outputs.attempts),
-            },
+            Some(lease) => effects::answer(lease, outputs),
             None => self.outlets.crew.lender.put_outputs(outputs),
         }
         effects.carry_out();
-    }
-
-    fn wants(&self, run: RunId) -> bool {
-        self.dispatcher.lock().scheduler[self.id].wants(run)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reads a model's figures, all from one moment.
 
+use super::records::ModelRecord;
 use super::requests::Queue;
 use crate::report::{DeviceState, DeviceStats, Stats};
 use infermux_sched::{State, Unused};
@@ -54,7 +55,7 @@ impl Queue {
                 },
                 simulated: described.device.simulated,
                 isolated: described.supervisor.is_some(),
-                workers: member.slots / member.batch.max(1),
+                workers: member.slots,
                 batch: member.batch,
                 phases: member.phases,
                 completed: member.completed,
@@ -73,7 +74,7 @@ impl Queue {
         });
         Stats {
             model: model.interface().name.clone(),
-            in_flight: schedule.in_flight() as u64,
+            in_flight: record.in_flight,
             devices: present.chain(absent).collect(),
             ..record.totals.clone()
         }
@@ -98,6 +99,8 @@ impl Queue {
         // While the slowest device runs one request, the others must not run out.
         let overtaking: f64 = speeds().map(|(units, service)| units * (slowest / service - 1.0).max(0.0)).sum();
         let slots: usize = serving().map(|id| members[id].slots).sum();
-        slots + 1 + (MARGIN * overtaking + (rate * WAKE_UP).min(MOST_FOR_WAKE_UP)) as usize
+        let ModelRecord { latest_size, latest_allowed, .. } = state.models[self.id];
+        let batches: f64 = serving().map(|id| schedule.appetite(id, latest_size, latest_allowed)).sum();
+        slots + 1 + (MARGIN * overtaking + batches + (rate * WAKE_UP).min(MOST_FOR_WAKE_UP)) as usize
     }
 }

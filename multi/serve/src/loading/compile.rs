@@ -142,7 +142,7 @@ impl LoadedModel {
         )
         .map_err(|why| why.about(format_args!("it does not match {} on {}", interface.name, interface.device)))?;
         let workers = Worker::for_each_slot(self.crew(), id, &model, wiring, self.queue.clone())?;
-        let slots = self.queue.slots_apart_from(id) + workers.len();
+        let slots = self.queue.places_apart_from(id) + workers.len() * model.info.batch;
         let usual_limit = Lender::default_limit(interface.required_inputs(), slots);
         self.lender.permits.raise_limit(described.options.max_requests.unwrap_or(usual_limit));
         if let Err(unwanted) = self.queue.activate(id, model, workers) {

@@ -1,5 +1,6 @@
 //! Settles how the application sees a model, from the devices that have compiled it first.
 
+use crate::batching;
 use crate::setup::{self, Description, Interface};
 use infermux_runtime::Tensor;
 use infermux_sched::MemberId;
@@ -35,6 +36,9 @@ pub(super) fn choose(model: &Description, compiled: &[(MemberId, Signature)]) ->
     let optional = if has_optional { stated.inputs_with_defaults.clone() } else { Vec::new() };
     let left_out = optional.iter().map(|spec| Tensor::zeros(spec.dtype(), &LEFT_OUT).map(Arc::new));
     let left_out = left_out.collect::<Result<_>>()?;
+    let obstacle = options.batching.then(|| batching::obstacle(&signature, stated)).flatten();
+    obstacle.iter().for_each(|why| batching::warn(&name, why));
+    let has_rows = options.batching && obstacle.is_none();
     signature.inputs.extend(optional);
-    Ok(Some(Interface { name, device: member.label.clone(), signature, left_out, is_fixed }))
+    Ok(Some(Interface { name, device: member.label.clone(), signature, left_out, is_fixed, has_rows }))
 }

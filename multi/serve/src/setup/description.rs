@@ -33,6 +33,8 @@ pub(crate) struct Interface {
     pub(crate) left_out: Vec<Arc<Tensor>>,
     /// No input has a dynamic dimension.
     pub(crate) is_fixed: bool,
+    /// Batching is on, and its tensors allow it.
+    pub(crate) has_rows: bool,
 }
 
 impl Interface {

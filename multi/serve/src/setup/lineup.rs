@@ -7,10 +7,13 @@ use super::settings::Settings;
 use super::stated::Stated;
 use infermux_runtime::{Device, Registry};
 use infermux_sched::MAX_MEMBERS;
-use infermux_types::{DeviceName, Error, OVERRIDES_SETTING, Result, bail, error};
+use infermux_types::{DeviceName, Error, MAX_BATCH_SETTING, OVERRIDES_SETTING, Result, bail, error};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+/// For an engine that is built for a range of batches. Beyond this, a row seldom gets cheaper, and memory grows.
+const MAX_BATCH: &str = "64";
 
 pub(crate) struct Lineup {
     pub(crate) members: Vec<Member>,
@@ -50,7 +53,7 @@ impl Lineup {
         files: &ModelFiles,
         devices: &str,
         options: &CompileOptions,
-        read: fn(&Path) -> Stated,
+        read: fn(&Path, bool) -> Stated,
     ) -> Result<Self> {
         let list = DeviceList::parse(devices)?;
         list.items.iter().try_for_each(|item| registry.check_known(&item.name.family))?;
@@ -65,7 +68,7 @@ impl Lineup {
         }
         let file_of = |device: &Device| own_files.of(device).last().map(|(_, path)| *path).or(files.common.as_ref());
 
-        let stated = files.common.as_deref().map(read).unwrap_or_default();
+        let stated = files.common.as_deref().map(|path| read(path, options.batching)).unwrap_or_default();
         let mut lineup = Self { members: Vec::new(), absent: Vec::new(), stated };
         let mut chosen = match list.items.iter().all(|item| item.excluded) {
             true => every_able_device(registry, &list, options, &file_of),
@@ -96,6 +99,9 @@ impl Lineup {
             if has_defaults && Settings::has(&choice.device, OVERRIDES_SETTING) {
                 own.set(&choice.device, OVERRIDES_SETTING, "true")?;
             }
+            if options.batching && Settings::has(&choice.device, MAX_BATCH_SETTING) {
+                own.set(&choice.device, MAX_BATCH_SETTING, MAX_BATCH)?;
+            }
             for (name, (key, value)) in settings.of(&choice.device) {
                 // What was meant for TensorRT's GPU must not stop the program where another engine stands in.
                 if name.family != choice.device.name.family && !Settings::has(&choice.device, key) {
@@ -106,7 +112,11 @@ impl Lineup {
             }
             isolated.extend((own.isolate || choice.device.must_be_isolated).then(|| choice.device.clone()));
             let is_common = Some(path) == files.common.as_ref();
-            let weight_files = if is_common { lineup.stated.weight_files.clone() } else { read(path).weight_files };
+            let own_file = (!is_common).then(|| read(path, options.batching));
+            let mixes_rows = own_file.as_ref().and_then(|stated| stated.mixes_rows.clone());
+            lineup.stated.mixes_rows = lineup.stated.mixes_rows.take().or(mixes_rows);
+            let weight_files =
+                own_file.map_or_else(|| lineup.stated.weight_files.clone(), |stated| stated.weight_files);
             lineup.members.push(member(choice, path, &weight_files, is_common, own, options)?);
         }
         lineup.isolate(&isolated);

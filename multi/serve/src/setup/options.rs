@@ -113,6 +113,7 @@ pub struct CompileOptions {
     pub(crate) policy: Policy,
     pub(crate) priority: Priority,
     pub(crate) hint: Hint,
+    pub(crate) batching: bool,
     pub(crate) strict: bool,
     pub(crate) deadline: Option<Duration>,
     pub(crate) max_requests: Option<usize>,
@@ -139,6 +140,12 @@ impl CompileOptions {
     /// Who comes first, where other models of the same `Core` want the same hardware.
     pub fn priority(self, priority: Priority) -> Self {
         Self { priority, ..self }
+    }
+
+    /// Says that the rows of the first dimension are independent, so that waiting requests may be joined, and large
+    /// ones split over the devices. The claim is checked, and a model that cannot be batched runs as it is, with a warning.
+    pub fn batching(self, batching: bool) -> Self {
+        Self { batching, ..self }
     }
 
     /// What to tune for.

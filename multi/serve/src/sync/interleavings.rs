@@ -103,15 +103,15 @@ fn a_permit_has_one_holder_and_survives_a_waiter_that_gives_up() {
 struct Workshop {
     queue: WorkQueue<Answer>,
     done: AtomicUsize,
-    /// For each seat, how many threads are in it, and how often it was released.
-    seated: [AtomicUsize; 2],
-    released: [AtomicUsize; 2],
+    seats: usize,
+    at_work: AtomicUsize,
+    released: AtomicUsize,
 }
 
 impl Workshop {
     fn new(seats: usize) -> Arc<Self> {
-        let zeroes = || [0, 0].map(AtomicUsize::new);
-        Arc::new(Self { queue: WorkQueue::new(seats), done: AtomicUsize::new(0), seated: zeroes(), released: zeroes() })
+        let zero = || AtomicUsize::new(0);
+        Arc::new(Self { queue: WorkQueue::new(seats), done: zero(), seats, at_work: zero(), released: zero() })
     }
 
     /// What the started thread would do. Those that it starts in turn are real ones.
@@ -126,15 +126,15 @@ impl Workshop {
             seat = match this.queue.next(seat, |items| drop(items.pop_front())) {
                 Next::Work { seat, start_thread } => {
                     start(start_thread);
-                    assert_eq!(this.seated[seat.0].fetch_add(1, SeqCst), 0);
+                    assert!(this.at_work.fetch_add(1, SeqCst) < this.seats);
                     this.done.fetch_add(1, SeqCst);
-                    this.seated[seat.0].fetch_sub(1, SeqCst);
+                    this.at_work.fetch_sub(1, SeqCst);
                     seat
                 }
                 Next::Rest => break,
-                Next::Closed { seat, start_thread } => {
-                    this.released[seat.0].fetch_add(1, SeqCst);
-                    break start(start_thread);
+                Next::Closed => {
+                    this.released.fetch_add(1, SeqCst);
+                    break;
                 }
             };
             if leaves_early {
@@ -167,9 +167,9 @@ fn work_that_comes_as_a_thread_rests_or_leaves_is_still_done() {
 }
 
 #[test]
-fn closing_a_work_queue_drops_its_work_and_releases_each_seat_once() {
+fn closing_a_work_queue_drops_its_work_and_releases_its_seat_once() {
     bounded(|| {
-        let workshop = Workshop::new(2);
+        let workshop = Workshop::new(1);
         let drops = Arc::new(AtomicUsize::new(0));
         let theirs = (workshop.clone(), drops.clone());
         let other = thread::spawn(move || Workshop::post(&theirs.0, &theirs.1, false));
@@ -177,7 +177,7 @@ fn closing_a_work_queue_drops_its_work_and_releases_each_seat_once() {
             Workshop::serve(&workshop, false);
         }
         other.join().unwrap();
-        assert_eq!(workshop.released.each_ref().map(|count| count.load(SeqCst)), [1, 1]);
+        assert_eq!(workshop.released.load(SeqCst), 1);
         assert_eq!(drops.load(SeqCst), 1);
     });
 }

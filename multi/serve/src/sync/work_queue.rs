@@ -11,15 +11,15 @@ pub(crate) struct WorkQueue<T> {
 
 struct State<T> {
     items: VecDeque<T>,
-    free_seats: Vec<usize>,
+    free_seats: usize,
     seated: usize,
     /// A thread is on its way. One is enough: if it finds more than it can take, it starts the next.
     is_expecting: bool,
     is_closed: bool,
 }
 
-/// No two threads have the same number at once.
-pub(crate) struct Seat(pub(crate) usize);
+/// A thread's right to take work.
+pub(crate) struct Seat(());
 
 pub(crate) enum Next {
     Work {
@@ -28,31 +28,28 @@ pub(crate) enum Next {
     },
     /// There is none, and the seat has been given up.
     Rest,
-    /// Each seat comes here exactly once, so that what belongs to it can be released.
-    Closed {
-        seat: Seat,
-        start_thread: bool,
-    },
+    /// The seat is gone for good. With one seat, this comes exactly once, so that what belongs to it can be released.
+    Closed,
 }
 
 impl<T> State<T> {
     fn calls_for_thread(&mut self) -> bool {
         let is_needed = self.is_closed || !self.items.is_empty();
-        let calls = is_needed && !self.is_expecting && !self.free_seats.is_empty();
+        let calls = is_needed && !self.is_expecting && self.free_seats > 0;
         self.is_expecting |= calls;
         calls
     }
 
-    fn give_up(&mut self, seat: Seat) {
-        self.free_seats.push(seat.0);
+    fn give_up(&mut self, _: Seat) {
+        self.free_seats += 1;
         self.seated -= 1;
     }
 }
 
 impl<T> WorkQueue<T> {
     pub(crate) fn new(seats: usize) -> Self {
-        let free_seats = (0..seats).rev().collect();
-        let state = State { items: VecDeque::new(), free_seats, seated: 0, is_expecting: false, is_closed: false };
+        let state =
+            State { items: VecDeque::new(), free_seats: seats, seated: 0, is_expecting: false, is_closed: false };
         Self { state: Mutex::new(state) }
     }
 
@@ -85,7 +82,8 @@ impl<T> WorkQueue<T> {
         let mut state = lock(&self.state);
         state.is_expecting = false;
         state.seated += 1;
-        Seat(state.free_seats.pop().expect("a thread is started only for a free seat"))
+        state.free_seats = state.free_seats.checked_sub(1).expect("a thread is started only for a free seat");
+        Seat(())
     }
 
     /// `take` is given the items, if there are any, and removes at least one.
@@ -94,7 +92,7 @@ impl<T> WorkQueue<T> {
         let mut state = lock(&self.state);
         if state.is_closed {
             state.seated -= 1;
-            return Next::Closed { seat, start_thread: state.calls_for_thread() };
+            return Next::Closed;
         }
         if state.items.is_empty() {
             state.give_up(seat);

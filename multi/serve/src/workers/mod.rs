@@ -1,11 +1,13 @@
 //! Runs requests on slots.
 
+mod batch;
 mod sample;
 mod worker;
 
 use crate::background::{Niceness, Outstanding, Threads};
-use crate::buffers::{Inputs, Lender, Outputs, OwnOutputs};
-use infermux_sched::{MemberId, RequestId, RunId};
+use crate::batching::{Independence, Part};
+use crate::buffers::{Lender, Outputs, OwnOutputs};
+use infermux_sched::{MemberId, RunId};
 use sample::Sample;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -14,17 +16,21 @@ pub(crate) use worker::Worker;
 /// What a worker is given.
 pub(crate) struct Task {
     pub(crate) run: RunId,
-    /// `None` for a scratch request.
-    pub(crate) request: Option<(RequestId, Arc<Inputs>)>,
+    pub(crate) load: Load,
     /// Only if the device may write straight into them.
     pub(crate) own_outputs: OwnOutputs,
+}
+
+pub(crate) enum Load {
+    Scratch,
+    Whole(Part),
+    /// Several requests, or some rows of one.
+    Batch(Vec<Part>),
 }
 
 /// Whoever gives out the tasks.
 pub(crate) trait Foreman: Send + Sync {
     fn finished(&self, outputs: Box<Outputs>);
-    /// Whether a run is still of use to anyone.
-    fn wants(&self, run: RunId) -> bool;
 }
 
 /// What one model's workers have in common.
@@ -32,6 +38,7 @@ pub(crate) struct Crew {
     pub(crate) lender: Arc<Lender>,
     pub(crate) threads: Arc<Threads>,
     pub(crate) outstanding: Arc<Outstanding>,
+    pub(crate) independence: Independence,
     sample: Sample,
     niceness: AtomicU8,
 }
@@ -39,8 +46,9 @@ pub(crate) struct Crew {
 impl Crew {
     pub(crate) fn new(lender: Arc<Lender>, threads: Arc<Threads>) -> Arc<Self> {
         let members = &lender.model.members;
+        let independence = Independence::new(members.len());
         let sample = Sample::new(members.len() > 1 || members.iter().any(|member| member.watched));
-        Arc::new(Self { lender, threads, outstanding: Arc::default(), sample, niceness: 0.into() })
+        Arc::new(Self { lender, threads, outstanding: Arc::default(), independence, sample, niceness: 0.into() })
     }
 
     pub(crate) fn set_niceness(&self, niceness: Niceness) {

@@ -1,6 +1,7 @@
 //! The inputs of scratch requests: a copy of a request that succeeded, so that they are valid and typical.
 
-use crate::buffers::{Inputs, LARGE};
+use crate::batching::{self, Part};
+use crate::buffers::LARGE;
 use crate::setup::Interface;
 use infermux_runtime::{Domain, Inputs as _, Tensor, Usage, device_tensor, lock};
 use infermux_types::Result;
@@ -28,6 +29,17 @@ fn copy_to_host(from: &Tensor) -> Result<Tensor> {
     Domain::HOST.copy(from, &mut to).map(|()| to)
 }
 
+/// Where there are rows, one is enough, and spares a slow device a long run.
+#[cold]
+fn copy_of(interface: &Interface, part: &Part) -> Result<Vec<Tensor>> {
+    if part.rows.is_empty() {
+        return (0..part.inputs.each.len()).map(|index| copy_to_host(part.inputs.tensor(index))).collect();
+    }
+    let first = Part { rows: part.rows.start..part.rows.start + 1, ..part.clone() };
+    let mut copy = Vec::new();
+    batching::gather(&[first], interface.required_inputs().len(), &mut copy, &Domain::HOST, &|_| None).map(|()| copy)
+}
+
 impl Sample {
     pub(super) fn new(wanted: bool) -> Self {
         Self { wanted: AtomicBool::new(wanted), inputs: Mutex::default() }
@@ -39,14 +51,14 @@ impl Sample {
     }
 
     #[inline]
-    pub(super) fn offer(&self, inputs: &Inputs) {
+    pub(super) fn offer(&self, interface: &Interface, part: &Part) {
         if self.wanted.load(Relaxed) {
             // Held while copying, so that no other success leads to a scratch request before there is a sample.
             let mut sample = lock(&self.inputs);
             if self.wanted.load(Relaxed)
-                && let Ok(copy) = (0..inputs.each.len()).map(|index| copy_to_host(inputs.tensor(index))).collect()
+                && let Ok(copy) = copy_of(interface, part)
             {
-                *sample = Some(copy);
+                *sample = Some(copy.into());
                 self.wanted.store(false, Relaxed);
             }
         }

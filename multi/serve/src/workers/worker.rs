@@ -1,49 +1,44 @@
 //! One slot, and the tasks that wait for it. It has a thread only while it has tasks.
-//!
-//! The slots of a device that computes in batches are one worker, so that whichever is free takes all that is waiting.
 
+use super::batch::Gathered;
 use super::sample::Staged;
-use super::{Crew, Foreman, Task};
+use super::{Crew, Foreman, Load, Task};
 use crate::background::{Counted, Job, Niceness, Pool};
-use crate::buffers::{Holder, Inputs, LARGE, Outputs, Sweep};
-use crate::setup::MAX_WORKERS;
+use crate::batching;
+use crate::buffers::{Holder, LARGE, Outputs, Sweep};
+use crate::setup::{MAX_WORKERS, Member};
 use crate::sync::{Next, Seat, WorkQueue};
-use infermux_runtime::{Model, Port, Row, Slot, Usage, Wiring, lock};
+use infermux_runtime::{Model, Port, Row, Slot, Tensor, Usage, Wiring, lock};
 use infermux_sched::{MemberId, Nanos};
-use infermux_types::{Error, ErrorKind, Result, error};
-use std::cell::Cell;
+use infermux_types::{Error, Result, error};
 use std::sync::{Arc, Mutex, Weak};
 
 pub(crate) struct Worker {
     tasks: WorkQueue<Task>,
-    /// One for each seat, and `None` once retired. Whoever has a task locks one for the whole run.
-    slots: Vec<Mutex<Option<Station>>>,
-    member: MemberId,
-    first_number: usize,
-    pub(crate) batch: usize,
+    /// `None` once retired. Whoever has a task locks it for the whole run.
+    station: Mutex<Option<Station>>,
+    pub(super) member: MemberId,
+    number: usize,
+    /// How many requests its hardware runs at once.
+    pub(super) places: usize,
     wiring: Arc<Wiring>,
     /// Weak, so that a lost device's model is never released on a thread that must not hang.
     model: Weak<Model>,
-    crew: Arc<Crew>,
+    pub(super) crew: Arc<Crew>,
     foreman: Arc<dyn Foreman>,
 }
 
 /// A slot, with the buffers that it keeps between runs.
-struct Station {
-    slot: Slot,
+pub(super) struct Station {
+    pub(super) slot: Slot,
     staged: Staged,
+    pub(super) gathered: Gathered,
     /// When a run last copied enough to need large staging buffers.
     staging_needed_at: Nanos,
     _counted: Counted,
 }
 
-thread_local! {
-    /// Kept from one job to the next, so that a batch allocates less.
-    static TAKEN: Cell<Vec<Task>> = const { Cell::new(Vec::new()) };
-}
-
 impl Worker {
-    /// One entry for each of the scheduler's slots, to which each place in a batch is a slot.
     pub(crate) fn for_each_slot(
         crew: &Arc<Crew>,
         member: MemberId,
@@ -52,34 +47,29 @@ impl Worker {
         foreman: Arc<dyn Foreman>,
     ) -> Result<Vec<Arc<Self>>> {
         let wiring = Arc::new(wiring);
-        let batch = model.info.batch;
-        let count = model.info.workers.min(MAX_WORKERS);
-        let slots_each = if batch > 1 { count } else { 1 };
-        let station = |_| {
-            Ok(Mutex::new(Some(Station {
+        let worker = |number| {
+            let station = Station {
                 slot: Slot::new(model, (*wiring).clone())?,
                 staged: Staged::default(),
+                gathered: Gathered::default(),
                 staging_needed_at: 0,
                 _counted: crew.outstanding.begin(crew.lender.model.members[member].work(member)),
-            })))
-        };
-        let mut workers = Vec::new();
-        for first_number in (0..count).step_by(slots_each) {
+            };
             let worker = Arc::new(Self {
-                tasks: WorkQueue::new(slots_each),
-                slots: (0..slots_each).map(station).collect::<Result<_>>()?,
+                tasks: WorkQueue::new(1),
+                station: Mutex::new(Some(station)),
                 member,
-                first_number,
-                batch,
+                number,
+                places: model.info.batch,
                 wiring: wiring.clone(),
                 model: Arc::downgrade(model),
                 crew: crew.clone(),
                 foreman: foreman.clone(),
             });
             crew.lender.pool(member).register(Arc::<Self>::downgrade(&worker));
-            workers.extend(std::iter::repeat_n(worker, slots_each * batch));
-        }
-        Ok(workers)
+            Ok(worker)
+        };
+        (0..model.info.workers.min(MAX_WORKERS)).map(worker).collect()
     }
 
     #[inline]
@@ -94,7 +84,7 @@ impl Worker {
         }
     }
 
-    /// Releases each slot once its run, if any, has returned. The scheduler has already given up on those runs.
+    /// Releases its slot once its run, if any, has returned. The scheduler has already given up on that run.
     pub(crate) fn retire(self: &Arc<Self>) {
         if self.tasks.close() {
             self.start_thread();
@@ -114,153 +104,117 @@ impl Worker {
     /// Runs a task on the caller's thread.
     #[inline]
     pub(crate) fn run_here(&self, task: Task, began: Nanos) {
-        self.run_one(0, task, began);
+        self.run_task(task, began, None);
     }
 
     /// With an error, it fails the tasks and runs none.
     fn serve(self: &Arc<Self>, mut seat: Seat, error: Option<Error>) {
         let niceness = self.crew.niceness(self.member);
-        let mut tasks = TAKEN.take();
         loop {
-            let next = self.tasks.next(seat, |waiting| {
-                let requests = waiting.iter().take(self.batch).take_while(|task| task.request.is_some()).count();
-                tasks.extend(waiting.drain(..requests.max(1)));
-            });
-            if let Next::Work { start_thread: true, .. } | Next::Closed { start_thread: true, .. } = next {
-                self.start_thread();
-            }
-            seat = match next {
+            let mut task = None;
+            seat = match self.tasks.next(seat, |waiting| task = waiting.pop_front()) {
                 Next::Work { seat, .. } => seat,
-                Next::Rest => break,
-                Next::Closed { seat, .. } => {
+                Next::Rest => return,
+                Next::Closed => {
                     // Here, because releasing a lost device's slot may hang too.
-                    let station = lock(&self.slots[seat.0]).take();
-                    break drop(station);
+                    let station = lock(&self.station).take();
+                    return drop(station);
                 }
             };
-            match &error {
-                Some(error) => tasks.drain(..).for_each(|task| self.fail(seat.0, task, error.clone())),
-                None => self.run_all(seat.0, &mut tasks),
-            }
+            task.into_iter().for_each(|task| self.run_task(task, self.now(), error.as_ref()));
             // A higher priority has been loaded or closed, and a thread's nice value cannot follow that.
             let wanted = self.crew.niceness(self.member);
             if error.is_none() && wanted != Niceness::of_this_thread() && wanted != niceness {
                 if self.tasks.leave(seat) {
                     self.start_thread();
                 }
-                break;
+                return;
             }
         }
-        TAKEN.set(tasks);
     }
 
-    fn now(&self) -> Nanos {
+    pub(super) fn now(&self) -> Nanos {
         self.crew.lender.model.clock.now()
     }
 
-    fn run_all(&self, seat: usize, tasks: &mut Vec<Task>) {
-        if self.batch > 1 {
-            // A request may have been cancelled, or have expired, while it waited behind a batch.
-            for task in tasks.extract_if(.., |task| !self.foreman.wants(task.run)) {
-                // This kind is never held against a device.
-                self.fail(seat, task, error!(BadRequest, "the request has ended"));
-            }
-        }
-        match tasks.len() {
-            0 | 1 => tasks.drain(..).for_each(|task| self.run_one(seat, task, self.now())),
-            _ => self.run_batch(seat, tasks),
-        }
+    pub(super) fn described(&self) -> &Member {
+        &self.crew.lender.model.members[self.member]
     }
 
-    fn fail(&self, seat: usize, task: Task, error: Error) {
-        let (inputs, mut outputs) = self.begin(seat, task, self.now());
-        outputs.error = Some(error);
-        self.end(seat, inputs, outputs);
+    pub(super) fn output_count(&self) -> usize {
+        self.wiring.outputs.len()
+    }
+
+    /// For another request of the same run.
+    pub(super) fn outputs_like(&self, other: &Outputs) -> Box<Outputs> {
+        let mut outputs = self.crew.lender.take_outputs(self.member, self.output_count());
+        outputs.run = other.run;
+        outputs.worker = other.worker;
+        outputs.began = other.began;
+        outputs
     }
 
     #[inline]
-    fn run_one(&self, seat: usize, task: Task, began: Nanos) {
-        let (inputs, mut outputs) = self.begin(seat, task, began);
-        self.run_alone(seat, inputs.as_deref(), &mut outputs);
-        self.end(seat, inputs, outputs);
-    }
-
-    fn run_batch(&self, seat: usize, tasks: &mut Vec<Task>) {
-        let began = self.now();
-        let mut batch: Vec<_> = tasks.drain(..).map(|task| self.begin(seat, task, began)).collect();
-        let rows =
-            batch.iter_mut().filter_map(|(inputs, outputs)| Some(Row::new(inputs.as_deref()?, &mut outputs.each)));
-        let mut rows: Vec<_> = rows.collect();
-        let error = self.with_station(seat, |station| station.slot.run(&mut rows)).err();
-        let costs: Vec<_> = rows.iter().map(|row| (row.copied_bytes, row.phases)).collect();
-        // Tried again together, they would fail together until their attempts ran out.
-        let one_is_at_fault = error.as_ref().is_some_and(|why| why.kind() != ErrorKind::Lost);
-        for ((inputs, outputs), (copied_bytes, phases)) in batch.iter_mut().zip(costs) {
-            outputs.copied_bytes = copied_bytes;
-            outputs.phases = phases;
-            outputs.error = error.clone();
-            if one_is_at_fault {
-                self.run_alone(seat, inputs.as_deref(), outputs);
-            }
-        }
-        batch.into_iter().for_each(|(inputs, outputs)| self.end(seat, inputs, outputs));
-    }
-
-    #[inline]
-    fn begin(&self, seat: usize, task: Task, began: Nanos) -> (Option<Arc<Inputs>>, Box<Outputs>) {
-        let mut outputs = self.crew.lender.take_outputs(self.member, self.wiring.outputs.len());
-        outputs.run = task.run;
-        outputs.worker = self.first_number + seat;
+    fn run_task(&self, Task { run, load, own_outputs }: Task, began: Nanos, refusal: Option<&Error>) {
+        let mut outputs = self.crew.lender.take_outputs(self.member, self.output_count());
+        outputs.run = run;
+        outputs.worker = self.number;
         outputs.began = began;
-        outputs.offered = task.own_outputs;
+        outputs.offered = own_outputs;
         outputs.swap_offered();
-        let inputs = task.request.map(|(_, inputs)| inputs);
-        if let Some(inputs) = &inputs {
-            inputs.outputs_on_device.iter().for_each(|&index| outputs.each[index].stays_on_device = true);
-        }
-        (inputs, outputs)
-    }
-
-    #[inline]
-    fn with_station(&self, seat: usize, work: impl FnOnce(&mut Station) -> Result<()>) -> Result<()> {
-        lock(&self.slots[seat]).as_mut().map_or_else(|| Err(error!(Cancelled, "its worker has been retired")), work)
-    }
-
-    /// With no inputs, it is a scratch request.
-    #[inline]
-    fn run_alone(&self, seat: usize, inputs: Option<&Inputs>, outputs: &mut Outputs) {
-        let Crew { lender, sample, .. } = &*self.crew;
-        let result = self.with_station(seat, |Station { slot, staged, .. }| match inputs {
-            Some(inputs) => {
-                let mut rows = [Row::new(inputs, &mut outputs.each)];
-                let result = slot.run(&mut rows);
-                outputs.copied_bytes += rows[0].copied_bytes;
-                outputs.phases = rows[0].phases;
-                result
-            }
-            None => {
-                let domain = &lender.model.members[self.member].domain;
-                let inputs = sample.stage(lender.model.interface(), domain, &|input| self.usage(input), staged)?;
-                slot.run(&mut [Row::new(inputs, &mut outputs.each)]).inspect_err(|_| sample.renew())
-            }
-        });
+        let result = match (refusal, &mut *lock(&self.station)) {
+            (Some(why), _) => Err(why.clone()),
+            (None, Some(station)) => self.run_load(station, &load, &mut outputs),
+            (None, None) => Err(error!(Cancelled, "its worker has been retired")),
+        };
+        outputs.swap_offered();
+        let first = match &load {
+            Load::Scratch => None,
+            Load::Whole(part) => Some(part),
+            Load::Batch(parts) => parts.first(),
+        };
+        first
+            .filter(|_| result.is_ok())
+            .inspect(|part| self.crew.sample.offer(self.crew.lender.model.interface(), part));
+        // So that the lease can be reused as soon as the application has its answer.
+        drop(load);
         outputs.error = result.err();
-    }
-
-    #[inline]
-    fn end(&self, seat: usize, inputs: Option<Arc<Inputs>>, mut outputs: Box<Outputs>) {
-        outputs.swap_offered();
-        // The inputs are let go here, so that the lease can be reused as soon as the application has its answer.
-        inputs.filter(|_| outputs.error.is_none()).inspect(|inputs| self.crew.sample.offer(inputs));
         outputs.ended = self.now();
         if outputs.copied_bytes >= (LARGE / 4) as u64 {
-            self.note_staging(seat, &outputs);
+            self.note_staging(&outputs);
         }
         self.foreman.finished(outputs);
     }
 
-    fn note_staging(&self, seat: usize, outputs: &Outputs) {
-        let mut station = lock(&self.slots[seat]);
+    #[inline]
+    fn run_load(&self, station: &mut Station, load: &Load, outputs: &mut Outputs) -> Result<()> {
+        match load {
+            Load::Whole(part) => {
+                part.inputs.outputs_on_device.iter().for_each(|&index| outputs.each[index].stays_on_device = true);
+                let mut rows = [Row::new(&*part.inputs, &mut outputs.each)];
+                let result = station.slot.run(&mut rows);
+                outputs.copied_bytes += rows[0].copied_bytes;
+                outputs.phases = rows[0].phases;
+                outputs.batch = part.rows.len().max(1);
+                if part.rows.len() > 1 && result.is_ok() { self.check_whole(station, part, outputs) } else { result }
+            }
+            Load::Batch(parts) => self.run_batch(station, parts, outputs),
+            Load::Scratch => self.run_scratch(station, outputs),
+        }
+    }
+
+    #[cold]
+    fn run_scratch(&self, Station { slot, staged, .. }: &mut Station, outputs: &mut Outputs) -> Result<()> {
+        let Crew { lender, sample, .. } = &*self.crew;
+        let interface = lender.model.interface();
+        let inputs = sample.stage(interface, &self.described().domain, &|input| self.usage(input), staged)?;
+        let required = &inputs[..interface.required_inputs().len()];
+        outputs.scratch_size = (!interface.is_fixed).then(|| batching::size_of(required.iter()));
+        slot.run(&mut [Row::new(inputs, &mut outputs.each)]).inspect_err(|_| sample.renew())
+    }
+
+    fn note_staging(&self, outputs: &Outputs) {
+        let mut station = lock(&self.station);
         let Some(station) = station.as_mut() else { return };
         let held = station.staging_bytes();
         if outputs.copied_bytes >= (held / 4) as u64 {
@@ -273,8 +227,12 @@ impl Worker {
 }
 
 impl Station {
+    fn staging(&mut self) -> impl Iterator<Item = &mut Tensor> {
+        self.slot.staging().chain(self.gathered.tensors())
+    }
+
     fn staging_bytes(&mut self) -> usize {
-        self.slot.staging().map(|tensor| tensor.capacity()).sum()
+        self.staging().map(|tensor| tensor.capacity()).sum()
     }
 }
 
@@ -292,18 +250,15 @@ impl Job for Worker {
 
 impl Holder for Worker {
     fn give_back(&self, sweep: &Sweep) -> bool {
-        let has_more = |station: &&Mutex<Option<Station>>| {
-            let Ok(mut guard) = station.try_lock() else { return true };
-            let Some(station) = guard.as_mut() else { return false };
-            let is_large = station.staging_bytes() >= LARGE;
-            if !is_large || !sweep.takes(station.staging_needed_at) {
-                return is_large;
-            }
-            let freed: Vec<_> = station.slot.staging().map(std::mem::take).collect();
-            drop(guard);
-            drop(freed);
-            false
-        };
-        self.slots.iter().filter(has_more).count() > 0
+        let Ok(mut guard) = self.station.try_lock() else { return true };
+        let Some(station) = guard.as_mut() else { return false };
+        let is_large = station.staging_bytes() >= LARGE;
+        if !is_large || !sweep.takes(station.staging_needed_at) {
+            return is_large;
+        }
+        let freed: Vec<_> = station.staging().map(std::mem::take).collect();
+        drop(guard);
+        drop(freed);
+        false
     }
 }

@@ -1,6 +1,6 @@
 //! Learns how devices slow one another, from the runs that happen anyway.
 //!
-//! The logarithm of a device's service time is taken to be its time alone plus one term for each other device, in
+//! The logarithm of a device's service time, over the run's weight, is taken to be its time alone plus one term for each other device, in
 //! proportion to how much of the run that device was busy. A Kalman filter tracks the terms and how sure they are, so
 //! that the tuner can skip a trial that cannot win, and seek out one that might.
 
@@ -46,6 +46,7 @@ struct Filter {
     /// Devices that are both still busy have overlapped since then, or later, and that is not yet in `overlap`.
     cleared_at: Nanos,
     total_service: f64,
+    total_weight: f64,
     runs: u32,
     /// The overlap shares of the last sample that fitted, and the error of a surprise that awaits a second one.
     usual_shares: Vec<f64>,
@@ -70,6 +71,7 @@ impl Contention {
             earlier: Vec::new(),
             cleared_at: 0,
             total_service: 0.0,
+            total_weight: 0.0,
             runs: 0,
             usual_shares: vec![0.0; count],
             surprise: None,
@@ -100,6 +102,7 @@ impl Contention {
     pub(super) fn observe(&mut self, member: &Member, timing: Timing) -> Option<bool> {
         let filter = &mut self.filters[timing.member];
         filter.total_service += timing.service;
+        filter.total_weight += timing.weight;
         filter.runs += 1;
         // The first run is often cold.
         let is_cold = filter.updates == 0 && member.service.samples == 1;
@@ -114,6 +117,7 @@ impl Contention {
         let changed = !is_cold && filter.overlap[timing.member] > 0.0 && filter.update(timing.member.index());
         filter.overlap.fill(0.0);
         filter.total_service = 0.0;
+        filter.total_weight = 0.0;
         filter.runs = 0;
         filter.cleared_at = self.now;
         Some(changed)
@@ -123,7 +127,7 @@ impl Contention {
     pub(super) fn predict(&self, members: &[Member], member: MemberId, together: MemberSet) -> Prediction {
         let filter = &self.filters[member];
         if filter.updates == 0 {
-            return Prediction { service: members[member].service.mean, doubt: PRIOR_VARIANCE.sqrt() };
+            return Prediction { service: members[member].usual(), doubt: PRIOR_VARIANCE.sqrt() };
         }
         let all = together | MemberSet::only(member);
         let count = self.filters.len();
@@ -133,7 +137,9 @@ impl Contention {
         // No company makes a device faster than it is alone.
         let best_case = slowdown.max(0.0) + filter.covariance[member.index() * (count + 1)].max(0.0).sqrt();
         // The filter tracks the mean of the logarithm, which lies below the logarithm of the mean.
-        let service = (filter.terms[member] + slowdown + filter.noise / 2.0).exp();
+        let service = (filter.terms[member] + slowdown + filter.noise / 2.0).exp()
+            * members[member].typical
+            * members[member].economy;
         Prediction { service, doubt: variance.max(0.0).sqrt().min(best_case).exp_m1() }
     }
 
@@ -141,6 +147,11 @@ impl Contention {
         let filter = &self.filters[victim];
         let variance = filter.covariance.get(culprit.index() * (self.filters.len() + 1))?;
         Some(Slowdown { logarithm: filter.terms[culprit], deviation: variance.max(0.0).sqrt() })
+    }
+
+    /// The share of its speed that `victim` seems to lose while `culprit` is busy.
+    pub(super) fn likely_harm(&self, culprit: MemberId, victim: MemberId) -> f64 {
+        self.slowdown(culprit, victim).map_or(0.0, |by| -(-by.logarithm).exp_m1())
     }
 
     /// The share of its speed that `victim` surely loses while `culprit` is busy.
@@ -166,7 +177,7 @@ impl Filter {
     fn update(&mut self, own: usize) -> bool {
         let count = self.terms.len();
         let busy = self.overlap[own];
-        let observed = (self.total_service / f64::from(self.runs)).max(1.0).ln();
+        let observed = (self.total_service / self.total_weight).max(1.0).ln();
         self.overlap.iter_mut().for_each(|overlap| *overlap /= busy);
         if self.updates == 0 {
             let prior = |(row, column): (usize, usize)| match (row == own, column == own) {

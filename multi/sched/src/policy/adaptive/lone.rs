@@ -15,6 +15,8 @@ const REQUESTS_BETWEEN_LATE_TRIES: u32 = 500;
 
 #[derive(Debug, Default)]
 pub(super) struct Lone {
+    /// The devices that it last compared.
+    compared: MemberSet,
     fastest: Option<MemberId>,
     challenger: Option<MemberId>,
     since_try: u32,
@@ -23,7 +25,11 @@ pub(super) struct Lone {
 
 impl Lone {
     pub(super) fn review(&mut self, speeds: &Speeds) {
-        let alone = |member: MemberId| (member, speeds.contention.predict(speeds.members, member, MemberSet::EMPTY));
+        let alone = |member: MemberId| {
+            let mut time = speeds.contention.predict(speeds.members, member, MemberSet::EMPTY);
+            time.service /= speeds.members[member].economy;
+            (member, time)
+        };
         // The holder keeps its place against a rival that is faster only by noise.
         let handicap = |member| if Some(member) == self.fastest { 1.0 } else { 1.01 };
         let times = speeds.usable.iter().map(alone).map(|(member, time)| (member, time.service * handicap(member)));
@@ -32,6 +38,7 @@ impl Lone {
         let hopes = rivals.filter(|(_, time)| time.service < WORST_CASE * best);
         let hopes = hopes.map(|(member, time)| (member, time.service / (1.0 + 2.5 * time.doubt)));
         let challenger = hopes.min_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, hope)| *hope < 0.97 * best);
+        self.compared = speeds.usable;
         self.fastest = Some(fastest);
         self.challenger = challenger.map(|(member, _)| member);
     }
@@ -39,7 +46,7 @@ impl Lone {
     /// One of `free`, if nothing else is running.
     pub(super) fn pick(&mut self, members: &[Member], free: MemberSet, busy: MemberSet) -> Option<MemberId> {
         let fastest = self.fastest.filter(|&member| (free - busy).has(member))?;
-        if busy.iter().any(|member| members[member].has_real_work()) {
+        if !(free - self.compared).is_empty() || busy.iter().any(|member| members[member].has_real_work()) {
             return None;
         }
         self.since_try = self.since_try.saturating_add(1);

@@ -9,7 +9,9 @@ use std::cmp::Ordering;
 pub(super) struct Meter {
     pub(super) start: Nanos,
     until: Nanos,
+    /// Runs, and the typical requests that they were worth.
     pub(super) delivered: u32,
+    pub(super) work: f64,
     /// The parts of requests that were already computed at `start`.
     head_start: f64,
     occupied: Nanos,
@@ -17,12 +19,14 @@ pub(super) struct Meter {
     computing: f64,
     depth: usize,
     busy_at_start: Vec<Nanos>,
-    requests: usize,
+    pub(super) requests: usize,
     last_ending: Nanos,
     /// An arrival this soon after an ending is taken to be its consequence.
     reaction_time: Nanos,
     arrivals: u32,
     reactions: u32,
+    /// Their share, in the last period that had arrivals.
+    last_reactions: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,15 +42,26 @@ pub(super) struct Period {
     pub(super) computing: f64,
     /// The share of requests that came right after another had ended, as those of a closed loop do.
     pub(super) reactions: f64,
+    pub(super) arrivals: u32,
     /// The most requests in flight.
     pub(super) depth: usize,
+}
+
+/// Of requests that come at their own pace, about 15% follow an ending by chance.
+pub(super) const MOST_REACTIONS_BY_CHANCE: f64 = 0.4;
+
+impl Period {
+    pub(super) fn is_paced(self) -> bool {
+        self.arrivals > 0 && self.reactions < MOST_REACTIONS_BY_CHANCE
+    }
 }
 
 /// Counting half-done requests as halves makes a short period precise, even when it holds few of a slow device's.
 fn progress(now: Nanos, members: &[Member]) -> f64 {
     let of_member = |member: &Member| {
-        let real = member.computing().iter().filter(|run| run.request.is_some() && member.service.is_known());
-        real.map(|run| (run.elapsed(now) / member.service.mean).min(1.0)).sum::<f64>()
+        let real = member.computing().iter().filter(|run| run.is_wanted() && member.service.is_known());
+        real.map(|run| (run.elapsed(now) / member.time_for(run.cargo.size)).min(1.0) * member.work(run.cargo))
+            .sum::<f64>()
     };
     members.iter().map(of_member).sum()
 }
@@ -75,14 +90,18 @@ impl Meter {
         self.busy_at_start.resize(members.len(), 0);
         let length = (now - self.start).max(1) as f64;
         let progress = progress(now, members);
+        if self.arrivals > 0 {
+            self.last_reactions = f64::from(self.reactions) / f64::from(self.arrivals);
+        }
         let period = Period {
             length,
-            rate: (f64::from(self.delivered) + progress - self.head_start).max(0.0) / length,
+            rate: (std::mem::take(&mut self.work) + progress - self.head_start).max(0.0) / length,
             occupied: self.occupied as f64 / length,
             waiting: self.waiting as f64 / length,
             fastest_busy: members[fastest].busy_time(now).saturating_sub(self.busy_at_start[fastest]) as f64 / length,
             computing: std::mem::take(&mut self.computing) / length,
-            reactions: if self.arrivals == 0 { 1.0 } else { f64::from(self.reactions) / f64::from(self.arrivals) },
+            reactions: self.last_reactions,
+            arrivals: self.arrivals,
             depth: self.depth,
         };
         self.busy_at_start.iter_mut().zip(members).for_each(|(busy, member)| *busy = member.busy_time(now));

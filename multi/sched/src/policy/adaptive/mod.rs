@@ -4,26 +4,33 @@
 //! - Now and then, [`tuner`] tries another set of devices, or another rule, and keeps whichever delivers more. It takes
 //!   its candidates from [`contention`], which learns how the devices slow one another.
 
+mod caution;
 mod contention;
 mod forecast;
 mod lone;
 mod meter;
 mod plan;
+mod shares;
+mod spreading;
+mod survey;
 mod tuner;
 
-use super::{Backlog, Load, Pick, Slowdown, Timing, Unused, priority};
+use super::{Backlog, Load, Offer, Pick, Sizes, Slowdown, Timing, Unused, priority};
 use crate::member::Member;
-use crate::{MILLISECOND, MemberId, MemberSet, NEVER, Nanos, SECOND};
+use crate::{MemberId, MemberSet, Nanos, SECOND};
+use caution::Caution;
 use contention::Contention;
+pub(crate) use forecast::WORTH_A_MOVE;
 pub(super) use forecast::rescue;
 use lone::Lone;
-use plan::Speeds;
+use plan::{Plan, Speeds};
+pub(crate) use shares::Promises;
+pub(super) use shares::share;
+use survey::{Company, Survey};
 use tuner::Tuner;
 
-/// An idle device is timed this often, while there are requests, so that a recovery is noticed within two seconds.
-const SURVEY_EVERY: Nanos = 500 * MILLISECOND;
-/// The share of throughput that timing idle devices may cost, where they slow the others.
-const SURVEY_BUDGET: f64 = 0.003;
+/// A lone request leaves the device that is fastest for typical ones if its size makes another this much sooner.
+const SOONER_FOR_ITS_SIZE: f64 = 0.8;
 /// An idle device counts as left out once the application has had none of its answers for this long.
 const UNUSED_AFTER: Nanos = SECOND;
 
@@ -34,11 +41,8 @@ pub(crate) struct Adaptive {
     lone: Lone,
     /// Devices whose speed has been measured.
     known: MemberSet,
-    /// Devices whose speed one more run may well change.
-    unsettled: MemberSet,
-    /// No other device needs timing before this.
-    next_survey: Nanos,
-    survey_after: Vec<Nanos>,
+    survey: Survey,
+    caution: Caution,
     last_delivery: Vec<Nanos>,
 }
 
@@ -49,9 +53,8 @@ impl Adaptive {
             tuner: Tuner::new(members, for_latency),
             lone: Lone::default(),
             known: MemberSet::EMPTY,
-            unsettled: MemberSet::ALL,
-            next_survey: 0,
-            survey_after: vec![0; members],
+            survey: Survey::new(members),
+            caution: Caution::new(members),
             last_delivery: vec![0; members],
         }
     }
@@ -64,21 +67,37 @@ impl Adaptive {
         &mut self,
         now: Nanos,
         members: &[Member],
-        candidates: MemberSet,
-        free: MemberSet,
-        busy: MemberSet,
+        offer: Offer,
         length: usize,
+        sizes: Sizes,
     ) -> Option<Pick> {
+        let Offer { candidates, free, busy, sizes_vary, .. } = offer;
         if candidates.len() > 1 && !(candidates & self.known).is_empty() {
-            if let Some(member) = (length == 1).then(|| self.lone.pick(members, candidates & free, busy)).flatten() {
-                return Some(Pick { member, position: 0 });
+            let offer = Offer { candidates: candidates & self.known, ..offer };
+            let suits_its_size = |&member: &MemberId| {
+                let ratio = |id: MemberId| members[id].time_for(sizes(0)) / members[member].time_for(sizes(0));
+                let usual_ratio = |id: MemberId| members[id].usual() / members[member].usual();
+                !sizes_vary
+                    || offer.candidates.iter().all(|id| ratio(id) > SOONER_FOR_ITS_SIZE * usual_ratio(id).min(1.0))
+            };
+            let lone = (length == 1).then(|| self.lone.pick(members, offer.candidates & free, busy)).flatten();
+            if let Some(member) = lone.filter(suits_its_size) {
+                return Some(Pick::one(member, 0));
             }
-            return forecast::pick(now, members, candidates & self.known, free, busy, length, self.tuner.plan());
+            let mut plan = self.tuner.plan();
+            if offer.is_overloaded {
+                plan = Plan { eager: true, defers: true, ..plan };
+            }
+            return match sizes_vary {
+                true => forecast::pick_by_size(now, members, offer, length, sizes, plan),
+                false => forecast::pick(now, members, offer, length, plan),
+            };
         }
         // Until a speed is known, spread out, and queue nothing behind a device that may turn out to be slow.
-        let fits = |&member: &MemberId| candidates.len() == 1 || members[member].has_idle_unit();
+        let has_room = (candidates & busy).len() < self.caution.most_at_once(now);
+        let fits = |&id: &MemberId| candidates.len() == 1 || members[id].has_idle_unit() && (has_room || busy.has(id));
         let member = (candidates & free).iter().filter(fits).min_by_key(|&d| (members[d].runs.len(), members[d].rank));
-        member.map(|member| Pick { member, position: 0 })
+        member.map(|member| Pick::one(member, 0))
     }
 
     pub(super) fn lend(
@@ -87,8 +106,9 @@ impl Adaptive {
         members: &[Member],
         candidates: MemberSet,
         backlog: Backlog,
+        size: Option<f64>,
     ) -> Option<MemberId> {
-        let domain = forecast::lend(now, members, candidates & self.known, backlog, self.tuner.plan().eager)?;
+        let domain = forecast::lend(now, members, candidates & self.known, backlog, size, self.tuner.plan().eager)?;
         priority::first(members, domain)
     }
 
@@ -107,7 +127,8 @@ impl Adaptive {
 
     pub(super) fn observe(&mut self, now: Nanos, members: &[Member], healthy: MemberSet, timing: Timing) {
         self.known.set(timing.member, true);
-        self.unsettled.set(timing.member, members[timing.member].service.is_unsettled());
+        self.caution.observe(timing.member, timing.service / timing.weight);
+        self.survey.unsettled.set(timing.member, members[timing.member].service.is_unsettled());
         let update = self.contention.observe(&members[timing.member], timing);
         let speeds = Speeds { members, usable: healthy & self.known, contention: &self.contention };
         if update.is_some() {
@@ -116,51 +137,33 @@ impl Adaptive {
         if update == Some(true) {
             self.tuner.forget_plans();
         }
-        if timing.delivered {
+        if timing.delivered > 0.0 {
             self.last_delivery[timing.member] = now;
-            self.tuner.delivered(now, &speeds);
+            self.tuner.delivered(now, timing.delivered, &speeds);
         }
     }
 
-    pub(super) fn survey(&mut self, now: Nanos, members: &[Member], idle: MemberSet) -> MemberSet {
+    #[inline]
+    pub(super) fn survey(&mut self, now: Nanos, members: &[Member], idle: MemberSet, load: Load) -> MemberSet {
         // A scratch request is a copy of one that succeeded, so there is none until a speed is known.
-        if self.known.is_empty() {
+        if !self.survey.is_due(now, idle, load) || self.known.is_empty() {
             return MemberSet::EMPTY;
         }
-        let urgent = (idle & self.unsettled).iter().filter(|&index| self.survey_after[index] <= now).collect();
-        if now < self.next_survey {
-            return urgent;
-        }
-        self.next_survey = now + SURVEY_EVERY / 16;
-        urgent | self.longest_unseen(now, members, idle).into_iter().collect()
-    }
-
-    /// One at a time, where there is no hurry, so that each is seen apart from the others.
-    fn longest_unseen(&self, now: Nanos, members: &[Member], idle: MemberSet) -> Option<MemberId> {
-        let due_at = |index: MemberId| {
-            let member = &members[index];
-            let harm = (self.wanted() - MemberSet::only(index))
-                .iter()
-                .map(|other| self.contention.proven_harm(index, other))
-                .fold(0.0, f64::max);
-            // Where latency counts, what matters is how many requests are disturbed, not how much.
-            let harm = if harm > plan::NOTICEABLE && !self.tuner.is_saturated() { 1.0 } else { harm };
-            let affordable = (harm * member.service.mean * idle.len() as f64 / SURVEY_BUDGET).min(NEVER as f64 / 2.0);
-            self.survey_after[index].max(member.last_finished + SURVEY_EVERY.max(affordable as Nanos))
-        };
-        let is_due = |&index: &MemberId| members[index].last_finished + SURVEY_EVERY <= now && due_at(index) <= now;
-        (idle - self.unsettled).iter().filter(is_due).min_by_key(|&index| members[index].last_finished)
+        let room = self.caution.most_at_once(now).saturating_sub((load.busy & self.survey.unsettled).len());
+        let is_saturated = self.tuner.is_saturated();
+        let company = Company { members, wanted: self.wanted(), contention: &self.contention, is_saturated, room };
+        self.survey.choose(now, idle, company)
     }
 
     pub(super) fn survey_failed(&mut self, now: Nanos, member: MemberId) {
-        self.survey_after[member] = now + SURVEY_EVERY;
+        self.survey.failed(now, member);
     }
 
     pub(super) fn unused(&self, members: &[Member], healthy: MemberSet, member: MemberId) -> Option<Unused> {
         let speeds = Speeds { members, usable: healthy & self.known, contention: &self.contention };
         let latest = self.last_delivery.iter().copied().max().unwrap_or(0);
         let passed_over =
-            self.last_delivery[member] + UNUSED_AFTER.max(4 * members[member].service.mean as Nanos) < latest;
+            self.last_delivery[member] + UNUSED_AFTER.max(4 * members[member].longest_expected() as Nanos) < latest;
         let is_idle = passed_over && !members[member].has_real_work();
         self.tuner.verdict(&speeds, member).or(is_idle.then_some(Unused::NotNeeded))
     }

@@ -13,6 +13,8 @@ pub(super) struct Plan {
     pub(super) eager: bool,
     /// An eager device takes only what the faster ones have no slot for, which stalls an in-order caller less.
     pub(super) defers: bool,
+    /// A free slot takes a request even if that will end a good deal later there, since others will come behind it.
+    pub(super) fills_slots: bool,
 }
 
 /// What is known of the devices.
@@ -38,6 +40,13 @@ pub(super) struct Outlook {
     pub(super) slowest: f64,
 }
 
+/// A device that is worth its harm while at least `from` requests are in flight.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reserve {
+    pub(super) member: MemberId,
+    pub(super) from: usize,
+}
+
 /// The share of their capacity up to which devices keep a short queue.
 const HEADROOM: f64 = 0.75;
 /// A slowdown below this does not show in a caller's latency.
@@ -49,7 +58,7 @@ const EXHAUSTIVE: usize = 8;
 impl Speeds<'_> {
     pub(super) fn fastest_first(&self) -> Vec<MemberId> {
         let mut order: Vec<_> = self.usable.iter().collect();
-        order.sort_by(|&a, &b| self.members[a].service.mean.total_cmp(&self.members[b].service.mean));
+        order.sort_by(|&a, &b| self.members[a].usual().total_cmp(&self.members[b].usual()));
         order
     }
 
@@ -61,7 +70,7 @@ impl Speeds<'_> {
         let mut rate = 0.0;
         for &index in order.iter().filter(|&&index| !plan.left_out.has(index)) {
             let member = &self.members[index];
-            let ahead = if plan.eager { units } else { units.max((rate * member.service.mean) as usize) };
+            let ahead = if plan.eager { units } else { units.max((rate * member.usual()) as usize) };
             let share = member.units.min(depth.saturating_sub(ahead));
             if share == 0 {
                 break;
@@ -69,7 +78,7 @@ impl Speeds<'_> {
             shares[index.index()] = share as u16;
             outlook.used.set(index, true);
             units += share;
-            rate += share as f64 / member.service.mean;
+            rate += share as f64 / member.usual();
         }
         outlook.units = units;
         for index in outlook.used.iter() {
@@ -122,6 +131,20 @@ impl Speeds<'_> {
             }
         }
         kept
+    }
+
+    /// The other devices that would add to what `kept` delivers, in the order in which a growing backlog needs them.
+    pub(super) fn reserves(&self, mut kept: MemberSet) -> Vec<Reserve> {
+        let mut reserves = Vec::new();
+        for member in self.fastest_first() {
+            let joined = kept | MemberSet::only(member);
+            if self.capacity(joined) > (1.0 + NOTICEABLE) * self.capacity(kept) {
+                let time = self.contention.predict(self.members, member, joined).service;
+                reserves.push(Reserve { member, from: (time * self.capacity(kept)) as usize + 1 });
+                kept = joined;
+            }
+        }
+        reserves
     }
 
     /// The sets worth considering instead of `current`.

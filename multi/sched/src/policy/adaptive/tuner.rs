@@ -14,7 +14,8 @@
 
 use super::super::{Load, Unused};
 use super::meter::{Meter, Period, Record};
-use super::plan::{Plan, Speeds};
+use super::plan::{Plan, Reserve, Speeds};
+use super::spreading::Spreading;
 use crate::{MILLISECOND, MemberId, MemberSet, Nanos, SECOND};
 
 const SHORTEST_PERIOD: Nanos = 20 * MILLISECOND;
@@ -45,6 +46,7 @@ const DEMAND_FOLLOWS_BY: f64 = 0.3;
 /// A caller follows the devices if this share of its requests come as others end, or if some nearly always wait.
 const CLOSED_LOOP_REACTIONS: f64 = 0.7;
 const CLOSED_LOOP_WAITING: f64 = 0.95;
+const LONG_BACKLOG: f64 = SECOND as f64;
 /// No two rates are known more exactly than this share, however long they were measured.
 const LEAST_ERROR: f64 = 0.002;
 /// A trial that delivers less than this share, by so many standard errors, ends before it has settled.
@@ -73,6 +75,9 @@ pub(super) struct Tuner {
     is_disturbed: bool,
     /// The plan for a caller that does not. Its throughput is its own pace, so a trial could only add latency.
     light: Plan,
+    /// The devices that it leaves out, but that would shorten a backlog.
+    reserves: Vec<Reserve>,
+    spreading: Spreading,
     /// Other models are active. What a plan delivers is then their doing too, so a trial would show nothing.
     is_sharing: bool,
     is_saturated: bool,
@@ -126,6 +131,11 @@ struct Defeat {
     retry_at: Nanos,
 }
 
+/// Whether a caller at its own pace has a backlog that is more than chance.
+fn is_falling_behind(speeds: &Speeds, period: Period) -> bool {
+    period.is_paced() && period.depth > 2 * speeds.usable.iter().map(|id| speeds.members[id].slots()).sum::<usize>()
+}
+
 impl Tuner {
     pub(super) fn new(members: usize, for_latency: bool) -> Self {
         Self {
@@ -136,6 +146,8 @@ impl Tuner {
             trial: None,
             is_disturbed: false,
             light: Plan::default(),
+            reserves: Vec::new(),
+            spreading: Spreading::default(),
             is_sharing: false,
             is_saturated: false,
             pressure: 0.0,
@@ -151,16 +163,21 @@ impl Tuner {
         }
     }
 
+    #[inline]
     pub(super) fn plan(&self) -> Plan {
         self.trial.as_ref().map_or(self.settled_plan(), |trial| trial.plan)
     }
 
     fn settled_plan(&self) -> Plan {
-        match (self.is_sharing, self.is_saturated) {
-            (true, _) => Plan::default(),
+        let mut plan = match (self.is_sharing, self.is_saturated) {
+            (true, _) => return Plan::default(),
             (false, true) => self.best,
             (false, false) => self.light,
-        }
+        };
+        let called_up =
+            self.reserves.iter().take_while(|reserve| !self.is_saturated && reserve.from <= self.meter.requests);
+        called_up.for_each(|reserve| plan.left_out.set(reserve.member, false));
+        if self.spreading.is_on() { Plan { eager: true, defers: true, fills_slots: true, ..plan } } else { plan }
     }
 
     pub(super) fn set_sharing(&mut self, is_sharing: bool) {
@@ -204,13 +221,14 @@ impl Tuner {
         self.verdicts.fill(None);
     }
 
-    pub(super) fn delivered(&mut self, now: Nanos, speeds: &Speeds) {
+    pub(super) fn delivered(&mut self, now: Nanos, work: f64, speeds: &Speeds) {
         self.meter.delivered += 1;
+        self.meter.work += work;
         if now < self.next_period || self.meter.delivered < LEAST_REQUESTS_IN_A_PERIOD {
             return;
         }
         let in_use = speeds.usable.prefer(speeds.usable - self.plan().left_out);
-        let service = |member: MemberId| speeds.members[member].service.mean;
+        let service = |member: MemberId| speeds.members[member].usual();
         let Some(fastest) = in_use.iter().min_by(|&a, &b| service(a).total_cmp(&service(b))) else { return };
         let period = self.meter.read(now, speeds.members, fastest);
         if self.usable != speeds.usable {
@@ -219,6 +237,8 @@ impl Tuner {
             self.forget_plans();
         }
         self.follow_load(speeds, period);
+        let capacity = 1.0 / speeds.contention.predict(speeds.members, fastest, in_use).service;
+        self.spreading.review(now, period, capacity * speeds.members[fastest].units as f64, service(fastest));
         if self.trial.is_some() {
             self.judge(now, speeds, period);
         } else if self.is_saturated && !self.is_sharing && !std::mem::take(&mut self.is_disturbed) {
@@ -231,23 +251,36 @@ impl Tuner {
                 self.next_review = now + speeds.usable.len().pow(2) as Nanos * 4 * MILLISECOND;
             }
         }
-        // A stall behind a slow device shows only over the whole of its run.
+        // A stall behind a slow device shows only over the whole of its run. A caller at its own pace has no stalls.
         let works = |&member: &MemberId| speeds.members[member].has_real_work();
-        let slowest = in_use.iter().filter(works).map(service).chain(self.trial.as_ref().map(|trial| trial.slowest));
-        self.next_period = now + SHORTEST_PERIOD.max(slowest.fold(0.0, f64::max) as Nanos);
+        let slowest = in_use
+            .iter()
+            .filter(works)
+            .map(|member| speeds.members[member].longest_expected())
+            .chain(self.trial.as_ref().map(|trial| trial.slowest));
+        let slowest = if is_falling_behind(speeds, period) { 0.0 } else { slowest.fold(0.0, f64::max) };
+        self.next_period = now + SHORTEST_PERIOD.max(slowest as Nanos);
     }
 
     fn follow_load(&mut self, speeds: &Speeds, period: Period) {
         // Under an eager plan a slow device is never without a request, however light the load.
         let is_eager = self.settled_plan().eager && self.trial.is_none();
         let occupied = if is_eager { period.fastest_busy } else { period.occupied };
-        let follows_the_members =
-            period.depth > 1 && (period.reactions > CLOSED_LOOP_REACTIONS || period.waiting > CLOSED_LOOP_WAITING);
+        // A burst that is being worked off says nothing of the next, and would be over before a trial was.
+        let is_draining = period.arrivals == 0 && (period.depth as f64) < LONG_BACKLOG * period.rate;
+        let follows_the_members = period.depth > 1
+            && (period.reactions > CLOSED_LOOP_REACTIONS || period.waiting > CLOSED_LOOP_WAITING && !is_draining);
         let pressure = if follows_the_members { occupied } else { occupied / 2.0 };
         self.pressure +=
             (pressure - self.pressure) * if pressure > self.pressure { PRESSURE_RISES_BY } else { PRESSURE_FALLS_BY };
         self.is_saturated = self.pressure > if self.is_saturated { LIGHT_BELOW } else { SATURATED_ABOVE };
         self.demand += (period.rate - self.demand) * DEMAND_FOLLOWS_BY;
+        if self.is_saturated && is_falling_behind(speeds, period) && self.trial.is_none() && self.last_win == 0 {
+            // Its backlog may be the very work of devices that slow one another, and trials take long to show that.
+            let mut kept = speeds.enough_for(0.0, 1);
+            speeds.reserves(kept).iter().for_each(|reserve| kept.set(reserve.member, true));
+            self.best.left_out = speeds.usable - kept;
+        }
         if !self.is_saturated {
             // If it was the eager rule that starved the fastest device, it must win its place again.
             self.trial = None;
@@ -256,6 +289,8 @@ impl Tuner {
             // One request at a time has no company to fear, and each device must be able to show its time alone.
             let kept = if period.depth > 1 { speeds.enough_for(self.demand, period.depth) } else { speeds.usable };
             self.light.left_out = speeds.usable - kept;
+            let has_no_use = kept == speeds.usable || period.reactions > CLOSED_LOOP_REACTIONS;
+            self.reserves = if has_no_use { Vec::new() } else { speeds.reserves(kept) };
         }
     }
 
@@ -268,9 +303,9 @@ impl Tuner {
         let optimism = (LEAST_OPTIMISM + quiet as f64 / BOLDER_EVERY).min(MOST_OPTIMISM);
         let may_be_eager = !self.for_latency && (self.best.eager || now >= self.eager_retry_at);
         let sets = speeds.alternatives(&order, speeds.usable - self.best.left_out);
-        let plans = sets
-            .into_iter()
-            .flat_map(|set| [false, true].map(|eager| Plan { left_out: speeds.usable - set, eager, defers: false }));
+        let plans = sets.into_iter().flat_map(|set| {
+            [false, true].map(|eager| Plan { left_out: speeds.usable - set, eager, ..Plan::default() })
+        });
         let scored = plans.filter(|plan| may_be_eager || !plan.eager).filter_map(|plan| {
             let outlook = speeds.outlook(&order, plan, depth);
             let key = Key { given_work: outlook.used | outlook.interfering, eager: plan.eager };

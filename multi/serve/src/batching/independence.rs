@@ -1,0 +1,135 @@
+//! Whether a model's rows really are independent, from comparing some of them with the same rows run alone.
+//!
+//! An input whose rows are all equal can hide a dependence, so a batch vouches only for the inputs that vary in it.
+//! Each device must show it for itself, since an engine may quantise a batch as a whole.
+
+use super::rows::{are_all_equal, row_bytes};
+use half::{bf16, f16};
+use infermux_runtime::{Tensor, lock};
+use infermux_sched::MemberId;
+use infermux_types::{DType, Element};
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+/// It is shown for an input once this many rows have agreed, among others that differed from them in that input.
+const ROWS_TO_SHOW: usize = 4;
+/// From then on one batch is looked at after 16, after 64 and after 256, and then one in this many.
+const SPOT_CHECK_EVERY: usize = 1024;
+/// An engine adds up in another order for another batch. These are shares of an answer's norm.
+const TOLERANCE: f64 = 1e-4;
+const TOLERANCE_IN_LOW_PRECISION: f64 = 1e-2;
+
+pub(crate) struct Independence {
+    is_refuted: AtomicBool,
+    /// For each member.
+    evidence: Vec<Mutex<Evidence>>,
+}
+
+#[derive(Default)]
+struct Evidence {
+    /// For each input. It is empty until a batch has agreed.
+    rows_agreed: Vec<usize>,
+    batches_since: usize,
+}
+
+impl Evidence {
+    /// How many more rows must agree before a batch of these inputs can be trusted.
+    fn wanting<'a>(&self, inputs: impl Iterator<Item = &'a Tensor>) -> usize {
+        let of = |(index, input): (usize, &Tensor)| match self.rows_agreed.get(index) {
+            Some(&agreed) if agreed >= ROWS_TO_SHOW => 0,
+            agreed if are_all_equal(input) => agreed.is_none().into(),
+            agreed => ROWS_TO_SHOW - agreed.unwrap_or(&0),
+        };
+        inputs.enumerate().map(of).max().unwrap_or(0)
+    }
+}
+
+/// How closely to look at one batch.
+pub(crate) struct Scrutiny {
+    /// How many of its requests, or rows, to run alone.
+    pub(crate) samples: usize,
+    member: MemberId,
+    /// For each input.
+    varies: Vec<bool>,
+}
+
+impl Independence {
+    pub(crate) fn new(members: usize) -> Self {
+        Self { is_refuted: false.into(), evidence: (0..members).map(|_| Mutex::default()).collect() }
+    }
+
+    pub(crate) fn is_refuted(&self) -> bool {
+        self.is_refuted.load(SeqCst)
+    }
+
+    /// Whether these rows may be run apart. Any member's word will do, since the others check the batches that they get.
+    pub(crate) fn allows_splitting<'a>(&self, inputs: impl Iterator<Item = &'a Tensor> + Clone) -> bool {
+        !self.is_refuted() && self.evidence.iter().any(|evidence| lock(evidence).wanting(inputs.clone()) == 0)
+    }
+
+    pub(crate) fn scrutiny<'a>(
+        &self,
+        member: MemberId,
+        inputs: impl Iterator<Item = &'a Tensor> + Clone,
+    ) -> Option<Scrutiny> {
+        let mut evidence = lock(&self.evidence[member]);
+        let samples = match evidence.wanting(inputs.clone()) {
+            _ if self.is_refuted() => return None,
+            0 => {
+                evidence.batches_since += 1;
+                let count = evidence.batches_since;
+                (matches!(count, 16 | 64 | 256) || count.is_multiple_of(SPOT_CHECK_EVERY)).then_some(1)?
+            }
+            // One row may be the very one that sets a batch's scale.
+            wanting => wanting.max(2),
+        };
+        Some(Scrutiny { member, samples, varies: inputs.map(|input| !are_all_equal(input)).collect() })
+    }
+
+    pub(crate) fn confirm(&self, scrutiny: &Scrutiny, samples: usize) {
+        let rows_agreed = &mut lock(&self.evidence[scrutiny.member]).rows_agreed;
+        rows_agreed.resize(scrutiny.varies.len(), 0);
+        for (agreed, _) in rows_agreed.iter_mut().zip(&scrutiny.varies).filter(|(_, varies)| **varies) {
+            *agreed += samples;
+        }
+    }
+
+    pub(crate) fn refute(&self, model: &str, why: &str) {
+        if !self.is_refuted.swap(true, SeqCst) {
+            super::warn(model, why);
+        }
+    }
+}
+
+/// By what share of its norm `alone` differs from `together`.
+fn distance<T: Element + Into<f64>>(alone: &Tensor, together: &Tensor, first: usize) -> f64 {
+    let alone = alone.data::<T>().unwrap_or_default();
+    let together = &together.data::<T>().unwrap_or_default()[first..];
+    let pairs = || alone.iter().zip(together).map(|(&a, &b)| (a.into(), b.into()));
+    let differing = pairs().filter(|(a, b): &(f64, f64)| a != b && !(a.is_nan() && b.is_nan()));
+    let difference: f64 = differing.map(|(a, b)| (a - b).powi(2)).sum();
+    let norm: f64 = pairs().map(|(a, _)| a * a).filter(|square| square.is_finite()).sum();
+    if difference == 0.0 { 0.0 } else { (difference / norm).sqrt() }
+}
+
+/// How an output of rows that ran alone differs from the same rows of a batch, if it does.
+pub(crate) fn compare(alone: &Tensor, batch: &Tensor, rows: Range<usize>, is_low_precision: bool) -> Option<String> {
+    if alone.shape().first() != Some(&rows.len()) || alone.shape()[1..] != batch.shape()[1..] {
+        return Some(format!("has the shape {:?} alone, and {:?} in a batch", alone.shape(), batch.shape()));
+    }
+    let first = rows.start * alone.shape()[1..].iter().product::<usize>();
+    let tolerance = if is_low_precision { TOLERANCE_IN_LOW_PRECISION } else { TOLERANCE };
+    let (share, tolerance) = match alone.dtype() {
+        _ if alone.bytes() == row_bytes(batch, rows) => return None,
+        DType::F64 => (distance::<f64>(alone, batch, first), tolerance),
+        DType::F32 => (distance::<f32>(alone, batch, first), tolerance),
+        DType::F16 => (distance::<f16>(alone, batch, first), TOLERANCE_IN_LOW_PRECISION),
+        DType::BF16 => (distance::<bf16>(alone, batch, first), TOLERANCE_IN_LOW_PRECISION),
+        _ => return Some("is not the same in a batch as alone".into()),
+    };
+    match share.is_finite() {
+        true => (share > tolerance).then(|| format!("differs in a batch by {share:.1e} of its norm")),
+        false => Some("is not the same in a batch as alone".into()),
+    }
+}

@@ -1,0 +1,127 @@
+//! Copies rows between requests and batches.
+
+use crate::buffers::{Inputs, Outputs};
+use crate::setup::Interface;
+use infermux_runtime::{Domain, Inputs as _, Output, Tensor, Usage, device_tensor};
+use infermux_sched::{RequestId, Rows};
+use infermux_types::{DType, LEFT_OUT, Result, bail};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A request, or some of its rows.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub(crate) id: RequestId,
+    pub(crate) inputs: Arc<Inputs>,
+    /// Empty if it may not be joined by its rows.
+    pub(crate) rows: Range<usize>,
+}
+
+/// As the scheduler counts it.
+pub(crate) fn size_of<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> u64 {
+    let size = |tensor: &Tensor| match tensor.dtype() {
+        DType::String => tensor.bytes().len(),
+        _ => tensor.shape().iter().product(),
+    };
+    tensors.map(size).max().unwrap_or(0) as u64
+}
+
+/// A request's size, and its rows if it may be joined or split.
+#[inline]
+pub(crate) fn measure(interface: &Interface, inputs: &Inputs) -> (u64, Option<Rows>) {
+    if interface.is_fixed { (1, None) } else { measure_dynamic(interface, inputs) }
+}
+
+#[inline(never)]
+fn measure_dynamic(interface: &Interface, inputs: &Inputs) -> (u64, Option<Rows>) {
+    let required = interface.required_inputs().len();
+    let tensors = || (0..required).map(|index| inputs.tensor(index));
+    let rows = || {
+        let count = *inputs.tensor(0).shape().first().filter(|&&count| count > 0)?;
+        let is_plain =
+            |tensor: &Tensor| tensor.shape().first() == Some(&count) && device_tensor::location(tensor).is_none();
+        let has_optional = (required..inputs.each.len()).any(|index| inputs.tensor(index).shape() != LEFT_OUT);
+        if !tensors().all(is_plain) || has_optional || !inputs.outputs_on_device.is_empty() {
+            return None;
+        }
+        let mut shape = DefaultHasher::new();
+        tensors().for_each(|tensor| tensor.shape()[1..].hash(&mut shape));
+        Some(Rows { count: count.try_into().ok()?, shape: shape.finish() })
+    };
+    (size_of(tensors()), interface.has_rows.then(rows).flatten())
+}
+
+pub(crate) fn row_bytes(tensor: &Tensor, rows: Range<usize>) -> &[u8] {
+    let each = tensor.bytes().len() / tensor.shape()[0];
+    &tensor.bytes()[rows.start * each..rows.end * each]
+}
+
+pub(super) fn are_all_equal(tensor: &Tensor) -> bool {
+    (1..tensor.shape()[0]).all(|row| row_bytes(tensor, row..row + 1) == row_bytes(tensor, 0..1))
+}
+
+/// Makes `to` these rows, one after another, and returns how many bytes that copied.
+fn concatenate<'a>(
+    pieces: impl Iterator<Item = (&'a Tensor, Range<usize>)> + Clone,
+    to: &mut Tensor,
+    domain: &Domain,
+    usage: &dyn Fn() -> Option<Usage>,
+) -> Result<u64> {
+    let Some((first, _)) = pieces.clone().next() else { return Ok(0) };
+    if pieces.clone().any(|(tensor, _)| tensor.shape()[1..] != first.shape()[1..]) {
+        bail!(Unsupported, "rows of different shapes cannot be joined");
+    }
+    let mut shape = first.shape().to_vec();
+    shape[0] = pieces.clone().map(|(_, rows)| rows.len()).sum();
+    domain.fit_for(to, first.dtype(), &shape, usage).or_else(|_| Domain::HOST.fit(to, first.dtype(), &shape))?;
+    let mut rest = to.bytes_mut();
+    for (tensor, rows) in pieces {
+        let from = row_bytes(tensor, rows);
+        rest.split_off_mut(..from.len()).expect("it was made for them").copy_from_slice(from);
+    }
+    Ok(to.bytes().len() as u64)
+}
+
+/// Makes `to` a batch's inputs, of which the first `required` have rows.
+pub(crate) fn gather(
+    parts: &[Part],
+    required: usize,
+    to: &mut Vec<Tensor>,
+    domain: &Domain,
+    usage: &dyn Fn(usize) -> Option<Usage>,
+) -> Result<()> {
+    to.resize_with(parts[0].inputs.each.len(), Tensor::default);
+    for (index, to) in to.iter_mut().enumerate() {
+        if index < required {
+            let pieces = parts.iter().map(|part| (part.inputs.tensor(index), part.rows.clone()));
+            concatenate(pieces, to, domain, &|| usage(index))?;
+        } else {
+            Domain::HOST.copy(parts[0].inputs.tensor(index), to)?;
+        }
+    }
+    Ok(())
+}
+
+/// Copies some rows of a batch's outputs, and returns how many bytes those were.
+pub(crate) fn scatter(batch: &[Output], rows: Range<usize>, to: &mut [Output], domain: &Domain) -> Result<u64> {
+    let copy = |(from, to): (&Output, &mut Output)| {
+        concatenate([(from.tensor(), rows.clone())].into_iter(), &mut to.buffer, domain, &|| None)
+    };
+    batch.iter().zip(to).map(copy).sum()
+}
+
+/// Whether the answers of a request's parts differ only in their number of rows.
+pub(crate) fn can_assemble(answers: &[Box<Outputs>]) -> bool {
+    let is_like = |(a, b): (&Output, &Output)| a.tensor().shape()[1..] == b.tensor().shape()[1..];
+    answers.windows(2).all(|pair| pair[0].each.iter().zip(&pair[1].each).all(is_like))
+}
+
+/// Joins those answers, in their order.
+pub(crate) fn assemble(answers: &[Box<Outputs>], to: &mut [Output]) -> Result<()> {
+    for (index, to) in to.iter_mut().enumerate() {
+        let tensors = answers.iter().map(|answer| answer.each[index].tensor());
+        concatenate(tensors.map(|it| (it, 0..it.shape()[0])), &mut to.buffer, &Domain::HOST, &|| None)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! Carries out the scheduler's usual decisions: to run requests, and to deliver their answers.
+
+use super::effects::{Batched, Effects};
+use super::records::{Entry, ModelRecord};
+use super::splits::{self, Splitter};
+use crate::batching::Part;
+use crate::buffers::{Lease, Outputs};
+use crate::workers::{Load, Task};
+use infermux_sched::{RequestId, RunId};
+
+/// Also returns whether it is a whole request.
+#[inline(always)]
+pub(super) fn begin_attempt(record: &mut ModelRecord, id: RequestId) -> (Part, bool) {
+    let (part, whole, attempts) = match &mut record.entries[id] {
+        Entry::Request(request) => {
+            let part = Part { id, inputs: request.submission.lease.inputs().clone(), rows: 0..request.rows };
+            request.attempts += 1;
+            if request.attempts == 1 {
+                return (part, true);
+            }
+            (part, id, request.attempts)
+        }
+        Entry::Part(own) => {
+            own.attempts += 1;
+            (Part { id, ..own.part.clone() }, own.part.id, own.attempts)
+        }
+    };
+    if let Some(Entry::Request(request)) = record.entries.get_mut(whole) {
+        request.attempts = request.attempts.max(attempts);
+        record.totals.retried += u64::from(attempts > 1 && !std::mem::replace(&mut request.has_been_retried, true));
+    }
+    (part, whole == id)
+}
+
+pub(super) fn refund(record: &mut ModelRecord, id: RequestId) {
+    let attempts = match &mut record.entries[id] {
+        Entry::Request(request) => &mut request.attempts,
+        Entry::Part(part) => &mut part.attempts,
+    };
+    *attempts = attempts.saturating_sub(1);
+}
+
+#[inline(always)]
+pub(super) fn assign(record: &mut ModelRecord, id: Option<RequestId>, run: RunId, effects: &mut Effects) {
+    let load = match id.map(|id| begin_attempt(record, id)) {
+        None => Load::Scratch,
+        Some((part, true)) => Load::Whole(part),
+        Some((part, false)) => Load::Batch(vec![part]),
+    };
+    let mut own_outputs = Vec::new();
+    if let Load::Whole(part) = &load
+        && let Entry::Request(request) = &mut record.entries[part.id]
+        && !request.submission.own_outputs.is_empty()
+    {
+        let own = &mut request.submission.own_outputs;
+        let member = &record.outlets.model().members[run.member];
+        let may_be_joined = !part.rows.is_empty() || record.members[run.member].batch > 1;
+        if !member.watched && !may_be_joined && own.iter().all(|(_, tensor)| member.domain.holds(tensor)) {
+            own_outputs = std::mem::take(own);
+        }
+    }
+    effects.push_post(record.members[run.member].workers[run.slot].clone(), Task { run, load, own_outputs });
+}
+
+#[inline(always)]
+pub(super) fn deliver(record: &mut ModelRecord, id: RequestId, outputs: &mut Outputs) -> Lease {
+    let request = record.end(id);
+    outputs.started = request.started;
+    // The run that answers may be one that was being raced.
+    outputs.attempts = request.attempts.max(1);
+    outputs.withheld = request.submission.own_outputs;
+    outputs.copied_bytes += request.copied_bytes + if outputs.has_own() { outputs.bytes_to_place() } else { 0 };
+    let member = &mut record.members[outputs.run.member];
+    member.completed += 1;
+    if let Some(phases) = outputs.phases {
+        *member.phases.get_or_insert_default() += phases;
+    }
+    record.totals.completed += 1;
+    record.totals.copied_bytes += outputs.copied_bytes;
+    request.submission.lease
+}
+
+/// `None` for a part that is not the last of its request.
+#[inline(never)]
+pub(super) fn deliver_from_batch(mut splitter: Splitter, id: RequestId, batch: &mut Outputs) -> Option<Batched> {
+    let place = batch.parts.iter().position(|(other, _)| *other == id).expect("it was in the batch");
+    let (_, own) = batch.parts.remove(place);
+    let (id, mut outputs, parts) = match splitter.record.entries[id] {
+        Entry::Request(_) => (id, own, Box::default()),
+        Entry::Part(_) => splitter.collect(id, own).map(|(whole, parts)| (whole, splits::summarise(&parts), parts))?,
+    };
+    outputs.ended = batch.ended;
+    Some(Batched { lease: deliver(splitter.record, id, &mut outputs), outputs, parts })
+}

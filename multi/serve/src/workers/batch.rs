@@ -1,0 +1,170 @@
+//! Runs several requests on one slot, and checks that their rows were independent.
+
+use super::worker::{Station, Worker};
+use crate::batching::{self, Part, Scrutiny};
+use crate::buffers::Outputs;
+use infermux_runtime::{Inputs as _, Output, Row, Tensor};
+use infermux_types::{DType, DeviceKind, ErrorKind, Result, bail};
+
+/// A batch's tensors, which a slot keeps from one to the next.
+#[derive(Default)]
+pub(super) struct Gathered {
+    inputs: Vec<Tensor>,
+    outputs: Vec<Output>,
+}
+
+impl Gathered {
+    pub(super) fn tensors(&mut self) -> impl Iterator<Item = &mut Tensor> {
+        self.inputs.iter_mut().chain(self.outputs.iter_mut().map(|output| &mut output.buffer))
+    }
+}
+
+/// Rows of a batch that are run alone, and where their outputs are.
+struct Sample<'a> {
+    part: Part,
+    outputs: &'a [Output],
+    first_row: usize,
+}
+
+/// At most `count` places below `length`, from the last to the first.
+fn spread(length: usize, count: usize) -> impl Iterator<Item = usize> {
+    let count = count.min(length);
+    (0..count).map(move |step| length - 1 - step * (length - 1) / (count - 1).max(1))
+}
+
+impl Worker {
+    /// Leaves each request's outputs in `whole.parts`. They all succeed, or all fail.
+    #[inline(never)]
+    pub(super) fn run_batch(&self, station: &mut Station, parts: &[Part], whole: &mut Outputs) -> Result<()> {
+        whole.parts.extend(parts.iter().map(|part| (part.id, self.outputs_like(whole))).collect::<Vec<_>>());
+        if self.places > 1 {
+            self.run_in_places(station, parts, whole)
+        } else {
+            self.run_gathered(station, parts, whole)
+        }
+    }
+
+    fn run_in_places(&self, station: &mut Station, parts: &[Part], whole: &mut Outputs) -> Result<()> {
+        for (part, (_, own)) in parts.iter().zip(&mut whole.parts) {
+            part.inputs.outputs_on_device.iter().for_each(|&index| own.each[index].stays_on_device = true);
+        }
+        let rows = parts.iter().zip(&mut whole.parts).map(|(part, (_, own))| Row::new(&*part.inputs, &mut own.each));
+        let mut rows: Vec<_> = rows.collect();
+        let result = station.slot.run(&mut rows);
+        let costs: Vec<_> = rows.iter().map(|row| (row.copied_bytes, row.phases)).collect();
+        for ((_, own), (copied_bytes, phases)) in whole.parts.iter_mut().zip(costs) {
+            own.batch = parts.len();
+            own.copied_bytes = copied_bytes;
+            own.phases = phases;
+        }
+        result
+    }
+
+    fn run_gathered(&self, station: &mut Station, parts: &[Part], whole: &mut Outputs) -> Result<()> {
+        let independence = &self.crew.independence;
+        let count = parts.iter().map(|part| part.rows.len()).sum();
+        let (copied_bytes, phases) = self.run_rows(station, parts)?;
+        let Gathered { inputs, outputs } = &mut station.gathered;
+        if !self.has_rows(outputs, count) {
+            bail!(Unsupported, "its outputs have no rows");
+        }
+        let mut first = 0;
+        for (part, (_, own)) in parts.iter().zip(&mut whole.parts) {
+            let rows = first..first + part.rows.len();
+            first = rows.end;
+            own.batch = count;
+            own.phases = phases;
+            own.copied_bytes = copied_bytes * rows.len() as u64 / count as u64;
+            own.copied_bytes += batching::scatter(outputs, rows, &mut own.each, &self.described().domain)?;
+            whole.copied_bytes += own.copied_bytes;
+        }
+        outputs.iter_mut().for_each(|output| output.given = None);
+        let inputs = inputs[..self.required()].iter();
+        if let Some(scrutiny) = (parts.len() > 1).then(|| independence.scrutiny(self.member, inputs)).flatten() {
+            let sample = |at: usize| Sample { part: parts[at].clone(), outputs: &whole.parts[at].1.each, first_row: 0 };
+            let samples = Vec::from_iter(spread(parts.len(), scrutiny.samples).map(sample));
+            let began = self.now();
+            self.check(station, &scrutiny, &samples)?;
+            whole.excused = self.now() - began;
+        }
+        if parts.len() > 1 && independence.is_refuted() {
+            bail!(Unsupported, "its rows depend on one another");
+        }
+        Ok(())
+    }
+
+    /// Sees whether a request of several rows, which has just run whole, could have been split.
+    #[inline(never)]
+    pub(super) fn check_whole(&self, station: &mut Station, part: &Part, outputs: &mut Outputs) -> Result<()> {
+        let inputs = (0..self.required()).map(|index| part.inputs.tensor(index));
+        let scrutiny = self.crew.independence.scrutiny(self.member, inputs);
+        let Some(scrutiny) = scrutiny.filter(|_| self.has_rows(&outputs.each, part.rows.len())) else { return Ok(()) };
+        let sample =
+            |row| Sample { part: Part { rows: row..row + 1, ..part.clone() }, outputs: &outputs.each, first_row: row };
+        let samples = Vec::from_iter(spread(part.rows.len(), scrutiny.samples).map(sample));
+        let began = self.now();
+        let checked = self.check(station, &scrutiny, &samples);
+        outputs.excused = self.now() - began;
+        // Its own answer is good whatever became of these.
+        checked.or_else(|why| if why.kind() == ErrorKind::Lost { Err(why) } else { Ok(()) })
+    }
+
+    fn required(&self) -> usize {
+        self.crew.lender.model.interface().required_inputs().len()
+    }
+
+    /// Returns the bytes that it copied on the way in, and the phases.
+    fn run_rows(&self, station: &mut Station, parts: &[Part]) -> Result<(u64, Option<infermux_types::Phases>)> {
+        let Gathered { inputs, outputs } = &mut station.gathered;
+        batching::gather(parts, self.required(), inputs, &self.described().domain, &|input| self.usage(input))?;
+        outputs.resize_with(self.output_count(), Output::default);
+        let gathered: usize = inputs.iter().map(|tensor| tensor.bytes().len()).sum();
+        let mut rows = [Row::new(inputs, outputs)];
+        station.slot.run(&mut rows).map(|()| (gathered as u64 + rows[0].copied_bytes, rows[0].phases))
+    }
+
+    fn refute(&self, output: usize, how: &str) {
+        let interface = self.crew.lender.model.interface();
+        let why = format!("output {:?} {how}", interface.signature.outputs[output].name());
+        self.crew.independence.refute(&interface.name, &why);
+    }
+
+    fn has_rows(&self, outputs: &[Output], count: usize) -> bool {
+        let odd = outputs.iter().position(|output| output.tensor().shape().first() != Some(&count));
+        odd.inspect(|&odd| {
+            self.refute(odd, &format!("has the shape {:?} for {count} rows", outputs[odd].tensor().shape()))
+        });
+        odd.is_none()
+    }
+
+    fn is_low_precision(&self) -> bool {
+        let member = self.described();
+        let inputs = self.crew.lender.model.interface().required_inputs();
+        member.args.settings.iter().any(|(key, value)| key == "precision" && !value.contains("32"))
+            || matches!(member.device.hardware.kind, Some(DeviceKind::Npu | DeviceKind::Dla))
+            || inputs.iter().any(|spec| matches!(spec.dtype(), DType::F16 | DType::BF16))
+    }
+
+    fn check(&self, station: &mut Station, scrutiny: &Scrutiny, samples: &[Sample]) -> Result<()> {
+        for Sample { part, outputs, first_row } in samples {
+            let ran = self.run_rows(station, std::slice::from_ref(part));
+            ran.inspect_err(|why| {
+                if why.kind() == ErrorKind::BadRequest {
+                    let model = &self.crew.lender.model.interface().name;
+                    self.crew.independence.refute(model, &format!("rows that work in a batch fail alone: {why}"));
+                }
+            })?;
+            let rows = *first_row..first_row + part.rows.len();
+            for (index, (alone, together)) in station.gathered.outputs.iter().zip(*outputs).enumerate() {
+                if let Some(how) =
+                    batching::compare(alone.tensor(), together.tensor(), rows.clone(), self.is_low_precision())
+                {
+                    self.refute(index, &how);
+                    return Ok(());
+                }
+            }
+        }
+        self.crew.independence.confirm(scrutiny, samples.len());
+        Ok(())
+    }
+}
