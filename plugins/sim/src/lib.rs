@@ -68,7 +68,7 @@ impl Plugin for Sim {
         while let Some(left) =
             Duration::from_secs_f64(spec.compile).checked_sub(start.elapsed()).filter(|left| !left.is_zero())
         {
-            args.progress("simulated compile", (start.elapsed().as_secs_f64() / spec.compile) as f32)?;
+            args.progress("simulated compile", (1.0 - left.as_secs_f64() / spec.compile).max(0.0) as f32)?;
             std::thread::sleep(left.min(Duration::from_millis(50)));
         }
         (info.workers, info.units) = (spec.workers, Some(spec.units));
