@@ -33,11 +33,13 @@ demo: build $(VENV)/.installed ## Fetch the engines, ResNet-18 and a few photos,
 		--preprocess imagenet --labels target/models/labels.txt
 
 test: PROFILE := dev
+test check-more: export XDG_CACHE_HOME := $(abspath target/cache)
 test: assets test-build loom $(TEST_STEPS) ## Run the tests
 	cargo test --workspace --locked
 	$(VENV)/bin/python -m pytest -q -rs --numprocesses 2 --dist loadfile tests/cli
 
 test-build:
+	rm -rf target/cache
 	cargo build --workspace --locked
 
 lint: $(VENV)/.installed $(LINT_STEPS) ## Check formatting, and run clippy, ruff and mypy

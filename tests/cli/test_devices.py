@@ -33,7 +33,7 @@ def test_devices_says_what_is_missing_and_why():
         ("MULTI: dla1 , gpu", ["DLA.1", "GPU.0"]),
         ("AUTO:DLA", ["DLA.0", "DLA.1"]),
         ("MULTI:DLA,-DLA0", ["DLA.1"]),
-        ("MULTI", ["GPU.0", "DLA.0", "DLA.1", "CPU", "ORT"]),
+        ("MULTI", ["GPU.0", "DLA.0", "DLA.1", "ORT", "CPU"]),
         ("MULTI:-CPU,-DLA", ["GPU.0", "ORT"]),
     ],
 )

@@ -11,6 +11,7 @@ use crate::plugin::{Origin, Plugin};
 use crate::remote::wire::{self, Channel, Compiling, Contents, Order, PROTOCOL, Ran, Run};
 use crate::rows::{Output, Row};
 use crate::slot::Slot;
+use crate::spin::{self, Spinner};
 use crate::wiring::Wiring;
 use infermux_types::{DType, DeviceName, Result, Shape, error};
 use std::collections::HashMap;
@@ -19,7 +20,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Starts a built-in plugin from the name and configuration of its [`Origin`].
 type Link = fn(&str, &str) -> Result<Arc<Plugin>>;
@@ -120,14 +121,18 @@ impl Server {
         let mut slot = slot.map_err(io::Error::other)?;
         // For a domain that cannot import: the device's own output buffers, kept from run to run.
         let mut outputs = Vec::new();
+        let spinner = Spinner::default();
+        let mut was_short = false;
         loop {
-            let mut run: Run = channel.receive()?;
+            let mut run: Run = if was_short { channel.receive_soon(&spinner) } else { channel.receive() }?;
+            let began = Instant::now();
             for offset in &run.freed {
                 let _unmapped_outside_the_lock = lock(&self.blobs).remove(offset);
             }
             let count = run.outputs.len();
             outputs.resize_with(count.max(outputs.len()), Output::default);
             let result = self.run(&model.domain, &mut slot, &mut run, &mut outputs[..count], &mut channel);
+            was_short = began.elapsed() < spin::SHORT;
             channel.send(&Ran::Done { outputs: result, costs: run.costs })?;
         }
     }

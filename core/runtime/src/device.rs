@@ -1,6 +1,6 @@
 use crate::ffi;
 use crate::memory::domain::Domain;
-use crate::plugin::{Plugin, required};
+use crate::plugin::{Origin, Plugin, required};
 use infermux_abi::{self as abi, Opaque};
 use infermux_types::{DeviceName, Hardware, Location, Result, bail, error};
 use serde::{Deserialize, Serialize};
@@ -122,6 +122,15 @@ impl Device {
     /// A device that a child process has listed.
     pub(crate) fn of_child(plugin: &Arc<Plugin>, listed: Listed) -> Arc<Self> {
         Arc::new(Self { listed, domain: Domain::HOST, must_be_isolated: true, plugin: plugin.clone() })
+    }
+
+    /// Differs once it, its engine's version or its plugin's file is another.
+    pub fn identity(&self) -> String {
+        let file = match &self.plugin.origin {
+            Origin::Library(path) => std::fs::metadata(path).ok().map(|file| (file.len(), file.modified().ok())),
+            Origin::Linked { .. } => None,
+        };
+        format!("{} {} {} {file:?}", self.name, self.hardware_name(), self.description)
     }
 
     /// Whether one plugin offers both.

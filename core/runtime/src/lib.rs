@@ -14,6 +14,7 @@
 //! | `device`, `compiling` | what a plugin offers, and is asked for |
 //! | `memory` | domains, blobs and tensors |
 //! | `plugin`, `host`, `search`, `ffi`, `fork` | finding, loading and calling plugins |
+//! | `spin` | waiting awake for a short run |
 
 #![allow(unsafe_code, reason = "this crate is the host's side of the ABI")]
 
@@ -33,6 +34,7 @@ mod remote;
 mod rows;
 pub mod search;
 mod slot;
+pub mod spin;
 mod trial;
 mod wiring;
 

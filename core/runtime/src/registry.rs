@@ -17,6 +17,7 @@ pub struct Registry {
     families: Vec<Family>,
     reserved: Vec<String>,
     refused: Vec<Error>,
+    trusted: Vec<String>,
     discover: Option<Box<dyn Fn() -> Discovered + Send + Sync + UnwindSafe + RefUnwindSafe>>,
     discovered: OnceLock<Vec<Family>>,
 }
@@ -73,6 +74,16 @@ impl Registry {
     /// Keeps a name from plugins.
     pub fn reserve(&mut self, name: &str) {
         self.reserved.push(name.into());
+    }
+
+    /// Names the families that come first among the engines on the processor, in their order.
+    pub fn trust(&mut self, families: &[&str]) {
+        self.trusted = families.iter().map(|&family| family.into()).collect();
+    }
+
+    /// A family's place in that order. All others share the last.
+    pub fn trust_in(&self, family: &str) -> usize {
+        self.trusted.iter().position(|known| known == family).unwrap_or(self.trusted.len())
     }
 
     /// Adds a plugin. One that did not load, or whose names are taken, costs only its own devices.

@@ -62,7 +62,9 @@ pub use infermux_types::{
     Signature, TensorSpec, bail, error,
 };
 #[doc(hidden)]
-pub use infermux_types::{Hardware, LEFT_OUT, MAX_BATCH_SETTING, NamedShapes, NestedWriter, OVERRIDES_SETTING, elf};
+pub use infermux_types::{
+    FIX_SHAPES_SETTING, Hardware, LEFT_OUT, MAX_BATCH_SETTING, NamedShapes, NestedWriter, OVERRIDES_SETTING, cache, elf,
+};
 pub use memory::{Blob, BlobOwner, Usage};
 pub use model::{CompileArgs, Model, ModelInfo};
 pub use plugin::Plugin;

@@ -1,6 +1,7 @@
 //! The types that the infermux host and its plugins both need: errors, element types, shapes and device names.
 
 mod bytes;
+pub mod cache;
 mod dtype;
 pub mod elf;
 mod error;
@@ -26,4 +27,6 @@ pub use named_shapes::NamedShapes;
 pub use nested::{Nested, NestedWriter};
 pub use phases::Phases;
 pub use shape::{MAX_RANK, MAX_TENSOR_BYTES, Shape};
-pub use spec::{Dim, LEFT_OUT, MAX_BATCH_SETTING, OVERRIDES_SETTING, Quantization, Signature, TensorSpec};
+pub use spec::{
+    Dim, FIX_SHAPES_SETTING, LEFT_OUT, MAX_BATCH_SETTING, OVERRIDES_SETTING, Quantization, Signature, TensorSpec,
+};

@@ -7,6 +7,8 @@ use std::fmt;
 pub const OVERRIDES_SETTING: &str = "overridable_inputs";
 /// The setting of a device that is built for a range of batches. The host raises it when batching is on.
 pub const MAX_BATCH_SETTING: &str = "max_batch";
+/// A device that has this setting gains from fixed shapes. Unless it is false, the host may try it on the commonest.
+pub const FIX_SHAPES_SETTING: &str = "fix_shapes";
 
 /// The shape in which such an input comes when the request leaves it out.
 pub const LEFT_OUT: [usize; crate::MAX_RANK] = [0; crate::MAX_RANK];

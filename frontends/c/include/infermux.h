@@ -139,6 +139,7 @@ void infermux_devices_free(InfermuxDevices *devices);
  *   shape=ids[1,128]     fix the shapes of dynamic inputs, with commas between
  *   bind=NAME=NAME       pair two files' tensors, where names and shapes do not settle it
  *   batching=true        rows of the first dimension are independent: join and split requests
+ *   tolerance=0.01       leave out a device whose outputs differ from the first's by more than this share
  *   dequantize=true      show float32 where the file has quantised integers
  *   simulate=PATH        add the simulated devices of a profile
  *   plugin_path=PATH     also load this plugin, or this folder of plugins

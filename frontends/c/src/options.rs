@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 const KEYS: &str = "DEVICE:key, file, cache_dir, policy, priority, hint, strict, deadline_ms, max_requests, shape, bind, \
-                    dequantize, batching, simulate and plugin_path";
+                    dequantize, batching, tolerance, simulate and plugin_path";
 
 pub struct Recipe {
     core: CoreBuilder,
@@ -68,6 +68,7 @@ impl Recipe {
             "hint" => options = options.hint(text(value)?.parse()?),
             "strict" => options = options.strict(flag()?),
             "batching" => options = options.batching(flag()?),
+            "tolerance" => options = options.tolerance(parse(value, "a number")?),
             "dequantize" => options = options.dequantize(flag()?),
             "deadline_ms" => {
                 let time = Duration::try_from_secs_f64(parse::<f64>(value, "milliseconds")? / 1e3);

@@ -38,6 +38,9 @@ pub struct ModelFlags {
     /// Rows of the first dimension are independent: join waiting requests, and split large ones
     #[arg(long)]
     pub batching: bool,
+    /// Leave out a device whose outputs differ from the first's by more than this share of their norm
+    #[arg(long, value_name = "SHARE", value_parser = crate::numbers::non_negative)]
+    tolerance: Option<f64>,
     /// Wait for every named device, and fail if one cannot be used
     #[arg(long)]
     pub strict: bool,
@@ -47,7 +50,7 @@ pub struct ModelFlags {
     /// Use float32 where the model has quantised integers; --preprocess and --labels imply it
     #[arg(long)]
     dequantize: bool,
-    /// Where devices may keep what they build
+    /// Where devices may keep what they build, and the choice among engines is remembered
     #[arg(long = "cache_dir", alias = "cache-dir", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
 }
@@ -106,6 +109,7 @@ impl ModelFlags {
         let shapes = self.shape.iter().flat_map(|shapes| &shapes.0);
         options = shapes.fold(options, |options, (name, shape)| options.shape(name, shape));
         options = self.bind.iter().fold(options, |options, (a, b)| options.bind(a, b));
+        options = self.tolerance.into_iter().fold(options, CompileOptions::tolerance);
         options = self.cache_dir.iter().fold(options, CompileOptions::cache_dir);
         options =
             self.deadline_ms.iter().fold(options, |options, ms| options.deadline(Duration::from_secs_f64(ms / 1e3)));

@@ -1,6 +1,8 @@
+use crate::bench::race::{self, LONGEST_RACE, Standing};
 use crate::flags::{self, ModelFlags};
+use crate::random_inputs::RandomInputs;
 use crate::{Global, Outcome, console};
-use infermux::{DeviceState, DeviceStats, Dim, TensorSpec};
+use infermux::{DeviceState, DeviceStats, Dim, Race, TensorSpec};
 use serde_json::{Value, json};
 
 #[derive(clap::Args)]
@@ -25,12 +27,16 @@ fn refusal(device: &DeviceStats) -> Option<String> {
 
 fn device_json(device: &DeviceStats) -> Value {
     let DeviceStats { name, simulated, workers, batch, notes, .. } = device;
-    match refusal(device) {
+    let mut json = match refusal(device) {
         Some(reason) => json!({"name": name, "usable": false, "simulated": simulated, "reason": reason}),
         None => json!({
             "name": name, "usable": true, "simulated": simulated, "workers": workers, "batch": batch, "notes": notes,
         }),
+    };
+    if let (Value::Object(json), Value::Object(standing)) = (&mut json, json!(Standing::of(device))) {
+        json.extend(standing);
     }
+    json
 }
 
 fn device_row(device: &DeviceStats) -> Vec<String> {
@@ -47,8 +53,18 @@ fn device_row(device: &DeviceStats) -> Vec<String> {
 }
 
 pub fn main(global: &Global, args: &Args) -> Outcome {
-    let model = args.model.compile(global, args.model.devices_or("MULTI"), args.model.options(false))?;
+    let mut options = args.model.options(false);
+    if args.model.deadline_ms.is_none() {
+        options = options.deadline(LONGEST_RACE);
+    }
+    let model = args.model.compile(global, args.model.devices_or("MULTI"), options)?;
     model.wait_for_devices()?;
+    if model.stats()?.devices.iter().filter(|device| device.race == Some(Race::Undecided)).count() > 1 {
+        match RandomInputs::new(None).next(&model, 0.0) {
+            Ok(inputs) => race::settle_alone(&model, inputs, args.model.hint.unwrap_or_default())?,
+            Err(_) => tracing::info!("to see the engines race, fix the inputs with --shape"),
+        }
+    }
     let devices = model.stats()?.devices;
     flags::close(&model);
     if global.json {
@@ -63,7 +79,10 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
             .map(|spec| ("input", spec))
             .chain(model.outputs().iter().map(|spec| ("output", spec)));
         let tensors = kinds.map(|(kind, spec)| vec![kind.into(), spec.name().into(), spec.to_string()]);
-        console::print(console::table(&tensors.chain(devices.iter().map(device_row)).collect::<Vec<_>>()))?;
+        let standing =
+            |device: &DeviceStats| Some(vec!["race".into(), device.name.clone(), Standing::of(device).describe()?]);
+        let rows = tensors.chain(devices.iter().map(device_row)).chain(devices.iter().filter_map(standing));
+        console::print(console::table(&rows.collect::<Vec<_>>()))?;
     }
     Ok(true)
 }

@@ -90,6 +90,7 @@ class Core:
         bind: Mapping[str, str] | None = None,
         dequantize: bool = False,
         batching: bool = False,
+        tolerance: float | None = None,
     ) -> Model:
         """Compiles a model for a device, such as `CPU`, or for many, such as `MULTI:GPU,DLA0,DLA1`.
 
@@ -99,7 +100,7 @@ class Core:
             settings: Each device's or family's own, as in `{"DLA": {"isolate": True}}`.
             files: The devices that need a file of their own, as in `{"DPU": "net.xmodel"}`. If each has one,
                 `model` may be None.
-            cache_dir: Where devices may keep what they build.
+            cache_dir: Where devices may keep what they build, and where the choice among engines is remembered.
             policy: How requests are shared among devices.
             priority: Who comes first, where other models of this `Core` want the same hardware.
             hint: What to tune for.
@@ -110,6 +111,7 @@ class Core:
             bind: Pairs a tensor of one file with one of another, where names and shapes do not settle it.
             dequantize: Shows float32 where the model's file has quantised integers.
             batching: Says that rows of the first dimension are independent, so requests may be joined and split.
+            tolerance: Leaves out a device whose outputs differ from the first's by more than this share of their norm.
         """
         if not isinstance(model, (str, os.PathLike)) and not (model is None and files):
             raise BadConfigError(f"the model must be the path of a file, not {type(model).__name__}")
@@ -133,6 +135,7 @@ class Core:
             "bind": list((bind or {}).items()),
             "dequantize": bool(dequantize),
             "batching": bool(batching),
+            "tolerance": tolerance,
         }
         _log.listen()
         try:

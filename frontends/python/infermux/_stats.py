@@ -6,8 +6,10 @@ from typing import Any
 class DeviceStats:
     """One device's part in a model. Times are in seconds.
 
-    `state` is compiling, active, idle (left out because it does not help: see `idle_reason`), paused, quarantined or
-    unavailable.
+    `state` is compiling, active, idle (left out: see `idle_reason`), paused, quarantined or unavailable.
+
+    Among engines on one piece of hardware, `race` is undecided, won, lost or differs, and `race_rate` the requests a
+    second that it reached. `difference` is the share of their norm by which its outputs differed from the first's.
     """
 
     name: str
@@ -23,6 +25,9 @@ class DeviceStats:
     last_error: str | None
     idle_reason: str | None
     notes: str
+    race: str | None = None
+    race_rate: float | None = None
+    difference: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

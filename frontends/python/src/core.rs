@@ -25,6 +25,7 @@ struct Options {
     bind: Vec<(String, String)>,
     dequantize: bool,
     batching: bool,
+    tolerance: Option<f64>,
 }
 
 impl Options {
@@ -42,6 +43,7 @@ impl Options {
         options = self.shapes.iter().fold(options, |options, (input, shape)| options.shape(input, shape));
         options = self.bind.iter().fold(options, |options, (name, other)| options.bind(name, other));
         options = self.cache_dir.iter().fold(options, CompileOptions::cache_dir);
+        options = self.tolerance.into_iter().fold(options, CompileOptions::tolerance);
         options = self.max_requests.into_iter().fold(options, CompileOptions::max_requests);
         Ok(self.deadline.map(waiting::duration).transpose()?.into_iter().fold(options, CompileOptions::deadline))
     }

@@ -28,6 +28,9 @@ struct DeviceStats {
     last_error: Option<String>,
     idle_reason: Option<String>,
     notes: String,
+    race: Option<String>,
+    race_rate: Option<f64>,
+    difference: Option<f64>,
 }
 
 impl From<infermux::DeviceStats> for DeviceStats {
@@ -46,6 +49,9 @@ impl From<infermux::DeviceStats> for DeviceStats {
             last_error: device.last_error.map(|error| error.to_string()),
             idle_reason: device.idle_reason,
             notes: device.notes,
+            race: device.race.map(|race| race.to_string()),
+            race_rate: device.race_rate,
+            difference: device.difference,
         }
     }
 }

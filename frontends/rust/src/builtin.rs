@@ -20,6 +20,9 @@ const PROVIDER: &str = "ONNX Runtime provider";
 /// Its configuration is the text of a profile.
 pub(crate) const SIM: &str = "SIM";
 
+/// The others on the processor must match the first, which has been right on every real model that it ran.
+pub(crate) const TRUSTED: [&str; 3] = [ORT, OPENVINO, CPU];
+
 /// Our families that need a loadable plugin, so that a missing one is not taken for a typo.
 const LOADABLE: [(&str, &str); 3] = [
     ("GPU", "no plugin for NVIDIA GPUs is installed: build it with `make nvidia`, where TensorRT is installed"),

@@ -115,6 +115,7 @@ impl CoreBuilder {
         let folders = search::engine_folders(&self.plugins).into_iter().chain(self.packages.iter().cloned());
         let folders = folders.filter(|folder| folder.is_dir()).filter_map(|folder| std::path::absolute(folder).ok());
         let folders = folders.map(|folder| folder.display().to_string()).collect::<Vec<_>>().join("\n");
+        registry.trust(&builtin::TRUSTED);
         registry.add(builtin::link(builtin::CPU, ""));
         registry.add(builtin::link(builtin::ORT, &folders));
         search::plugins(&self.plugins).iter().for_each(|path| registry.add(Plugin::load(path)));

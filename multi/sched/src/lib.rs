@@ -9,7 +9,7 @@
 //! | `scheduler` | nothing: it hands each event to the others |
 //! | `sharing` | which model gets a piece of hardware next |
 //! | `health` | what one model's loss of a device means for the others, and who probes it |
-//! | `model` | where one model's requests wait, and what a fault means for them |
+//! | `model` | where one model's requests wait, what a fault means for them, and which engine has each piece of hardware |
 //! | `policy` | which of a model's devices gets a request, and how many rows with it |
 //! | `cost` | how long a run of some size will take |
 

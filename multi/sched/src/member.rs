@@ -3,11 +3,13 @@
 use crate::cost::{Curve, Mix};
 use crate::estimate::{Estimate, Rate};
 use crate::growth::Growth;
-use crate::{Joining, MemberConfig, MemberId, MemberSet, Nanos, RequestId};
+use crate::model::{Finding, Standby};
+use crate::{Joining, MemberConfig, MemberId, MemberSet, Nanos, RequestId, Tuning};
 
 /// How far the model's slots on the device are from working.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Status {
+    Asleep,
     Compiling,
     Unavailable,
     Ready,
@@ -128,6 +130,16 @@ pub(crate) struct Member {
     pub(crate) is_behind_others: bool,
     /// While a higher priority is active, how many times as long as one request a batch may take.
     pub(crate) longest_batch: Option<f64>,
+    pub(crate) tuning: Tuning,
+    pub(crate) standby: Standby,
+    pub(crate) on_track_since: Nanos,
+    /// The requests that it has refused or failed since it last answered one.
+    pub(crate) declined_in_a_row: u32,
+    /// From its latest check, until the race has taken it in.
+    pub(crate) finding: Option<Finding>,
+    /// These two cover an engine's variants too. The rate is in requests a nanosecond.
+    pub(crate) difference: Option<f64>,
+    pub(crate) race_rate: Option<f64>,
     runs_behind_others: usize,
     /// Unit-time spent computing, up to `accounted_until`.
     busy: Nanos,
@@ -143,7 +155,7 @@ impl Member {
             memory_mates: everyone.clone().filter(|&other| all[other].memory == config.memory).collect(),
             fault_mates: everyone.filter(|&other| all[other].domain == config.domain).collect(),
             rank: id.index(),
-            status: Status::Compiling,
+            status: if config.starts_asleep { Status::Asleep } else { Status::Compiling },
             recovery: Recovery::default(),
             paused: false,
             generation: 0,
@@ -165,10 +177,28 @@ impl Member {
             others_done_at: 0,
             is_behind_others: false,
             longest_batch: None,
+            tuning: Tuning::default(),
+            standby: Standby::default(),
+            on_track_since: 0,
+            declined_in_a_row: 0,
+            finding: None,
+            difference: None,
+            race_rate: None,
             runs_behind_others: 0,
             busy: 0,
             accounted_until: 0,
         }
+    }
+
+    /// For a variant that is given other settings.
+    pub(crate) fn forget_speed(&mut self) {
+        self.growth = Growth::default();
+        self.service = Estimate::default();
+        self.curve = Curve::default();
+        self.typical = 1.0;
+        self.economy = 1.0;
+        self.longest = 0.0;
+        self.warm_since = None;
     }
 
     pub(crate) fn slots(&self) -> usize {

@@ -21,6 +21,92 @@ pub struct MemberConfig {
     pub hang_after: Option<Nanos>,
     /// When a run that has not returned makes the device lost.
     pub timeout: Nanos,
+    /// Whether its answers are compared with the first's.
+    pub is_compared: bool,
+    /// Whether it must then match, even on other hardware.
+    pub has_tolerance: bool,
+    /// The members that it races for its hardware, itself included, or none.
+    pub rivals: MemberSet,
+    /// Set for a spare member, in which that one's engine is tried with other settings. These come last.
+    pub variant_of: Option<MemberId>,
+    /// Whether it could be compiled again, if it were let go.
+    pub may_sleep: bool,
+    /// It compiles only at an [`Action::Compile`].
+    pub starts_asleep: bool,
+    /// It is an accelerator's software, on the processor. It cannot win, and only stands by.
+    pub is_emulated: bool,
+    /// The cores that a variant may divide into workers, or 0.
+    pub cores: usize,
+    /// How many workers it makes of those when it is not told.
+    pub usual_workers: usize,
+    /// Whether it gains from being compiled for one shape.
+    pub fixes_shapes: bool,
+}
+
+/// The settings of a variant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tuning {
+    /// Into how many it divides the cores.
+    pub workers: Option<usize>,
+    /// The only [`Request::shape`] that it takes.
+    pub shape: Option<u64>,
+}
+
+impl Tuning {
+    #[inline]
+    pub(crate) fn takes(self, request: &Request) -> bool {
+        self.shape.is_none_or(|shape| shape == request.shape)
+    }
+}
+
+/// What a race was run for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Traffic {
+    /// The division of the cores that suits the requests in flight.
+    pub workers: usize,
+    /// The shape that nearly all of them have, if that matters to an engine.
+    pub shape: Option<u64>,
+    /// Their mean size.
+    pub size: f64,
+}
+
+/// The result of a race.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Choice {
+    pub winner: MemberId,
+    pub tuning: Tuning,
+    pub traffic: Traffic,
+}
+
+/// Where an engine stands among those on its hardware.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Verdict {
+    Undecided,
+    Won,
+    Lost,
+    Differs,
+}
+
+/// How an engine has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Showing {
+    /// `None` if it has no rivals, and nothing to prove.
+    pub verdict: Option<Verdict>,
+    /// Requests a second, with its best settings.
+    pub rate: Option<f64>,
+    /// The largest that its checks have found.
+    pub difference: Option<f64>,
+}
+
+/// How an answer differs from a specimen's.
+#[derive(Clone, Copy, Debug)]
+pub struct Comparison {
+    /// As a share of the norm, in the output where that is largest.
+    pub difference: f64,
+    /// Whether that is within the tolerance, or else what rounding explains.
+    pub is_same: bool,
 }
 
 impl MemberConfig {
@@ -53,6 +139,8 @@ pub struct Request {
     pub replaces: Option<RequestId>,
     /// The elements of its largest input. The time that it takes is learnt as a function of this.
     pub size: u64,
+    /// Equal for the requests whose inputs' shapes are.
+    pub shape: u64,
     /// Set if it may be joined to others.
     pub rows: Option<Rows>,
     /// Whether it may run on two devices at once, without a fault.
@@ -90,6 +178,7 @@ impl Default for Request {
             deadline: NEVER,
             replaces: None,
             size: 1,
+            shape: 0,
             rows: None,
             may_race: true,
             has_more_parts: false,
@@ -141,6 +230,8 @@ pub enum Event {
     Pause { member: MemberId },
     /// It put one back.
     Resume { member: MemberId },
+    /// The application wants to know of each member whether it can run the model.
+    CompileAll,
     /// No more requests will come. Those that no working device can finish are cancelled.
     Close,
     /// Every request has ended and every slot has been given up, so the other models need no longer reckon with it.
@@ -186,6 +277,18 @@ pub enum Action {
     Refund { id: RequestId },
     /// Run a scratch request, to time or to probe the device.
     Measure { run: RunId },
+    /// Run a new specimen and keep its answer, or else run the latest, and tell [`Model::compared`](crate::Model::compared).
+    Check { run: RunId, takes_specimen: bool },
+    /// No check needs the specimen any more.
+    DropSpecimen,
+    /// The member's answers differ from the reference's, by more than they may or else grossly.
+    Differs { member: MemberId, reference: MemberId, is_left_out: bool },
+    /// Compile a member that was asleep, perhaps for the shapes of a request, and answer with `Ready` or `NotReady`.
+    Compile { member: MemberId, workers: Option<usize>, like: Option<RequestId> },
+    /// Let go of a member's slots and its compiled model. It has no runs.
+    Release { member: MemberId },
+    /// The race on this member's hardware is over.
+    Decided { member: MemberId },
     /// End a request with the answer, or the error, of the run that has just finished.
     Deliver { id: RequestId },
     /// The run that has just finished failed this request. Keep its error, in case the request is given up.
@@ -210,6 +313,8 @@ pub type Actions = Vec<(ModelId, Action)>;
 pub enum State {
     /// Not ready yet.
     Compiling,
+    /// A standby with nothing compiled.
+    Asleep,
     /// It did not compile.
     Unavailable,
     /// It takes requests, if the policy gives it any.

@@ -11,6 +11,7 @@
 //! | `dispatch` | steps the scheduler under a lock, and carries out its actions afterwards |
 //! | `workers` | runs requests on slots |
 //! | `batching` | gathers and scatters rows, and checks that they are independent |
+//! | `difference` | how far one answer is from another |
 //! | `buffers` | leases, outputs, and the pools that keep them |
 //! | `setup` | turns a device string, files and settings into the members of a model |
 //! | `background` | threads, the timer, callbacks, events and child processes |
@@ -23,6 +24,7 @@ mod api;
 mod background;
 mod batching;
 mod buffers;
+mod difference;
 mod dispatch;
 mod loading;
 mod machine;

@@ -4,13 +4,14 @@ use crate::device::Target;
 use crate::engine_file;
 use crate::recipe::Recipe;
 use crate::tensorrt::{self, Built, Engine, Layer};
+use infermux_sdk::cache::usual_folder;
 use infermux_sdk::{CompileArgs, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 use xxhash_rust::xxh3::Xxh3;
 
 /// Raise it when the header, or how an engine is built from a recipe, changes.
@@ -34,11 +35,6 @@ pub(crate) struct Obtained {
 struct Entry {
     path: PathBuf,
     key: u128,
-}
-
-fn usual_folder() -> Option<PathBuf> {
-    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("infermux"))
 }
 
 /// Loads the recipe's engine, building it first if need be. A cache that cannot be used costs only time.

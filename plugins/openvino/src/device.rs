@@ -2,7 +2,7 @@
 
 use crate::library::Runtime;
 use infermux_onnx::{Cores, Precision, available_cores, installed};
-use infermux_sdk::{Device, DeviceKind, DeviceName, Hardware, Result, bail, error};
+use infermux_sdk::{Device, DeviceKind, DeviceName, FIX_SHAPES_SETTING, Hardware, Result, bail, error};
 use std::path::{Path, PathBuf};
 
 pub(crate) const PROCESSOR: &str = "OPENVINO";
@@ -97,7 +97,10 @@ impl Target {
             return accelerator.targets(library);
         }
         let runtime = Runtime::get(library)?;
-        runtime.property("CPU", c"AVAILABLE_DEVICES").map_err(|why| error!(Lost, "{why}"))?;
+        // Asking loads that plugin, which would delay the first answer of a model that starts on another engine.
+        if !library.with_file_name("libopenvino_intel_cpu_plugin.so").exists() {
+            runtime.property("CPU", c"AVAILABLE_DEVICES").map_err(|why| error!(Lost, "{why}"))?;
+        }
         Ok(vec![Self { runtime, name: "CPU".into(), kind: DeviceKind::Cpu }])
     }
 
@@ -116,7 +119,7 @@ impl Target {
         device.formats = vec!["onnx".into(), "xml".into()];
         device.settings = vec![Precision::SETTING.into()];
         if self.kind == DeviceKind::Cpu {
-            device.settings.push(Cores::SETTING.into());
+            device.settings.extend([Cores::SETTING, FIX_SHAPES_SETTING].map(Into::into));
             return device;
         }
         device.description = format!("{}, {engine}", self.full_name());

@@ -83,6 +83,7 @@ fn read(runtime: &'static Runtime, args: &CompileArgs) -> Result<(Network, Signa
     rewrites::replace_open_clips(&mut unguarded);
     let checks = guard::<Flaws>(&mut model)?;
     empties::refuse(runtime, &unguarded, &shapes)?;
+    drop(unguarded);
     rewrites::keep_each_abs(&mut model);
     Ok((Network::of_onnx(runtime, &model.into_limited_bytes()?)?, signature, checks))
 }
@@ -155,6 +156,8 @@ fn narrow_type(compiled: &Compiled, kind: DeviceKind) -> Option<&'static str> {
 impl OpenVinoModel {
     pub(crate) fn compile(target: &Target, args: &CompileArgs) -> Result<(Self, ModelInfo)> {
         check_not_forked()?;
+        // It is the host that acts on it.
+        args.setting::<bool>(infermux_sdk::FIX_SHAPES_SETTING)?;
         let Target { runtime, kind, .. } = *target;
         let (properties, file) = (properties(kind, args)?, text::file_name(&args.path));
         let (network, signature, checks) = read(runtime, args)?;
@@ -169,7 +172,9 @@ impl OpenVinoModel {
         let count = |key| compiled.property(key)?.parse().ok().filter(|&count: &usize| count > 0);
         let streams = count(c"NUM_STREAMS").unwrap_or(1);
         let mut info = ModelInfo::new(signature.inputs, signature.outputs);
-        info.workers = args.workers.or(count(c"OPTIMAL_NUMBER_OF_INFER_REQUESTS")).unwrap_or(streams);
+        // One more waits in its queue, so that no stream is idle while our threads wake.
+        let enough = (kind == DeviceKind::Cpu && streams > 1).then_some(streams + 1);
+        info.workers = args.workers.or(enough).or(count(c"OPTIMAL_NUMBER_OF_INFER_REQUESTS")).unwrap_or(streams);
         info.units = Some(streams);
         if let Some(narrow) = narrow_type(&compiled, kind) {
             info.notes = format!("it computes float32 in {narrow}");

@@ -128,6 +128,11 @@ impl OpenVinoSlot {
 
 impl Slot for OpenVinoSlot {
     fn run(&mut self, request: &mut Request) -> Result<()> {
+        for (input, port) in request.inputs.iter().zip(&self.model.ports.inputs) {
+            if let Some(shape) = port.shape().filter(|shape| input.shape()[..] != **shape) {
+                bail!(Unsupported, "it was compiled for {:?} of the shape {shape:?}", port.name());
+            }
+        }
         self.model.checks.before(request.inputs)?;
         if self.compiled.has_failed() {
             *self = Self::new(self.model.clone()).map_err(|why| error!(Transient, "{why}"))?;

@@ -85,6 +85,11 @@ fn named_by_user() -> Option<PathBuf> {
 }
 
 impl Runtime {
+    /// Whether it is the release 1.`minor`, or a later one.
+    pub(crate) fn is_at_least(&self, minor: u32) -> bool {
+        Vec::from_iter(self.version.split('.').map_while(|number| number.parse::<u32>().ok())) >= vec![1, minor]
+    }
+
     /// The library's file, unless it is left to the loader to find.
     pub(crate) fn locate(folders: &[PathBuf]) -> Option<PathBuf> {
         named_by_user().or_else(|| installed::find(folders, "onnxruntime/capi", FILE_NAME))

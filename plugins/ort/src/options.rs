@@ -8,6 +8,9 @@ use std::ptr;
 /// The setting that names libraries of custom operators, with colons between.
 pub(crate) const CUSTOM_OPS: &str = "custom_ops";
 
+/// As in the release 1.N.
+const BOUNDS_SPINNING_FROM: u32 = 27;
+
 /// How a session is to be made.
 pub(crate) struct SessionOptions {
     runtime: &'static Runtime,
@@ -22,8 +25,11 @@ impl SessionOptions {
             ort!(runtime, CreateSessionOptions(&mut options.handle))?;
             ort!(runtime, SetIntraOpNumThreads(options.handle, threads as i32))?;
         }
-        // Helpers that spin between requests would take cores from other devices.
-        options.set(c"session.force_spinning_stop", c"1")?;
+        // Helpers that spin on between requests would take cores from others, and those that stop at once must be woken.
+        match runtime.is_at_least(BOUNDS_SPINNING_FROM) {
+            true => options.set(c"session.intra_op.spin_duration_us", c"500")?,
+            false => options.set(c"session.force_spinning_stop", c"1")?,
+        }
         Ok(options)
     }
 

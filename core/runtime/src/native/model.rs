@@ -102,6 +102,12 @@ impl Drop for NativeModel {
             // SAFETY: every slot and given output holds an `Arc` of the model, so none is left.
             unsafe { release(self.handle) };
         }
+        // glibc would keep the weights' pages, since they lie among other blocks.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: any thread may call it at any time.
+        unsafe {
+            libc::malloc_trim(0)
+        };
     }
 }
 

@@ -190,6 +190,6 @@ impl RemoteModel {
         channel.receive::<Result<()>>().map_err(gone)??;
         // Runs have the scheduler's watchdog.
         channel.socket().set_read_timeout(None).map_err(gone)?;
-        Ok(RemoteSlot { channel, child: self.child.clone(), arena: self.arena.clone() })
+        Ok(RemoteSlot { channel, child: self.child.clone(), arena: self.arena.clone(), spinner: Default::default() })
     }
 }

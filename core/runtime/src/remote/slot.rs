@@ -6,6 +6,7 @@ use crate::memory::arena::{Arena, Region};
 use crate::memory::blob::Owner;
 use crate::memory::tensor::Tensor;
 use crate::rows::Tensors;
+use crate::spin::Spinner;
 use infermux_types::{DType, Result, Shape, bail};
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ pub(crate) struct RemoteSlot {
     pub(super) channel: Channel,
     pub(super) child: Arc<Child>,
     pub(super) arena: Arc<Arena>,
+    pub(super) spinner: Spinner,
 }
 
 fn region(tensor: &Tensor) -> Region {
@@ -65,7 +67,7 @@ impl RemoteSlot {
         let gone = |why| self.child.gone(why);
         self.channel.send(&run).map_err(gone)?;
         loop {
-            match self.channel.receive().map_err(gone)? {
+            match self.channel.receive_soon(&self.spinner).map_err(gone)? {
                 Ran::Needs(outputs) => {
                     let room = fit_outputs(tensors, &outputs).map(|()| output_regions(tensors));
                     self.channel.send(&room).map_err(gone)?;

@@ -3,7 +3,9 @@
 use crate::compiling::{CompileArgs, ModelInfo};
 use crate::memory::arena::Region;
 use crate::plugin::Origin;
+use crate::spin::Spinner;
 use infermux_types::{DType, DeviceName, Phases, Result, Shape};
+use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use serde::de::DeserializeOwned;
@@ -95,6 +97,17 @@ impl Channel {
             rest = &rest[rustix::io::retry_on_intr(|| rustix::net::send(self.socket(), rest, SendFlags::NOSIGNAL))?..];
         }
         Ok(())
+    }
+
+    /// As [`receive`](Self::receive), for a message that may be about to come.
+    pub(crate) fn receive_soon<T: DeserializeOwned>(&mut self, spinner: &Spinner) -> io::Result<T> {
+        if self.socket.buffer().is_empty() {
+            let socket = self.socket.get_ref();
+            let peek = |flags| rustix::net::recv(socket, &mut [0], RecvFlags::PEEK | flags);
+            // An error will come again.
+            let _ = spinner.wait(|| peek(RecvFlags::DONTWAIT) != Err(Errno::AGAIN), || peek(RecvFlags::empty()));
+        }
+        self.receive()
     }
 
     pub(crate) fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {

@@ -51,8 +51,11 @@ fn hurtful_company(args: &Args, figures: &Figures) -> Option<String> {
 
 fn too_few_in_flight(args: &Args, figures: &Figures, enough_depth: usize) -> Option<String> {
     let could_help = |device: &&Device| {
+        let stands_by = device.standing.race.as_ref().is_some_and(|race| race != "won");
         device.state == "active"
-            || device.state == "idle" && device.reason.as_ref().is_none_or(|why| !why.contains("throughput"))
+            || device.state == "idle"
+                && !stands_by
+                && device.reason.as_ref().is_none_or(|why| !why.contains("throughput"))
     };
     let starved: Vec<_> = figures
         .devices

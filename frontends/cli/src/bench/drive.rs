@@ -55,6 +55,7 @@ impl Source {
     }
 }
 
+#[derive(Default)]
 pub struct Load {
     pub blocking: bool,
     pub ordered: bool,
@@ -206,7 +207,7 @@ pub fn drive(model: &Model, source: &mut Source, load: &Load, title: &str) -> Re
     drive_while(model, source, load, title, None)
 }
 
-/// Stops early if the device `sole` fails, since its requests would wait for the paused ones.
+/// With a `sole` device, every request is kept to that, and it stops early if that fails.
 pub fn drive_while(
     model: &Model,
     source: &mut Source,
@@ -264,7 +265,7 @@ pub fn drive_while(
         }
         let has_room = starting && window.len() < load.depth;
         if has_room && now >= next_start {
-            let request = source.fill(model.request()?)?;
+            let request = source.fill(sole.map_or_else(|| model.request(), |device| model.request_on(device))?)?;
             started += 1;
             // A late start is made up for, but never in a burst.
             next_start = load.interval.map_or(now, |interval| (next_start + interval).max(now));

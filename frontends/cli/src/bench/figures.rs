@@ -2,6 +2,7 @@
 
 use super::Args;
 use super::drive::{Load, Tally};
+use super::race::Standing;
 use crate::interrupt;
 use crate::numbers::rounded;
 use infermux::DeviceState;
@@ -60,6 +61,8 @@ pub struct Device {
     /// Over its answers, where any batch was larger than 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch_size: Option<BatchSize>,
+    #[serde(flatten)]
+    pub standing: Standing,
     /// Why it is not active.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -103,7 +106,9 @@ impl Figures {
             let batches = tally.batches[index];
             let (state, reason) = match loaded.state {
                 DeviceState::Active if batches.has_taken_part || tally.latency.is_empty() => ("active", None),
-                DeviceState::Active | DeviceState::Idle => ("idle", loaded.idle_reason.clone()),
+                DeviceState::Active | DeviceState::Idle | DeviceState::Compiling => {
+                    ("idle", loaded.idle_reason.clone())
+                }
                 DeviceState::Quarantined => ("quarantined", loaded.last_error.as_ref().map(ToString::to_string)),
                 _ => ("unavailable", loaded.last_error.as_ref().map(ToString::to_string)),
             };
@@ -131,6 +136,7 @@ impl Figures {
                     mean: rounded(batches.total as f64 / completed.max(1) as f64),
                     max: batches.largest,
                 }),
+                standing: Standing::of(loaded),
                 single_ms: single_times.get(&after.name).copied().map(milliseconds),
                 run_ms: milliseconds(tally.run_time[index]) / completed.max(1) as f64,
             }

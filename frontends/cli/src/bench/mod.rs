@@ -6,6 +6,7 @@ mod batching;
 mod drive;
 mod figures;
 mod html;
+pub mod race;
 mod subject;
 mod text;
 mod together;
@@ -59,6 +60,11 @@ fn each_alone(model: &Model, source: &mut Source, load: &dyn Fn() -> Load) -> Re
         others().try_for_each(|other| model.pause(&other.name))?;
         let load = load();
         let load = Load { time: load.time.min(LONGEST_SOLO), keep_runs: false, ..load };
+        if device.race.is_some() {
+            // A standby is compiled again for its first request.
+            let once = Load { depth: 1, count: 1, ..Load::default() };
+            drive::drive_while(model, source, &once, &format!("waking {}", device.name), Some(&device.name))?;
+        }
         let tally = drive::drive_while(model, source, &load, &format!("{} alone", device.name), Some(&device.name))?;
         rates.insert(device.name.clone(), tally.throughput());
         others().try_for_each(|other| model.resume(&other.name))?;

@@ -3,7 +3,7 @@
 use super::args::{Api, Args, Memory};
 use super::drive::{Load, Source, Tally};
 use super::figures::Figures;
-use super::{batching, warm_up};
+use super::{batching, race, warm_up};
 use crate::random_inputs::RandomInputs;
 use crate::{Stop, flags};
 use infermux::{Core, Hint, Model, Priority};
@@ -63,6 +63,7 @@ impl<'a> Subject<'a> {
         if args.model.batching {
             batching::warm_up(&model, &mut source)?;
         }
+        race::settle(&model, &mut source, &|| load(args, &model))?;
         Ok(Self { args, model, source, files: paths.len(), single_times })
     }
 

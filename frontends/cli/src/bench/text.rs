@@ -63,6 +63,10 @@ pub fn summary(figures: &Figures) -> Vec<Vec<String>> {
         let sizes = device.batch_size.as_ref()?;
         Some(("batch size", format!("{}: mean {}, max {}", device.name, short(sizes.mean), sizes.max)))
     }));
+    rows.extend(figures.devices.iter().filter_map(|device| {
+        let heading = if device.standing.race.is_some() { "race" } else { "answers" };
+        Some((heading, format!("{}: {}", device.name, device.standing.describe()?)))
+    }));
     rows.into_iter().map(|(name, value)| vec![name.into(), value]).collect()
 }
 

@@ -59,7 +59,14 @@ impl Model {
         let rows = u64::from(request.rows?.count);
         let size = request.size as f64;
         let allowed = request.allowed & self.gatherers();
-        let members = || allowed.prefer(self.healthy()).prefer(self.policy.wanted()).iter().map(|id| &self.members[id]);
+        let members = || {
+            allowed
+                .prefer(self.healthy())
+                .prefer(self.fielded())
+                .prefer(self.policy.wanted())
+                .iter()
+                .map(|id| &self.members[id])
+        };
         let is_quick = members().any(|it| it.service.is_known() && it.time_for(size) < WORTH_SPLITTING);
         let has_use_for_parts = members().map(|member| member.units).sum::<usize>() > 1 && !self.has_waiting();
         let suits_all = members().all(|member| size <= member.growth.usual_limit());

@@ -38,7 +38,7 @@ impl Model {
     /// The members that a lane would use, if the other models let it.
     #[inline]
     pub(super) fn suited(&self, route: Route) -> MemberSet {
-        let usable = (route.allowed & self.open).prefer(self.healthy()).prefer(route.untried);
+        let usable = (self.eligible(route) & self.open).prefer(self.healthy()).prefer(route.untried);
         usable.prefer(usable - self.neighbours.barred).prefer(route.preferred).prefer(self.policy.wanted())
     }
 
@@ -206,9 +206,10 @@ impl Model {
 
     /// Moves a request to another memory domain, if it would wait far too long in its own.
     fn rescue(&self, free: MemberSet) -> Option<(usize, Pick)> {
-        let spare = free & self.healthy() & self.policy.wanted();
+        let spare = free & self.fielded() & self.policy.wanted();
         self.queue.lanes.iter().enumerate().find_map(|(index, lane)| {
             let home = self.suited(lane.route);
+            let spare = home.iter().fold(spare, |spare, member| spare - self.members[member].config.rivals);
             let others = (lane.route.allowed & spare) - lane.route.preferred - home;
             if others.is_empty() || lane.route.alone || lane.route.is_late {
                 return None;
@@ -228,7 +229,7 @@ impl Model {
             let newest = lane.requests.back()?;
             let time = |member: &MemberId| self.members[*member].time_for(newest.size);
             // Even in another memory domain: a copy is better than no answer.
-            let usable = (lane.route.allowed & self.healthy()).prefer(self.policy.wanted());
+            let usable = (self.eligible(lane.route) & self.healthy()).prefer(self.policy.wanted());
             let willing = (usable & free).iter().filter(|&member| self.is_worth_a_try(newest, member, usable));
             let member = willing.min_by(|a, b| time(a).total_cmp(&time(b)))?;
             Some((index, Pick::one(member, lane.requests.len() - 1)))

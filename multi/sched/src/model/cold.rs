@@ -18,7 +18,7 @@ impl Model {
         let runs = self.members.iter().filter(is_untimed).flat_map(|member| &member.runs).filter(|run| !run.overdue);
         for id in Vec::from_iter(runs.flat_map(|run| run.requests())) {
             let in_flight = &self.requests[id];
-            let has_others = !(in_flight.request.allowed - in_flight.running_on).is_empty();
+            let has_others = !self.route(in_flight).allowed.is_empty();
             let is_in_good_hands = in_flight.running_on.iter().any(|member| self.members[member].service.is_known());
             let may_race = in_flight.request.may_race && !(in_flight.running_on - in_flight.raced_on).is_empty();
             if !may_race || in_flight.queued.is_some() || is_in_good_hands || !has_others {
@@ -38,11 +38,11 @@ impl Model {
 
     fn is_due_for_a_race(&self, id: RequestId) -> bool {
         let in_flight = &self.requests[id];
-        let Request { allowed, home, size, .. } = in_flight.request;
+        let Request { home, size, .. } = in_flight.request;
         let running = || in_flight.running_on.iter().map(|member| &self.members[member]);
         let own_runs = running().flat_map(|member| &member.runs).filter(|run| run.requests().any(|other| other == id));
         let waited = (self.now - own_runs.map(|run| run.issued).max().unwrap_or(self.now)) as f64;
-        ((allowed & self.healthy()) - in_flight.running_on).iter().any(|id| {
+        (self.route(in_flight).allowed & self.fielded()).iter().any(|id| {
             let rival = &self.members[id];
             let is_apart = || running().all(|member| member.config.hardware != rival.config.hardware);
             let patience = match rival.service.is_known() {

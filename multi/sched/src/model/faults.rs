@@ -92,7 +92,7 @@ impl Model {
     /// Queues a request again, unless a healthy device is running it or it has had its chances.
     fn retry(&mut self, id: RequestId, actions: &mut Actions) {
         self.dequeue(id);
-        let compiling = self.with_status(|member| member.status == Status::Compiling);
+        let compiling = self.with_status(|member| member.status == Status::Compiling) | self.coming;
         let unavailable = self.with_status(|member| member.status == Status::Unavailable);
         let InFlight { request, running_on, failed_on, attempts, refusals, .. } = &mut self.requests[id];
         let failures = attempts.saturating_sub(*refusals);
@@ -170,6 +170,7 @@ impl Model {
         member.units = units.clamp(1, slots.max(1));
         if member.status == Status::Compiling {
             member.status = Status::Ready;
+            self.note_compiled(id);
             self.refresh(id);
         } else {
             member.status = Status::Probing;
@@ -179,7 +180,12 @@ impl Model {
 
     pub(super) fn not_ready(&mut self, id: MemberId) {
         match self.members[id].status {
-            Status::Compiling => self.members[id].status = Status::Unavailable,
+            Status::Compiling if self.variants.has(id) => self.fall_asleep(id),
+            Status::Compiling => {
+                self.members[id].status = Status::Unavailable;
+                self.agreement.give_up(id);
+                self.refresh(id);
+            }
             _ => self.rebuild_later(id),
         }
     }
@@ -221,6 +227,7 @@ impl Model {
         self.wake_at = self.deadlines.first().map_or(NEVER, |&(deadline, _)| deadline);
         self.everyone.iter().for_each(|member| self.watch(member, actions));
         self.race_untimed(actions);
+        self.referee(actions);
     }
 
     /// Whether `time` has come. If it has not, asks to be woken then.
@@ -248,6 +255,7 @@ impl Model {
         }
         if !self.overdue.has(id) {
             self.overdue.set(id, true);
+            self.refresh_load(id);
             actions.push((self.id, Action::Overdue { member: id }));
         }
         self.reserved = self.reserved - self.members[id].fault_mates;
@@ -259,11 +267,13 @@ impl Model {
 
     /// Fails the requests that no device will ever finish, or, when closing, will finish soon.
     pub(super) fn fail_stranded(&mut self, actions: &mut Actions) {
-        if self.queue.lanes.is_empty() && !self.is_closing {
+        if self.queue.lanes.iter().all(|lane| !(lane.route.allowed & self.open).is_empty()) && !self.is_closing {
             return;
         }
-        let compiling = self.with_status(|member| member.status == Status::Compiling);
-        let hopeful = compiling | self.with_status(|it| it.status == Status::Ready || it.recovery.is_returning);
+        let compiling = self.with_status(|member| member.status == Status::Compiling) | self.coming;
+        let hopeful = compiling
+            | (self.asleep - self.variants)
+            | self.with_status(|it| it.status == Status::Ready || it.recovery.is_returning);
         let unavailable = self.with_status(|member| member.status == Status::Unavailable);
         let mut stranded = Vec::new();
         for lane in 0..self.queue.lanes.len() {

@@ -1,5 +1,7 @@
 //! One model's requests, and their life when nothing goes wrong. `faults` has the rest.
 
+mod agreement;
+mod alternatives;
 mod batches;
 mod choosing;
 mod cold;
@@ -12,6 +14,10 @@ use crate::demand::Demand;
 use crate::member::{Cargo, Member, Run, Status};
 use crate::policy::{Chooser, Load, Timing};
 use crate::*;
+use agreement::Agreement;
+pub(crate) use agreement::Finding;
+use alternatives::Race;
+pub(crate) use alternatives::Standby;
 pub(crate) use choosing::Neighbours;
 pub(crate) use queue::{Arrival, Lane, Waiting};
 use queue::{Queue, Route};
@@ -76,6 +82,18 @@ pub struct Model {
     /// Ready and not paused.
     open: MemberSet,
     overdue: MemberSet,
+    paused: MemberSet,
+    asleep: MemberSet,
+    /// Compiling, or ready to be woken, and not paused.
+    coming: MemberSet,
+    /// The members of all its races. Each race has one holder, one that is on track, and perhaps an entrant.
+    rivals: MemberSet,
+    variants: MemberSet,
+    holders: MemberSet,
+    on_track: MemberSet,
+    entrants: MemberSet,
+    races: Vec<Race>,
+    agreement: Agreement,
     /// Kept for a request that must run alone.
     reserved: MemberSet,
     /// Has a free slot.
@@ -134,6 +152,8 @@ impl Model {
     /// Where a member stands.
     pub fn state(&self, member: MemberId) -> State {
         match self.members[member].status {
+            Status::Asleep if self.members[member].paused => State::Paused,
+            Status::Asleep => State::Asleep,
             Status::Compiling => State::Compiling,
             Status::Unavailable => State::Unavailable,
             Status::Lost { .. } | Status::Rebuilding | Status::Probing => State::Lost,
@@ -146,7 +166,7 @@ impl Model {
     /// Why the policy leaves a serving member without work, if it does.
     pub fn unused(&self, member: MemberId) -> Option<Unused> {
         let Neighbours { left_out, barred, contested, .. } = self.neighbours;
-        Some(match self.policy.unused(&self.members, self.healthy(), member)? {
+        Some(match self.policy.unused(&self.members, self.fielded(), member)? {
             Unused::NotNeeded if left_out.has(member) => Unused::SlowsOthers,
             Unused::NotNeeded if (barred | contested).has(member) => Unused::Taken,
             why => why,
@@ -204,7 +224,9 @@ impl Model {
     pub(crate) fn new(id: ModelId, policy: Policy, priority: Priority, members: &[MemberConfig]) -> Self {
         assert!(members.len() <= MAX_MEMBERS);
         let everyone = MemberId::first(members.len());
-        Self {
+        let those = |is_it: &dyn Fn(MemberId) -> bool| everyone.clone().filter(|&id| is_it(id)).collect::<MemberSet>();
+        let holders = those(&|id| members[id].rivals.iter().next() == Some(id));
+        let mut model = Self {
             id,
             priority,
             members: everyone.clone().map(|member| Member::new(member, members)).collect(),
@@ -219,9 +241,19 @@ impl Model {
             queue: Queue::default(),
             deadlines: BTreeSet::new(),
             policy: Chooser::new(policy, members.len()),
-            everyone: everyone.collect(),
+            everyone: those(&|_| true),
             open: MemberSet::EMPTY,
             overdue: MemberSet::EMPTY,
+            paused: MemberSet::EMPTY,
+            asleep: MemberSet::EMPTY,
+            coming: MemberSet::EMPTY,
+            rivals: those(&|id| !members[id].rivals.is_empty()),
+            variants: those(&|id| members[id].variant_of.is_some()),
+            holders,
+            on_track: holders,
+            entrants: MemberSet::EMPTY,
+            races: holders.iter().map(|holder| Race::new(holder, members)).collect(),
+            agreement: Agreement::new(members),
             reserved: MemberSet::EMPTY,
             free: MemberSet::EMPTY,
             load: Load::default(),
@@ -233,7 +265,9 @@ impl Model {
             coasts_on: MemberId::default(),
             leases: vec![0; members.len()],
             now: 0,
-        }
+        };
+        everyone.for_each(|member| model.refresh(member));
+        model
     }
 
     /// Comes before anything that changes the load. Time that goes backwards stands still.
@@ -270,21 +304,30 @@ impl Model {
                 self.members[member].paused = matches!(event, Event::Pause { .. });
                 self.refresh(member);
             }
+            Event::CompileAll => self.wake_untried(actions),
             Event::Close => self.is_closing = true,
             Event::Retire => self.retire(),
         }
         // A tick may come late, and an expired request must not start meanwhile.
         self.expire(actions);
+        if (!self.rivals.is_empty() || self.agreement.is_under_way()) && !self.is_coasting() {
+            self.referee(actions);
+        }
     }
 
     /// What is left to do once the waiting requests have had their chance.
     #[inline]
     pub(crate) fn follow_up(&mut self, actions: &mut Actions) {
         if self.is_closing || self.open != self.everyone {
+            if self.has_waiting() && !self.asleep.is_empty() {
+                self.wake_needed(actions);
+            }
             self.fail_stranded(actions);
         }
-        if !self.is_closing && !self.is_coasting() {
-            let idle = self.healthy() - self.load.busy - self.reserved - self.neighbours.not_to_time;
+        // A holder with no other hardware beside it has nothing to be compared with.
+        let is_alone = !self.rivals.is_empty() && self.fielded().len() <= 1;
+        if !self.is_closing && !self.is_coasting() && !is_alone {
+            let idle = self.fielded() - self.load.busy - self.reserved - self.neighbours.not_to_time;
             for member in self.policy.survey(self.now, &self.members, idle, self.load).iter() {
                 self.measure(member, actions);
             }
@@ -297,6 +340,7 @@ impl Model {
         actions.push((self.id, Action::Measure { run }));
     }
 
+    #[inline]
     pub(crate) fn healthy(&self) -> MemberSet {
         self.open - self.overdue
     }
@@ -327,8 +371,22 @@ impl Model {
     fn refresh(&mut self, id: MemberId) {
         let member = &self.members[id];
         self.open.set(id, member.status == Status::Ready && !member.paused);
+        self.paused.set(id, member.paused);
+        self.asleep.set(id, member.status == Status::Asleep);
+        let may_be_woken = member.status == Status::Asleep && member.config.variant_of.is_none();
+        self.coming.set(id, (member.status == Status::Compiling || may_be_woken) && !member.paused);
+        self.refresh_load(id);
+    }
+
+    /// The same, where only its runs have changed.
+    #[inline]
+    fn refresh_load(&mut self, id: MemberId) {
+        let member = &self.members[id];
         self.free.set(id, !member.free_slots.is_empty());
         self.load.busy.set(id, !member.runs.is_empty());
+        for runner in (self.on_track & member.config.rivals).iter() {
+            self.free.set(runner, !self.members[runner].free_slots.is_empty() && self.has_room_on_hardware(runner));
+        }
     }
 
     fn submit(&mut self, id: RequestId, mut request: Request, mut arrival: Arrival, actions: &mut Actions) {
@@ -338,7 +396,7 @@ impl Model {
             submitted_at = self.requests[old].submitted_at;
             self.fail(old, Failure::Cancelled, actions);
         }
-        request.allowed = request.allowed & self.everyone;
+        request.allowed = self.admitted(&request);
         request.size = request.size.max(1);
         request.rows = request.rows.filter(|rows| self.queue.has_room_for(rows.shape));
         self.mix.add(request.size as f64);
@@ -363,6 +421,7 @@ impl Model {
         let route = self.route(&in_flight);
         self.requests.insert(id, in_flight);
         self.load.requests += 1;
+        self.observe_request(&request);
         if !self.shared.is_empty() {
             self.demand.submitted(self.now, request.deadline);
         } else if let Some(member) = self.pick_at_once(route, &request) {
@@ -373,7 +432,11 @@ impl Model {
 
     #[inline]
     fn route(&self, in_flight: &InFlight) -> Route {
-        let allowed = in_flight.request.allowed - in_flight.running_on;
+        let mut allowed = in_flight.request.allowed - in_flight.running_on;
+        // Only other hardware can race a run that is merely slow.
+        for member in (in_flight.running_on - self.overdue).iter() {
+            allowed = allowed - self.members[member].config.rivals;
+        }
         let untried = allowed.prefer(allowed - in_flight.failed_on);
         let home = in_flight.request.home.map_or(allowed, |member| self.members[member].memory_mates);
         let alone = in_flight.losses >= 2;
@@ -465,7 +528,7 @@ impl Model {
         }
         self.wake_at = self.wake_at.min(watched_from.saturating_add(patience));
         let generation = member.generation;
-        self.refresh(id);
+        self.refresh_load(id);
         RunId { member: id, slot, generation }
     }
 
@@ -480,7 +543,7 @@ impl Model {
         if run.overdue {
             self.overdue.set(id.member, member.runs.iter().any(|run| run.overdue));
         }
-        self.refresh(id.member);
+        self.refresh_load(id.member);
         for requests in [run.request.as_slice(), &run.company] {
             requests.iter().for_each(|&request| self.requests[request].running_on.set(id.member, false));
         }
@@ -498,13 +561,24 @@ impl Model {
             if self.now >= self.coasts_until || self.load.requests > 1 {
                 let delivered = if run.is_wanted() { member.work(run.cargo) } else { 0.0 };
                 let timing = Timing { member: id.member, service, weight, delivered };
-                self.policy.observe(now, &self.members, self.healthy(), timing);
+                self.policy.observe(now, &self.members, self.fielded(), timing);
                 let is_lone = self.load.requests == 1 && delivered > 0.0 && self.shared.is_empty();
+                let is_lone = is_lone && self.fielded().has(id.member);
                 if service < TRIVIAL_RUN && is_lone && !self.mix.is_varied() && self.policy.is_adaptive() {
                     self.coasts_until = now + COASTS_FOR;
                     self.coasts_on = id.member;
                 }
+                if self.rivals.has(id.member) && !run.is_scratch() {
+                    self.observe_run(id.member, &run);
+                }
             }
+        }
+        if run.is_scratch() {
+            self.finish_check(id, now.saturating_sub(run.began) as f64, outcome, actions);
+        } else {
+            self.agreement.answers += u64::from(outcome == Outcome::Done);
+            let declined = &mut self.members[id.member].declined_in_a_row;
+            *declined = if outcome == Outcome::Done { 0 } else { declined.saturating_add(1) };
         }
         match run.request {
             // The usual case, in brief.

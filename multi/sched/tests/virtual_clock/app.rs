@@ -47,6 +47,9 @@ pub struct App {
     pub total: u64,
     pub outcome_of: fn(u64, usize) -> Outcome,
     pub scratch_outcome: Outcome,
+    /// For each device, how much longer a scratch request takes than a real one.
+    pub scratch_delay_of: fn(usize) -> Nanos,
+    pub is_random: bool,
 
     pub endings: Vec<Ending>,
     /// Everything but runs and their ends.
@@ -77,6 +80,8 @@ impl App {
             total: u64::MAX,
             outcome_of: |_, _| Outcome::Done,
             scratch_outcome: Outcome::Done,
+            scratch_delay_of: |_| 0,
+            is_random: false,
             endings: Vec::new(),
             log: Vec::new(),
             scratch_runs: 0,

@@ -1,5 +1,6 @@
 //! Machines, callers, and seeded random ones.
 
+use crate::engines::Engine;
 use fastrand::Rng;
 use infermux_sched::{MILLISECOND, Nanos, SECOND};
 
@@ -18,6 +19,7 @@ pub struct Device {
     pub memory: usize,
     pub fault_domain: Option<usize>,
     pub slowdown: Vec<(usize, f64)>,
+    pub engine: Option<Engine>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +60,7 @@ pub fn device(service_ms: f64) -> Device {
         memory: 0,
         fault_domain: None,
         slowdown: Vec::new(),
+        engine: None,
     }
 }
 
@@ -72,7 +75,7 @@ impl Machine {
     }
 
     pub fn fault_domain(&self, device: usize) -> usize {
-        self.devices[device].fault_domain.unwrap_or(device)
+        self.devices[device].fault_domain.unwrap_or(self.engine_of(device))
     }
 
     /// As `profiles/xavier-two-models.toml`.

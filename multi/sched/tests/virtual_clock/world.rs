@@ -105,12 +105,16 @@ impl World {
             can_hang: true,
             hang_after: None,
             timeout: 60 * SECOND,
+            ..MemberConfig::default()
         };
+        let configs = Vec::from_iter(devices.clone().map(|index| self.machine.with_rivals(index, config(index))));
         app.id = self.app_of.insert(self.apps.len());
         app.next_frame += self.now;
-        self.scheduler.add(app.id, app.policy, app.priority, &Vec::from_iter(devices.clone().map(config)));
+        self.scheduler.add(app.id, app.policy, app.priority, &configs);
         self.apps.push(app);
-        devices.for_each(|device| self.send_to(self.apps.len() - 1, self.ready(self.apps.len() - 1, device)));
+        for device in devices.filter(|&device| !configs[device].starts_asleep) {
+            self.send_to(self.apps.len() - 1, self.ready(self.apps.len() - 1, device));
+        }
     }
 
     fn ready(&self, app: usize, device: usize) -> Event {
@@ -339,6 +343,7 @@ impl World {
         let rows = (app.joining == Joining::Rows).then_some(Rows { count: size as u32, shape: 0 });
         let request =
             Request { home: Some(home), deadline, size: elements, rows, has_more_parts, ..Request::default() };
+        let request = Request { shape: elements, ..request };
         self.step(Message::of(index, Event::Submit { id, request }));
     }
 
@@ -347,6 +352,9 @@ impl World {
         if let Event::Finished { run, outcome } = message.event {
             if message.serials.is_empty() {
                 self.scheduler[app.id].amend(run, Some((message.size * ROW) as u64), 0);
+                let own = self.machine.devices[run.member].engine.map_or(0.0, |engine| engine.difference);
+                let difference = if app.is_random { 1.0 } else { own };
+                self.scheduler[app.id].compared(run, Comparison { difference, is_same: difference == 0.0 });
             } else if outcome == Outcome::Done && app.sample.1 {
                 app.sample = (message.size / message.serials.len() as f64, false);
             }
@@ -373,6 +381,7 @@ impl World {
                     assert!(request.attempts <= MAX_ATTEMPTS + request.refused_by.len() as u32);
                     assert!(!request.refused_by.has(latest.member) && self.now < request.deadline);
                     let Started { serial, size, .. } = *request;
+                    assert!(self.machine.devices[latest.member].takes(size), "it is not compiled for the request");
                     self.load_run(latest, Some(serial), size);
                 }
                 Action::Refund { id } => app.requests[id].attempts = app.requests[id].attempts.saturating_sub(1),
@@ -383,7 +392,7 @@ impl World {
                         app.requests[id].refused_by.set(run.member, true);
                     }
                 }
-                Action::Measure { run } => {
+                Action::Measure { run } | Action::Check { run, .. } => {
                     app.scratch_runs += 1;
                     app.sample.1 = true;
                     let size = app.sample.0;
@@ -410,6 +419,14 @@ impl World {
                     };
                     self.scheduled.push((self.now + time, Message::of(index, event)));
                 }
+                Action::Compile { member, workers, like } => {
+                    app.log.push((self.now, action));
+                    let device = &mut self.machine.devices[member];
+                    device.compile(workers, like.map(|id| app.requests[id].size));
+                    let time = self.now + device.engine.unwrap().compile_time;
+                    self.scheduled.push((time, Message::of(index, self.ready(index, member.index()))));
+                }
+                Action::Release { member } => self.machine.devices[member].engine.as_mut().unwrap().is_compiled = false,
                 _ => app.log.push((self.now, action)),
             }
         }
@@ -442,6 +459,7 @@ impl World {
             let gaussian = ((0..4).map(|_| self.random.f64()).sum::<f64>() - 2.0) * 3f64.sqrt();
             let factor = app.factors[id.member] * serial.map_or(1.0, app.hardness_of);
             run.work = spec.service_ms * MS * (1.0 + spec.jitter * gaussian).max(0.05) * factor * cost(size);
+            run.work += if serial.is_none() { (app.scratch_delay_of)(id.member.index()) as f64 } else { 0.0 };
         } else {
             run.work *= cost(run.size + size) / cost(run.size);
         }

@@ -36,7 +36,9 @@ impl Completed {
     }
 
     fn makers(&self) -> impl Iterator<Item = &Member> {
-        (self.run().made_by | MemberSet::only(self.run().run.member)).iter().map(|id| &self.model().members[id])
+        let members = self.run().made_by | MemberSet::only(self.run().run.member);
+        let engines: MemberSet = members.iter().map(|id| self.model().engine_of(id)).collect();
+        engines.iter().map(|id| &self.model().members[id])
     }
 
     /// A forked child has no copy of shared memory, and the parent would write later answers there.

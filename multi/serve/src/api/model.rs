@@ -70,7 +70,7 @@ impl Model {
         &self.loaded().described().interface().signature.outputs
     }
 
-    /// Waits until each device has compiled, or has failed to.
+    /// Waits until each device has compiled, or has failed to. Standbys that have not yet been tried compile too.
     pub fn wait_for_devices(&self) -> Result<()> {
         self.live().map(|model| model.await_all())
     }

@@ -3,6 +3,7 @@ use super::{Completed, Failed};
 use crate::buffers::Ending;
 use crate::setup::Description;
 use crate::sync::Completion;
+use infermux_runtime::spin::SHORT;
 use infermux_sched::RequestId;
 use std::fmt;
 use std::pin::Pin;
@@ -56,14 +57,22 @@ impl Pending {
     /// Blocks until it has ended.
     #[inline]
     pub fn wait(mut self) -> Answer {
-        let answer = self.completion()?.wait();
+        let completion = self.completion()?;
+        let answer = completion.take().unwrap_or_else(|| self.spin(completion, || completion.wait()));
         self.completion = None;
         answer_of(answer)
     }
 
     /// Blocks for at most `timeout`, and returns whether it has ended, so that [`wait`](Self::wait) will not block.
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        self.completion().map_or(true, |completion| completion.wait_until(Instant::now().checked_add(timeout)))
+        let Ok(completion) = self.completion() else { return true };
+        let block = || completion.wait_until(Instant::now().checked_add(timeout));
+        completion.is_complete() || if timeout > SHORT { self.spin(completion, block) } else { block() }
+    }
+
+    #[inline(never)]
+    fn spin<T>(&self, completion: &Completion<Ending>, block: impl FnOnce() -> T) -> T {
+        self.hold.model.queue.outlets.crew.spinner.wait(|| completion.is_complete(), block)
     }
 
     /// Whether it has ended.

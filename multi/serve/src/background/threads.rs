@@ -2,6 +2,7 @@
 
 use super::timer::Timer;
 use crate::sync::Idle;
+use infermux_runtime::spin::{self, Spinner};
 use infermux_types::{Error, Result, error};
 use std::cell::Cell;
 use std::sync::Arc;
@@ -143,9 +144,13 @@ impl Threads {
         let serve = move || {
             MUST_NOT_WAIT.set(!matches!(pool, Pool::Callbacks));
             let place = Idle::place();
+            let spinner = Spinner::default();
             while let Some(job) = next {
+                let began = Instant::now();
                 job.run();
-                next = threads.idle(pool).wait_for_job(&place, Instant::now() + IDLE_LIFE);
+                let now = Instant::now();
+                let may_spin = matches!(pool, Pool::Workers(_)) && now - began < spin::SHORT;
+                next = threads.idle(pool).wait_for_job(&place, now + IDLE_LIFE, may_spin.then_some(&spinner));
             }
         };
         self.spawn(name.into(), niceness, serve, |why| job.do_without_thread(why));

@@ -4,10 +4,9 @@
 //! Each device must show it for itself, since an engine may quantise a batch as a whole.
 
 use super::rows::{are_all_equal, row_bytes};
-use half::{bf16, f16};
+use crate::difference;
 use infermux_runtime::{Tensor, lock};
 use infermux_sched::MemberId;
-use infermux_types::{DType, Element};
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -16,9 +15,6 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 const ROWS_TO_SHOW: usize = 4;
 /// From then on one batch is looked at after 16, after 64 and after 256, and then one in this many.
 const SPOT_CHECK_EVERY: usize = 1024;
-/// An engine adds up in another order for another batch. These are shares of an answer's norm.
-const TOLERANCE: f64 = 1e-4;
-const TOLERANCE_IN_LOW_PRECISION: f64 = 1e-2;
 
 pub(crate) struct Independence {
     is_refuted: AtomicBool,
@@ -102,32 +98,13 @@ impl Independence {
     }
 }
 
-/// By what share of its norm `alone` differs from `together`.
-fn distance<T: Element + Into<f64>>(alone: &Tensor, together: &Tensor, first: usize) -> f64 {
-    let alone = alone.data::<T>().unwrap_or_default();
-    let together = &together.data::<T>().unwrap_or_default()[first..];
-    let pairs = || alone.iter().zip(together).map(|(&a, &b)| (a.into(), b.into()));
-    let differing = pairs().filter(|(a, b): &(f64, f64)| a != b && !(a.is_nan() && b.is_nan()));
-    let difference: f64 = differing.map(|(a, b)| (a - b).powi(2)).sum();
-    let norm: f64 = pairs().map(|(a, _)| a * a).filter(|square| square.is_finite()).sum();
-    if difference == 0.0 { 0.0 } else { (difference / norm).sqrt() }
-}
-
 /// How an output of rows that ran alone differs from the same rows of a batch, if it does.
 pub(crate) fn compare(alone: &Tensor, batch: &Tensor, rows: Range<usize>, is_low_precision: bool) -> Option<String> {
     if alone.shape().first() != Some(&rows.len()) || alone.shape()[1..] != batch.shape()[1..] {
         return Some(format!("has the shape {:?} alone, and {:?} in a batch", alone.shape(), batch.shape()));
     }
-    let first = rows.start * alone.shape()[1..].iter().product::<usize>();
-    let tolerance = if is_low_precision { TOLERANCE_IN_LOW_PRECISION } else { TOLERANCE };
-    let (share, tolerance) = match alone.dtype() {
-        _ if alone.bytes() == row_bytes(batch, rows) => return None,
-        DType::F64 => (distance::<f64>(alone, batch, first), tolerance),
-        DType::F32 => (distance::<f32>(alone, batch, first), tolerance),
-        DType::F16 => (distance::<f16>(alone, batch, first), TOLERANCE_IN_LOW_PRECISION),
-        DType::BF16 => (distance::<bf16>(alone, batch, first), TOLERANCE_IN_LOW_PRECISION),
-        _ => return Some("is not the same in a batch as alone".into()),
-    };
+    let share = difference::between(alone.dtype(), row_bytes(batch, rows), alone.bytes());
+    let tolerance = difference::from_rounding(alone.dtype(), is_low_precision);
     match share.is_finite() {
         true => (share > tolerance).then(|| format!("differs in a batch by {share:.1e} of its norm")),
         false => Some("is not the same in a batch as alone".into()),

@@ -6,7 +6,7 @@ mod rows;
 use crate::setup::Stated;
 pub(crate) use independence::{Independence, Scrutiny, compare};
 use infermux_types::{DType, Signature, TensorSpec};
-pub(crate) use rows::{Part, assemble, can_assemble, gather, measure, scatter, size_of};
+pub(crate) use rows::{Measures, Part, assemble, can_assemble, gather, measure, scatter, size_of};
 
 /// Why a model with these tensors cannot be batched, if it cannot.
 pub(crate) fn obstacle(signature: &Signature, stated: &Stated) -> Option<String> {

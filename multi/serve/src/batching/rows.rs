@@ -5,9 +5,9 @@ use crate::setup::Interface;
 use infermux_runtime::{Domain, Inputs as _, Output, Tensor, Usage, device_tensor};
 use infermux_sched::{RequestId, Rows};
 use infermux_types::{DType, LEFT_OUT, Result, bail};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// A request, or some of its rows.
 #[derive(Clone)]
@@ -27,14 +27,26 @@ pub(crate) fn size_of<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> u64 {
     tensors.map(size).max().unwrap_or(0) as u64
 }
 
-/// A request's size, and its rows if it may be joined or split.
+/// What the scheduler is told of a request's inputs.
+pub(crate) struct Measures {
+    pub(crate) size: u64,
+    pub(crate) shape: u64,
+    pub(crate) rows: Option<Rows>,
+}
+
+/// The same in every process, since a race's record has it.
+fn hash_of<'a>(shapes: impl Iterator<Item = &'a [usize]>) -> u64 {
+    let numbers = shapes.flat_map(|shape| [shape.len()].into_iter().chain(shape.iter().copied()));
+    numbers.fold(0, |hash, number| xxh3_64_with_seed(&(number as u64).to_le_bytes(), hash))
+}
+
 #[inline]
-pub(crate) fn measure(interface: &Interface, inputs: &Inputs) -> (u64, Option<Rows>) {
-    if interface.is_fixed { (1, None) } else { measure_dynamic(interface, inputs) }
+pub(crate) fn measure(interface: &Interface, inputs: &Inputs) -> Measures {
+    if interface.is_fixed { Measures { size: 1, shape: 0, rows: None } } else { measure_dynamic(interface, inputs) }
 }
 
 #[inline(never)]
-fn measure_dynamic(interface: &Interface, inputs: &Inputs) -> (u64, Option<Rows>) {
+fn measure_dynamic(interface: &Interface, inputs: &Inputs) -> Measures {
     let required = interface.required_inputs().len();
     let tensors = || (0..required).map(|index| inputs.tensor(index));
     let rows = || {
@@ -45,11 +57,10 @@ fn measure_dynamic(interface: &Interface, inputs: &Inputs) -> (u64, Option<Rows>
         if !tensors().all(is_plain) || has_optional || !inputs.outputs_on_device.is_empty() {
             return None;
         }
-        let mut shape = DefaultHasher::new();
-        tensors().for_each(|tensor| tensor.shape()[1..].hash(&mut shape));
-        Some(Rows { count: count.try_into().ok()?, shape: shape.finish() })
+        Some(Rows { count: count.try_into().ok()?, shape: hash_of(tensors().map(|tensor| &tensor.shape()[1..])) })
     };
-    (size_of(tensors()), interface.has_rows.then(rows).flatten())
+    let shape = hash_of(tensors().map(Tensor::shape));
+    Measures { size: size_of(tensors()), shape, rows: interface.has_rows.then(rows).flatten() }
 }
 
 pub(crate) fn row_bytes(tensor: &Tensor, rows: Range<usize>) -> &[u8] {

@@ -7,6 +7,7 @@ use super::{faults, runs};
 use crate::background::{Alarm, Timer};
 use crate::buffers::Outputs;
 use crate::sync::{Guard, Joinable};
+use crate::workers::Load;
 use infermux_sched::{Action, Actions, Event, ModelId, NEVER, Nanos, RequestId, Scheduler};
 use slotmap::SecondaryMap;
 use std::collections::VecDeque;
@@ -150,8 +151,12 @@ impl State {
         for index in 0..self.actions.len() {
             let (model, action) = self.actions[index];
             match (action, finished.as_deref_mut()) {
-                (Action::Run { id, run }, _) => runs::assign(&mut self.models[model], Some(id), run, effects),
-                (Action::Measure { run }, _) => runs::assign(&mut self.models[model], None, run, effects),
+                (Action::Run { id, run }, _) => runs::assign(&mut self.models[model], id, run, effects),
+                (Action::Measure { run }, _) => runs::assign_scratch(&self.models[model], Load::Scratch, run, effects),
+                (Action::Check { run, takes_specimen }, _) => {
+                    let load = if takes_specimen { Load::Specimen } else { Load::Comparison };
+                    runs::assign_scratch(&self.models[model], load, run, effects)
+                }
                 (Action::Join { id }, _) => effects.join(runs::begin_attempt(&mut self.models[model], id).0),
                 (Action::Refund { id }, _) => runs::refund(&mut self.models[model], id),
                 (Action::Deliver { id }, Some(outputs)) if outputs.error.is_none() => match outputs.parts.is_empty() {

@@ -1,11 +1,11 @@
 //! What must wait until the lock is released, because it can block or run the application's code.
 
-use super::records::{Outlets, RequestRecord};
+use super::records::{Errand, Outlets, RequestRecord};
 use crate::background::{Counted, MustNotWait};
 use crate::batching::{self, Part};
 use crate::buffers::{Lease, Outputs, PartAnswers};
 use crate::workers::{Load, Task, Worker};
-use infermux_sched::MemberId;
+use infermux_runtime as runtime;
 use infermux_types::Error;
 use std::sync::Arc;
 
@@ -44,9 +44,16 @@ pub(super) enum Rare {
     Retire {
         workers: Vec<Arc<Worker>>,
     },
-    Rebuild {
+    Release {
+        model: Option<Arc<runtime::Model>>,
+        workers: Vec<Arc<Worker>>,
+    },
+    Errand {
         outlets: Arc<Outlets>,
-        member: MemberId,
+        errand: Errand,
+    },
+    DropSpecimen {
+        outlets: Arc<Outlets>,
     },
     /// Freeing a device's memory may hang, so it goes back to its pool.
     Discard {
@@ -85,7 +92,7 @@ impl Effects {
                 parts.push(part);
                 Load::Batch(parts)
             }
-            Load::Scratch => unreachable!("nothing joins a scratch request"),
+            _ => unreachable!("nothing joins a scratch request"),
         };
     }
 
@@ -141,7 +148,13 @@ fn carry_out_rare(effects: Vec<Rare>) {
                 drop(counted);
             }
             Rare::Retire { workers } => workers.iter().for_each(Worker::retire),
-            Rare::Rebuild { outlets, member } => (outlets.rebuild)(member),
+            Rare::Release { model, workers } => {
+                // The slots hold it too, so it is freed on one of their threads.
+                drop(model);
+                workers.iter().for_each(Worker::retire);
+            }
+            Rare::Errand { outlets, errand } => (outlets.start_errand)(errand),
+            Rare::DropSpecimen { outlets } => outlets.crew.specimens.drop_latest(),
             Rare::Discard { outlets, answers } => {
                 answers.into_iter().for_each(|it| outlets.crew.lender.put_outputs(it))
             }

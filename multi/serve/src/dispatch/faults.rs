@@ -2,11 +2,12 @@
 
 use super::dispatcher::State;
 use super::effects::Rare;
-use super::records::{Entry, ModelRecord, Outage, Stage};
+use super::races;
+use super::records::{Entry, Errand, ModelRecord, Outage, Stage};
 use crate::background::Work;
 use crate::buffers::Outputs;
 use crate::report::Change;
-use infermux_sched::{self as sched, Action, Failure, Loss, MemberId, MemberSet, ModelId, RequestId};
+use infermux_sched::{self as sched, Action, Failure, Loss, MemberId, MemberSet, ModelId, RequestId, Verdict};
 use infermux_types::{Error, ErrorKind, error};
 use slotmap::SecondaryMap;
 
@@ -55,7 +56,9 @@ pub(super) fn handle(
             let cause = cause(&state.models, model, member, loss);
             quarantine(&mut state.models[model], member, loss, cause, effects);
         }
-        Action::Rebuild { member } => effects.push(Rare::Rebuild { outlets: record.outlets.clone(), member }),
+        Action::Rebuild { member } => {
+            effects.push(Rare::Errand { outlets: record.outlets.clone(), errand: Errand::Rebuild(member) })
+        }
         Action::Overdue { member } => {
             record.members[member].last_error = Some(error!(Transient, "a request on it is overdue"));
             effects.extend(announce(record, member, Change::Overdue));
@@ -64,7 +67,16 @@ pub(super) fn handle(
             record.members[member].outage = None;
             effects.extend(announce(record, member, Change::Readmitted));
         }
-        Action::Run { .. } | Action::Join { .. } | Action::Refund { .. } | Action::Measure { .. } => {
+        Action::Compile { .. }
+        | Action::Release { .. }
+        | Action::Decided { .. }
+        | Action::Differs { .. }
+        | Action::DropSpecimen => effects.push(races::handle(record, action)),
+        Action::Run { .. }
+        | Action::Join { .. }
+        | Action::Refund { .. }
+        | Action::Measure { .. }
+        | Action::Check { .. } => {
             unreachable!("these are not faults")
         }
     }
@@ -127,13 +139,16 @@ fn explain(record: &mut ModelRecord, schedule: &sched::Model, id: RequestId, fai
     let mut causes = std::mem::take(&mut request.errors);
     let allowed = request.submission.allowed;
     let untried = allowed - causes.iter().map(|(member, _)| *member).collect::<MemberSet>();
-    for id in model.member_ids().filter(|&id| untried.has(id)) {
+    for id in model.listed().filter(|&id| untried.has(id)) {
         let member = &record.members[id];
         let is_out = member.outage.is_some() || schedule.state(id) == sched::State::Unavailable;
         causes.extend(member.last_error.clone().filter(|_| is_out).map(|error| (id, error)));
     }
     let each = causes.iter().map(|(member, error)| format!("{}: {error}", model.members[*member].label));
-    let each = each.collect::<Vec<_>>().join("; ");
+    let differing =
+        model.listed().filter(|&id| untried.has(id) && schedule.showing(id).verdict == Some(Verdict::Differs));
+    let differing = differing.map(|id| format!("{} is left out, since its answers differ", model.members[id].label));
+    let each = each.chain(differing).collect::<Vec<_>>().join("; ");
     let attempts = request.attempts;
     let is_fault = |(_, error): &(MemberId, Error)| {
         matches!(error.kind(), ErrorKind::Transient | ErrorKind::Lost | ErrorKind::Exhausted)

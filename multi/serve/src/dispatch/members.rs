@@ -32,6 +32,16 @@ impl Queue {
         self.model().member_ids().filter(|&member| state.scheduler[self.id].state(member) == wanted).collect()
     }
 
+    /// Whether a request that any member may take would start.
+    pub(crate) fn can_serve(&self) -> bool {
+        !self.dispatcher.lock().scheduler[self.id].fielded().is_empty()
+    }
+
+    /// Has each standby compiled that never has been.
+    pub(crate) fn compile_all(&self) {
+        self.step(self.dispatcher.lock(), Event::CompileAll);
+    }
+
     pub(crate) fn set_paused(&self, member: MemberId, paused: bool) {
         self.step(self.dispatcher.lock(), if paused { Event::Pause { member } } else { Event::Resume { member } });
     }
@@ -52,7 +62,7 @@ impl Queue {
     pub(crate) fn places_apart_from(&self, member: MemberId) -> usize {
         let state = self.dispatcher.lock();
         let others = self.model().member_ids().filter(|&other| other != member);
-        others.map(|other| &state.models[self.id].members[other]).map(|it| it.slots * it.batch).sum()
+        others.map(|other| &state.models[self.id].members[other]).map(|it| it.workers.len() * it.batch).sum()
     }
 
     /// Whether a compile is still of any use.
@@ -92,7 +102,7 @@ impl Queue {
         let event = Event::Ready { member: id, slots: member.slots, units: member.units, joining };
         let mut effects = Effects::default();
         // Under the lock, so that news of its first fault cannot come before this.
-        if state.scheduler[self.id].state(id) == State::Compiling {
+        if state.scheduler[self.id].state(id) == State::Compiling && self.model().engine_of(id) == id {
             effects.more().rare.extend(announce(record, id, Change::Ready));
         }
         state.step(self.model().clock.now(), self.id, event, None, &mut effects);
@@ -119,7 +129,7 @@ impl Queue {
         let state = &mut *guard;
         let record = &mut state.models[self.id];
         record.stage = record.stage.max(Stage::Serving);
-        let failed = self.model().member_ids().filter(|&id| state.scheduler[self.id].state(id) == State::Unavailable);
+        let failed = self.model().listed().filter(|&id| state.scheduler[self.id].state(id) == State::Unavailable);
         failed.filter_map(|id| Some((id, record.members[id].last_error.clone()?))).collect()
     }
 

@@ -8,6 +8,7 @@ mod dispatcher;
 mod effects;
 mod faults;
 mod members;
+mod races;
 mod records;
 mod requests;
 mod runs;
@@ -16,5 +17,5 @@ mod stats;
 
 pub(crate) use dispatcher::{Dispatcher, WeakDispatcher};
 pub(crate) use members::Rebuilding;
-pub(crate) use records::{Outlets, Submission};
+pub(crate) use records::{Errand, Outlets, Submission};
 pub(crate) use requests::{Queue, Roster};

@@ -2,10 +2,10 @@
 
 use super::splits::{PartRecord, Split};
 use crate::background::Events;
-use crate::batching;
+use crate::batching::{self, Measures};
 use crate::buffers::{Lease, OwnOutputs};
 use crate::report::Stats;
-use crate::setup::Description;
+use crate::setup::{Description, Member};
 use crate::sync::Signal;
 use crate::workers::{Crew, Worker};
 use infermux_runtime as runtime;
@@ -21,8 +21,22 @@ pub(crate) struct Outlets {
     pub(crate) events: Events,
     /// Raised when a device has compiled, and, while closing, when a request has ended.
     pub(crate) changed: Signal,
-    /// Starts to make new slots for a lost member.
-    pub(crate) rebuild: Box<dyn Fn(MemberId) + Send + Sync>,
+    pub(crate) start_errand: Box<dyn Fn(Errand) + Send + Sync>,
+}
+
+/// Work that takes too long for the thread on which it was decided.
+#[derive(Clone, Copy)]
+pub(crate) enum Errand {
+    /// A member that was asleep.
+    Compile(MemberId),
+    /// New slots for one that was lost.
+    Rebuild(MemberId),
+    /// The result of the race on its hardware.
+    Remember(MemberId),
+    TellDifference {
+        member: MemberId,
+        is_left_out: bool,
+    },
 }
 
 impl Outlets {
@@ -60,6 +74,9 @@ pub(super) enum Stage {
 /// Its state is the scheduler's alone.
 #[derive(Default)]
 pub(super) struct MemberRecord {
+    /// A variant's change each time that it is woken.
+    pub(super) args: runtime::CompileArgs,
+    pub(super) differs_from: Option<MemberId>,
     pub(super) model: Option<Arc<runtime::Model>>,
     /// One for each of the scheduler's slots.
     pub(super) workers: Vec<Arc<Worker>>,
@@ -112,8 +129,9 @@ pub(super) struct RequestRecord {
 
 impl ModelRecord {
     pub(super) fn new(outlets: Arc<Outlets>) -> Self {
+        let record = |member: &Member| MemberRecord { args: member.args.clone(), ..MemberRecord::default() };
         Self {
-            members: outlets.model().member_ids().map(|_| MemberRecord::default()).collect(),
+            members: outlets.model().members.iter().map(record).collect(),
             outlets,
             entries: SlotMap::with_key(),
             in_flight: 0,
@@ -166,7 +184,7 @@ impl RequestRecord {
     #[inline]
     pub(super) fn describe(&mut self, crew: &Crew) -> sched::Request {
         let Submission { lease, allowed, deadline, own_outputs } = &self.submission;
-        let (size, rows) = batching::measure(crew.lender.model.interface(), lease.inputs());
+        let Measures { size, shape, rows } = batching::measure(crew.lender.model.interface(), lease.inputs());
         let rows = rows.filter(|_| !crew.independence.is_refuted());
         self.rows = rows.map_or(0, |rows| rows.count as usize);
         let from_start = |time: Duration| self.started.saturating_add(time.as_nanos().try_into().unwrap_or(NEVER));
@@ -176,6 +194,7 @@ impl RequestRecord {
             deadline: deadline.map_or(NEVER, from_start),
             replaces: None,
             size,
+            shape,
             rows,
             // A device may be writing into those.
             may_race: own_outputs.is_empty(),

@@ -31,7 +31,7 @@ impl Queue {
     pub(crate) fn new(roster: &Arc<Roster>, dispatcher: Dispatcher, outlets: Outlets) -> Arc<Self> {
         let id = lock(&roster.0).insert(());
         let outlets = Arc::new(outlets);
-        let Description { members, options, .. } = outlets.model();
+        let Description { members, options, recalled, .. } = outlets.model();
         let policy = match options.policy {
             Policy::Adaptive => sched::Policy::Adaptive { for_latency: options.hint == Hint::Latency },
             Policy::Priority => sched::Policy::Priority,
@@ -40,6 +40,7 @@ impl Queue {
         let configs: Vec<_> = members.iter().map(|member| member.config).collect();
         let mut state = dispatcher.lock();
         state.scheduler.add(id, policy, options.priority.rank(), &configs);
+        recalled.iter().for_each(|race| state.scheduler[id].recall(race.choice, &race.showings));
         state.models.insert(id, ModelRecord::new(outlets.clone()));
         drop(state);
         Arc::new(Self { id, dispatcher, outlets, roster: roster.clone() })
@@ -192,6 +193,9 @@ impl Foreman for Queue {
         }
         if outputs.scratch_size.is_some() || outputs.excused > 0 {
             state.scheduler[self.id].amend(run, outputs.scratch_size, outputs.excused);
+        }
+        if let Some(comparison) = outputs.comparison {
+            state.scheduler[self.id].compared(run, comparison);
         }
         if self.outlets.crew.independence.is_refuted() {
             state.scheduler[self.id].stop_gathering();

@@ -40,12 +40,17 @@ pub(super) fn refund(record: &mut ModelRecord, id: RequestId) {
     *attempts = attempts.saturating_sub(1);
 }
 
+#[cold]
+pub(super) fn assign_scratch(record: &ModelRecord, load: Load, run: RunId, effects: &mut Effects) {
+    effects
+        .push_post(record.members[run.member].workers[run.slot].clone(), Task { run, load, own_outputs: Vec::new() });
+}
+
 #[inline(always)]
-pub(super) fn assign(record: &mut ModelRecord, id: Option<RequestId>, run: RunId, effects: &mut Effects) {
-    let load = match id.map(|id| begin_attempt(record, id)) {
-        None => Load::Scratch,
-        Some((part, true)) => Load::Whole(part),
-        Some((part, false)) => Load::Batch(vec![part]),
+pub(super) fn assign(record: &mut ModelRecord, id: RequestId, run: RunId, effects: &mut Effects) {
+    let load = match begin_attempt(record, id) {
+        (part, true) => Load::Whole(part),
+        (part, false) => Load::Batch(vec![part]),
     };
     let mut own_outputs = Vec::new();
     if let Load::Whole(part) = &load

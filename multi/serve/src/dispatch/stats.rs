@@ -2,8 +2,9 @@
 
 use super::records::ModelRecord;
 use super::requests::Queue;
-use crate::report::{DeviceState, DeviceStats, Stats};
-use infermux_sched::{State, Unused};
+use crate::report::{DeviceState, DeviceStats, Race, Stats};
+use crate::setup::Description;
+use infermux_sched::{self as sched, MemberId, MemberSet, State, Unused, Verdict};
 use std::time::Duration;
 
 /// Enough work to cover a thread's wake-up, in nanoseconds, and the most requests that are added for it.
@@ -32,41 +33,123 @@ fn explain(unused: Unused) -> String {
     }
 }
 
-impl Queue {
-    pub(crate) fn stats(&self) -> Stats {
-        let model = self.model();
-        let state = self.dispatcher.lock();
-        let schedule = &state.scheduler[self.id];
-        let record = &state.models[self.id];
-        let now = model.clock.now();
-        let present = model.member_ids().map(|id| {
-            let described = &model.members[id];
-            let member = &record.members[id];
-            let unused = schedule.unused(id).filter(|_| schedule.state(id) == State::Serving);
-            DeviceStats {
-                name: described.label.clone(),
-                state: match schedule.state(id) {
-                    State::Compiling => DeviceState::Compiling,
-                    State::Unavailable => DeviceState::Unavailable,
-                    State::Serving if unused.is_some() => DeviceState::Idle,
-                    State::Serving => DeviceState::Active,
-                    State::Paused => DeviceState::Paused,
-                    State::Overdue | State::Lost => DeviceState::Quarantined,
-                },
-                simulated: described.device.simulated,
-                isolated: described.supervisor.is_some(),
-                workers: member.slots,
-                batch: member.batch,
-                phases: member.phases,
-                completed: member.completed,
-                errors: member.errors,
-                busy: Duration::from_nanos(schedule.busy_time(now, id)),
-                service_time: schedule.service_time(id).map(Duration::from_nanos),
-                last_error: member.last_error.clone(),
-                idle_reason: unused.map(explain),
-                notes: member.notes.clone(),
+fn per_second(rate: f64) -> String {
+    format!("{rate:.digits$}", digits = usize::from(rate < 100.0))
+}
+
+/// One model's records, at one moment.
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    model: &'a Description,
+    schedule: &'a sched::Model,
+    record: &'a ModelRecord,
+}
+
+impl Reading<'_> {
+    fn describe_difference(self, id: MemberId) -> String {
+        let reference = self.record.members[id].differs_from.or(self.model.members[id].config.rivals.iter().next());
+        let reference = &self.model.members[reference.unwrap_or_default()].label;
+        match self.schedule.showing(id).difference.filter(|share| share.is_finite()) {
+            Some(share) => format!("its answers differ from {reference}'s by {share:.1e} of their norm"),
+            None => format!("its answers are unlike {reference}'s"),
+        }
+    }
+
+    /// Why an engine does not serve because of its rivals or its answers, if it does not.
+    fn why_it_stands_by(self, id: MemberId) -> Option<String> {
+        let showing = self.schedule.showing(id);
+        let holder = self.schedule.holder(id);
+        let winner = self.model.engine_of(holder);
+        let name = &self.model.members[winner].label;
+        Some(match (showing.verdict?, showing.rate.zip(self.schedule.showing(winner).rate)) {
+            (Verdict::Differs, _) => self.describe_difference(id),
+            _ if self.schedule.fielded().has(holder) && winner == id => return None,
+            _ if winner == id && !self.model.members[id].config.has_tolerance => return None,
+            _ if winner == id => "it has not yet matched the first device".into(),
+            _ if self.schedule.state(id) == State::Serving && self.schedule.state(holder) != State::Serving => {
+                return None;
             }
-        });
+            (Verdict::Undecided, _) => format!("it stands by for {name}, on the same hardware, until they have raced"),
+            (_, Some((own, theirs))) => {
+                format!(
+                    "it lost to {name} on the same hardware, with {} against {} per second",
+                    per_second(own),
+                    per_second(theirs)
+                )
+            }
+            (_, None) => format!("it stands by for {name}, on the same hardware"),
+        })
+    }
+
+    /// With its variants' counts, and the state of the one that serves.
+    fn device(self, engine: MemberId) -> DeviceStats {
+        let Self { model, schedule, record } = self;
+        let all = || model.member_ids().filter(move |&id| model.engine_of(id) == engine);
+        let id = Some(schedule.holder(engine)).filter(|&holder| model.engine_of(holder) == engine).unwrap_or(engine);
+        let described = &model.members[engine];
+        let member = &record.members[id];
+        let works = matches!(schedule.state(id), State::Serving | State::Asleep);
+        let idle_reason =
+            works.then(|| self.why_it_stands_by(engine).or_else(|| schedule.unused(id).map(explain))).flatten();
+        let showing = schedule.showing(engine);
+        let is_for_one_shape = schedule.choice(id).is_some_and(|it| it.winner == id && it.tuning.shape.is_some());
+        let notes = [
+            Some(&*member.notes).filter(|notes| !notes.is_empty()),
+            is_for_one_shape.then_some("it is compiled for the shape that the inputs have kept"),
+            schedule.is_random().then_some("its answers are not compared, since the model disagrees with itself"),
+        ];
+        let timed = all().find(|&id| record.members[id].slots > 0).filter(|_| member.slots == 0).unwrap_or(id);
+        DeviceStats {
+            name: described.label.clone(),
+            state: match schedule.state(id) {
+                State::Compiling => DeviceState::Compiling,
+                State::Unavailable => DeviceState::Unavailable,
+                State::Serving if idle_reason.is_none() => DeviceState::Active,
+                State::Serving | State::Asleep => DeviceState::Idle,
+                State::Paused => DeviceState::Paused,
+                State::Overdue | State::Lost => DeviceState::Quarantined,
+            },
+            simulated: described.device.simulated,
+            isolated: described.supervisor.is_some(),
+            workers: record.members[timed].slots,
+            batch: record.members[timed].batch,
+            phases: member.phases,
+            completed: all().map(|id| record.members[id].completed).sum(),
+            errors: all().map(|id| record.members[id].errors).sum(),
+            busy: Duration::from_nanos(all().map(|id| schedule.busy_time(model.clock.now(), id)).sum()),
+            service_time: schedule.service_time(timed).map(Duration::from_nanos),
+            last_error: member.last_error.clone(),
+            idle_reason,
+            notes: Vec::from_iter(notes.into_iter().flatten()).join("; "),
+            race: showing.verdict.map(|verdict| match verdict {
+                Verdict::Undecided => Race::Undecided,
+                Verdict::Won => Race::Won,
+                Verdict::Lost => Race::Lost,
+                Verdict::Differs => Race::Differs,
+            }),
+            race_rate: showing.rate,
+            difference: showing.difference,
+        }
+    }
+}
+
+impl Queue {
+    fn read<T>(&self, read: impl FnOnce(Reading) -> T) -> T {
+        let state = self.dispatcher.lock();
+        read(Reading { model: self.model(), schedule: &state.scheduler[self.id], record: &state.models[self.id] })
+    }
+
+    pub(crate) fn describe_difference(&self, member: MemberId) -> String {
+        self.read(|reading| reading.describe_difference(member))
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        self.read(Self::stats_from)
+    }
+
+    fn stats_from(reading: Reading) -> Stats {
+        let Reading { model, record, .. } = reading;
+        let present = model.listed().map(|id| reading.device(id));
         let absent = model.absent.iter().map(|(name, why)| DeviceStats {
             name: name.to_string(),
             last_error: Some(why.clone()),
@@ -90,7 +173,8 @@ impl Queue {
         let state = self.dispatcher.lock();
         let schedule = &state.scheduler[self.id];
         let members = &state.models[self.id].members;
-        let serving = || self.model().member_ids().filter(|&id| schedule.state(id) == State::Serving);
+        let ready: MemberSet = self.model().member_ids().filter(|&id| schedule.state(id) == State::Serving).collect();
+        let serving = || if schedule.fielded().is_empty() { ready } else { schedule.fielded() }.iter();
         let speeds =
             || serving().filter_map(|id| Some((members[id].units as f64, schedule.service_time(id)?.max(1) as f64)));
         let rate: f64 = speeds().map(|(units, service)| units / service).sum();
@@ -98,7 +182,9 @@ impl Queue {
         let slowest = worth_feeding.map(|(_, service)| service).fold(0.0, f64::max);
         // While the slowest device runs one request, the others must not run out.
         let overtaking: f64 = speeds().map(|(units, service)| units * (slowest / service - 1.0).max(0.0)).sum();
-        let slots: usize = serving().map(|id| members[id].slots).sum();
+        // A caller that followed a variant with few workers could never show that it has use for more.
+        let slots: usize =
+            serving().map(|id| members[id].slots.max(self.model().members[id].config.usual_workers)).sum();
         let ModelRecord { latest_size, latest_allowed, .. } = state.models[self.id];
         let batches: f64 = serving().map(|id| schedule.appetite(id, latest_size, latest_allowed)).sum();
         slots + 1 + (MARGIN * overtaking + batches + (rate * WAKE_UP).min(MOST_FOR_WAKE_UP)) as usize

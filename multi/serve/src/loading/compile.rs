@@ -1,14 +1,15 @@
-//! Brings a model's devices into service, all at once.
+//! Brings a model's devices into service: all at once, but for the standbys.
 
 use super::{LoadedModel, interface};
 use crate::buffers::Lender;
 use crate::report::Change;
 use crate::setup::{self, Member};
 use crate::workers::Worker;
-use infermux_runtime::{self as runtime, Model, lock};
-use infermux_sched::{MemberId, State};
+use infermux_runtime::{self as runtime, CompileArgs, Model, lock};
+use infermux_sched::{MemberId, MemberSet, State};
 use infermux_types::{Error, ErrorKind, Result, Signature, bail};
-use std::sync::{Arc, mpsc};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How long a device that was given settings has to refuse them, once another is ready.
@@ -23,21 +24,21 @@ impl LoadedModel {
         if model.options.strict && !model.absent.is_empty() {
             return Err(join_errors(self.absences().collect()));
         }
-        let (sender, signatures) = mpsc::channel();
-        for id in model.member_ids() {
-            let [this, failing] = [self.clone(), self.clone()];
-            let sender = sender.clone();
-            self.spawn_for(id, "compile", move || this.join(id, sender), move |error| failing.give_up(id, error));
-        }
-        drop(sender);
+        model
+            .member_ids()
+            .filter(|&id| !model.members[id].config.starts_asleep)
+            .for_each(|id| self.start_compiling(id, false));
         // Which file names the tensors must not depend on a race, and files that differ must be refused here.
         let one_file = model.members.iter().all(|member| member.args.path == model.members[0].args.path);
         let mut wait_for_all = model.options.strict || !one_file;
-        let mut compiled: Vec<(MemberId, Signature)> = signatures.iter().take(1).collect();
+        let mut compiled = self.await_signatures(false);
         if compiled.iter().any(|(_, first)| model.stated.signature_like(first).is_none()) {
-            wait_for_all |= setup::may_differ(&model.members);
+            wait_for_all |= setup::may_differ(&model.members[..model.listed().count()]);
         }
-        compiled.extend(signatures.iter().take(if wait_for_all { usize::MAX } else { 0 }));
+        if wait_for_all {
+            self.queue.compile_all();
+            compiled = self.await_signatures(true);
+        }
         let interface = interface::choose(model, &compiled).inspect_err(|_| drop(model.interface.set(None)))?;
         drop(model.interface.set(interface));
         self.await_devices(wait_for_all);
@@ -46,12 +47,26 @@ impl LoadedModel {
         Ok(())
     }
 
+    /// `is_late` is for a standby, whose files may be gone by now.
+    pub(super) fn start_compiling(self: &Arc<Self>, id: MemberId, is_late: bool) {
+        let [this, failing] = [self.clone(), self.clone()];
+        self.spawn_for(id, "compile", move || this.join(id, is_late), move |error| failing.give_up(id, error));
+    }
+
+    /// There are none if no member has compiled.
+    fn await_signatures(&self, of_all: bool) -> Vec<(MemberId, Signature)> {
+        self.queue.outlets.changed.wait_until(None, || {
+            let compiling = self.queue.members_in(State::Compiling);
+            let known: MemberSet = lock(&self.signatures).iter().map(|(id, _)| *id).collect();
+            (compiling - known).is_empty() || !of_all && !known.is_empty()
+        });
+        lock(&self.signatures).clone()
+    }
+
     fn await_devices(&self, wait_for_all: bool) {
         let compiling = || self.queue.members_in(State::Compiling);
         let changed = &self.queue.outlets.changed;
-        changed.wait_until(None, || {
-            compiling().is_empty() || !wait_for_all && !self.queue.members_in(State::Serving).is_empty()
-        });
+        changed.wait_until(None, || compiling().is_empty() || !wait_for_all && self.queue.can_serve());
         changed.wait_until(Some(Instant::now() + TIME_TO_REFUSE_SETTINGS), || {
             compiling().iter().all(|id| self.described().members[id].args.settings.is_empty())
         });
@@ -59,6 +74,7 @@ impl LoadedModel {
 
     /// Waits until no device is compiling.
     pub(crate) fn await_all(&self) {
+        self.queue.compile_all();
         self.queue.outlets.changed.wait_until(None, || self.queue.members_in(State::Compiling).is_empty());
     }
 
@@ -66,7 +82,7 @@ impl LoadedModel {
     fn judge(&self, compiled: &[(MemberId, Signature)]) -> Result<()> {
         let members = &self.described().members;
         let failed = self.queue.start_serving();
-        let all_failed = failed.len() == members.len();
+        let all_failed = failed.len() == self.described().listed().count();
         let is_fatal = |(id, error): &&(MemberId, Error)| {
             let is_mismatch = error.kind() == ErrorKind::BadModel && compiled.iter().any(|(other, _)| other == id);
             all_failed
@@ -91,15 +107,21 @@ impl LoadedModel {
     }
 
     fn tell(&self, id: MemberId, change: Change) {
-        self.queue.outlets.events.tell(&self.described().members[id].label, change);
+        if self.described().engine_of(id) == id {
+            self.queue.outlets.events.tell(&self.described().members[id].label, change);
+        }
     }
 
-    fn join(&self, id: MemberId, signatures: mpsc::Sender<(MemberId, Signature)>) {
+    fn join(&self, id: MemberId, is_late: bool) {
         self.tell(id, Change::Compiling { step: "compiling".into(), done: 0.0 });
-        let mut signatures = Some(signatures);
-        let mut attempt = || {
-            let model = self.compile_member(id)?;
-            signatures.take().inspect(|sender| drop(sender.send((id, model.info.signature.clone()))));
+        let Member { args, files, .. } = &self.described().members[id];
+        let compile = |path: &Path| self.compile_member(id, path);
+        let attempt = || {
+            let model = if is_late { files.as_at_first(compile) } else { compile(args.path.as_ref()) }?;
+            if self.described().interface.get().is_none() {
+                lock(&self.signatures).push((id, model.info.signature.clone()));
+                self.queue.outlets.changed.raise();
+            }
             self.activate(id, model)
         };
         let mut joined = attempt();
@@ -108,25 +130,29 @@ impl LoadedModel {
                 joined = attempt();
             }
         }
-        drop(signatures);
         joined.unwrap_or_else(|error| self.give_up(id, error));
     }
 
     fn give_up(&self, id: MemberId, error: Error) {
-        if self.queue.give_up(id, error.clone()) {
-            log_failure(&self.described().members[id], &error);
+        let member = &self.described().members[id];
+        let is_serving = self.queue.give_up(id, error.clone());
+        if member.config.variant_of.is_some() {
+            tracing::debug!("with other settings, {}", cannot_run(member, &error));
+        } else if is_serving {
+            log_failure(member, &error);
         }
         self.tell(id, Change::Unavailable(error));
         self.queue.outlets.changed.raise();
     }
 
-    pub(super) fn compile_member(&self, id: MemberId) -> Result<Arc<Model>> {
+    pub(super) fn compile_member(&self, id: MemberId, path: &Path) -> Result<Arc<Model>> {
         let progress = |step: &str, done| {
             self.tell(id, Change::Compiling { step: step.into(), done });
             self.queue.is_wanted()
         };
-        let Member { device, args, supervisor, .. } = &self.described().members[id];
-        runtime::compile(device, args, supervisor.as_ref().map(|supervisor| &supervisor.isolator), &progress)
+        let Member { device, supervisor, .. } = &self.described().members[id];
+        let args = CompileArgs { path: path.into(), ..self.queue.args(id) };
+        runtime::compile(device, &args, supervisor.as_ref().map(|supervisor| &supervisor.isolator), &progress)
     }
 
     /// Makes the slots, and tells the dispatcher.

@@ -15,7 +15,7 @@ pub(super) fn choose(model: &Description, compiled: &[(MemberId, Signature)]) ->
     let member = &members[*id];
     let name = member.file_name().into_owned();
     // A device that is alone has no other to agree with.
-    let agreed = stated.signature_like(signature).filter(|_| member.has_common_file && members.len() > 1);
+    let agreed = stated.signature_like(signature).filter(|_| member.has_common_file && model.listed().count() > 1);
     let signature = agreed.cloned().unwrap_or_else(|| stated.required(signature));
     let mut signature = if options.dequantize { setup::dequantized(&signature) } else { signature };
     let shapes = options.shapes.of_each(&signature.inputs, &name)?;
@@ -26,7 +26,7 @@ pub(super) fn choose(model: &Description, compiled: &[(MemberId, Signature)]) ->
     }
     let tensors = || compiled.iter().flat_map(|(_, signature)| signature.inputs.iter().chain(&signature.outputs));
     let mut bound = options.binds.iter().flat_map(|(a, b)| [a, b]);
-    let is_complete = absent.is_empty() && compiled.len() == members.len();
+    let is_complete = absent.is_empty() && compiled.len() >= model.listed().count();
     if let Some(unknown) = bound.find(|name| is_complete && !tensors().any(|spec| spec.name() == *name)) {
         bail!(BadConfig, "{unknown:?} is to be bound, but no file of the model has a tensor of that name");
     }

@@ -3,6 +3,7 @@
 mod allocating;
 mod closing;
 mod compile;
+mod errands;
 mod interface;
 mod rebuild;
 
@@ -13,7 +14,7 @@ use crate::machine::Machine;
 use crate::setup::{CompileOptions, Description, Lineup};
 use crate::workers::Crew;
 use infermux_sched::MemberId;
-use infermux_types::{Error, Result};
+use infermux_types::{Error, Result, Signature};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 /// The parts of one model, each of which keeps its own state.
@@ -23,6 +24,8 @@ pub(crate) struct LoadedModel {
     pub(crate) callbacks: Arc<Callbacks>,
     /// Some of its members have memory of their own, so that each lease is a choice.
     pub(crate) has_several_memories: bool,
+    /// What the first members to compile have found, until the interface is settled.
+    signatures: Mutex<Vec<(MemberId, Signature)>>,
     /// `None` once it has been closed.
     machine: Mutex<Option<Arc<Machine>>>,
 }
@@ -32,14 +35,15 @@ impl LoadedModel {
     pub(crate) fn new(machine: &Arc<Machine>, lineup: Lineup, options: CompileOptions) -> Result<Arc<Self>> {
         let this = Arc::new(OnceLock::<Weak<Self>>::new());
         let later = this.clone();
-        let rebuild =
-            move |member| later.get().and_then(Weak::upgrade).into_iter().for_each(|it| it.start_rebuild(member));
-        let queue = machine.admit(lineup, options, Box::new(rebuild))?;
+        let start_errand =
+            move |errand| later.get().and_then(Weak::upgrade).into_iter().for_each(|it| it.start_errand(errand));
+        let queue = machine.admit(lineup, options, Box::new(start_errand))?;
         let crew = &queue.outlets.crew;
         let model = Arc::new(Self {
             lender: crew.lender.clone(),
             callbacks: Callbacks::new(&crew.threads),
             has_several_memories: queue.model().members.iter().any(|member| member.config.memory.index() > 0),
+            signatures: Mutex::default(),
             machine: Mutex::new(Some(machine.clone())),
             queue,
         });

@@ -29,11 +29,11 @@ impl LoadedModel {
         if old_model.filter(|_| count % 2 == 1).is_some_and(|model| self.activate(id, model).is_ok()) {
             return Ok(());
         }
-        member.check_file_unchanged().inspect_err(|why| {
+        member.files.check_unchanged().inspect_err(|why| {
             if self.queue.keep_out(id) {
                 tracing::warn!("{} stays out of service: {why}", member.label);
             }
         })?;
-        self.activate(id, self.compile_member(id)?)
+        self.activate(id, self.compile_member(id, member.args.path.as_ref())?)
     }
 }

@@ -4,13 +4,12 @@ mod inventory;
 
 use crate::background::{Events, Niceness, Supervisor, Threads};
 use crate::buffers::Lender;
-use crate::dispatch::{Outlets, Queue, Roster};
+use crate::dispatch::{Errand, Outlets, Queue, Roster};
 use crate::report::{CoreStats, Stats};
 use crate::setup::{CompileOptions, Description, Lineup, Priority};
 use crate::sync::Signal;
 use crate::workers::Crew;
 use infermux_runtime::{Registry, lock};
-use infermux_sched::MemberId;
 use infermux_types::Result;
 use inventory::Inventory;
 use std::collections::BTreeSet;
@@ -62,7 +61,7 @@ impl Machine {
         &self,
         mut lineup: Lineup,
         options: CompileOptions,
-        rebuild: Box<dyn Fn(MemberId) + Send + Sync>,
+        start_errand: Box<dyn Fn(Errand) + Send + Sync>,
     ) -> Result<Arc<Queue>> {
         let mut guard = lock(&self.in_use);
         let in_use = match &mut *guard {
@@ -74,7 +73,7 @@ impl Machine {
         let (dispatcher, pools) = placed.inspect_err(|_| drop(guard.take_if(|in_use| in_use.open.is_empty())))?;
         let events = Events::new(&threads, options.listener.clone());
         let lender = Lender::new(Description::new(lineup, options, threads.timer.clock), &pools);
-        let outlets = Outlets { crew: Crew::new(lender, threads), events, changed: Signal::default(), rebuild };
+        let outlets = Outlets { crew: Crew::new(lender, threads), events, changed: Signal::default(), start_errand };
         let in_use = guard.as_mut().expect("it was started above");
         let queue = Queue::new(&in_use.roster, dispatcher, outlets);
         in_use.open.push(Open { queue: queue.clone(), name: None });

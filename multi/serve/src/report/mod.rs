@@ -5,4 +5,4 @@ mod prometheus;
 mod stats;
 
 pub use event::{Change, DeviceEvent};
-pub use stats::{CoreStats, DeviceState, DeviceStats, Stats};
+pub use stats::{CoreStats, DeviceState, DeviceStats, Race, Stats};

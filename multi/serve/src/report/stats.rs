@@ -76,6 +76,32 @@ pub struct DeviceStats {
     pub idle_reason: Option<String>,
     /// What its plugin says of how it runs the model.
     pub notes: String,
+    /// How it stands among the engines on its hardware, if there are several, or under a tolerance.
+    pub race: Option<Race>,
+    /// The requests a second that it reached in that race, with its best settings.
+    pub race_rate: Option<f64>,
+    /// By what share of their norm its outputs have differed from the first's, at most, on the few inputs compared.
+    pub difference: Option<f64>,
+}
+
+/// How an engine stands. It prints in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Race {
+    /// It takes more requests to tell.
+    Undecided,
+    /// It serves.
+    Won,
+    /// It takes only what the winner cannot.
+    Lost,
+    /// It is left out, since its answers are not the first's.
+    Differs,
+}
+
+impl fmt::Display for Race {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
 }
 
 /// Where a device stands. It prints in lower case.
@@ -86,7 +112,7 @@ pub enum DeviceState {
     Compiling,
     /// It takes requests.
     Active,
-    /// It works, but is left out: it does not help, or another model has it.
+    /// It works, but is left out: it does not help, another engine or model has its hardware, or its answers differ.
     Idle,
     /// The application paused it.
     Paused,

@@ -3,6 +3,7 @@
 use super::lineup::Lineup;
 use super::member::Member;
 use super::options::CompileOptions;
+use super::remembered::Recalled;
 use super::stated::Stated;
 use crate::background::Clock;
 use infermux_runtime::{Process, Tensor};
@@ -11,7 +12,9 @@ use infermux_types::{DeviceName, Error, Result, Signature, TensorSpec, bail, tex
 use std::sync::{Arc, OnceLock};
 
 pub(crate) struct Description {
+    /// Those of the list, and then the variants, which the application knows only as their engines.
     pub(crate) members: Vec<Member>,
+    pub(crate) recalled: Vec<Recalled>,
     /// Devices that were named but are not here, and why.
     pub(crate) absent: Vec<(DeviceName, Error)>,
     pub(crate) options: CompileOptions,
@@ -46,8 +49,21 @@ impl Interface {
 }
 
 impl Description {
-    pub(crate) fn new(Lineup { members, absent, stated }: Lineup, options: CompileOptions, clock: Clock) -> Self {
-        Self { members, absent, options, stated, process: Process::current(), clock, interface: OnceLock::new() }
+    pub(crate) fn new(
+        Lineup { members, absent, stated, recalled }: Lineup,
+        options: CompileOptions,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            members,
+            recalled,
+            absent,
+            options,
+            stated,
+            process: Process::current(),
+            clock,
+            interface: OnceLock::new(),
+        }
     }
 
     #[inline]
@@ -59,8 +75,17 @@ impl Description {
         MemberId::first(self.members.len())
     }
 
+    /// Without the variants.
+    pub(crate) fn listed(&self) -> impl Iterator<Item = MemberId> + Clone + use<> {
+        MemberId::first(self.members.partition_point(|member| member.config.variant_of.is_none()))
+    }
+
+    pub(crate) fn engine_of(&self, member: MemberId) -> MemberId {
+        self.members[member].config.variant_of.unwrap_or(member)
+    }
+
     pub(crate) fn labels(&self, members: MemberSet) -> String {
-        text::list(self.member_ids().filter(|&id| members.has(id)).map(|id| &self.members[id].label))
+        text::list(self.listed().filter(|&id| members.has(id)).map(|id| &self.members[id].label))
     }
 
     /// The members that a device's name, or a family's, stands for.

@@ -1,8 +1,10 @@
 //! Resolves a device string against the devices that are here.
 
+use super::files::check_file;
 use super::list::{DeviceList, Item};
-use super::member::{Choice, Member, check_file, member};
+use super::member::{Choice, Member, PROCESSOR, member};
 use super::options::{CompileOptions, ModelFiles};
+use super::remembered::Recalled;
 use super::settings::Settings;
 use super::stated::Stated;
 use infermux_runtime::{Device, Registry};
@@ -16,10 +18,12 @@ use std::sync::Arc;
 const MAX_BATCH: &str = "64";
 
 pub(crate) struct Lineup {
+    /// Those of the list, and then the variants.
     pub(crate) members: Vec<Member>,
     /// Devices that were named but are not here, and why.
     pub(crate) absent: Vec<(DeviceName, Error)>,
     pub(crate) stated: Stated,
+    pub(crate) recalled: Vec<Recalled>,
 }
 
 /// Values that the user addressed to devices or to families.
@@ -66,11 +70,15 @@ impl Lineup {
         if options.max_requests == Some(0) {
             bail!(BadConfig, "max_requests must be at least 1");
         }
+        if options.tolerance.is_some_and(|tolerance| !(0.0..f64::INFINITY).contains(&tolerance)) {
+            bail!(BadConfig, "tolerance must be a finite number from 0, such as 0.01 for 1% of an output's norm");
+        }
         let file_of = |device: &Device| own_files.of(device).last().map(|(_, path)| *path).or(files.common.as_ref());
 
         let stated = files.common.as_deref().map(|path| read(path, options.batching)).unwrap_or_default();
-        let mut lineup = Self { members: Vec::new(), absent: Vec::new(), stated };
-        let mut chosen = match list.items.iter().all(|item| item.excluded) {
+        let mut lineup = Self { members: Vec::new(), absent: Vec::new(), stated, recalled: Vec::new() };
+        let is_plain = list.items.iter().all(|item| item.excluded);
+        let mut chosen = match is_plain {
             true => every_able_device(registry, &list, options, &file_of),
             false => list
                 .items
@@ -117,7 +125,13 @@ impl Lineup {
             lineup.stated.mixes_rows = lineup.stated.mixes_rows.take().or(mixes_rows);
             let weight_files =
                 own_file.map_or_else(|| lineup.stated.weight_files.clone(), |stated| stated.weight_files);
-            lineup.members.push(member(choice, path, &weight_files, is_common, own, options)?);
+            let has_own_settings = !settings.of(&choice.device).is_empty();
+            let mut member = member(choice, path, &weight_files, is_common, own, options)?;
+            member.has_own_settings = has_own_settings;
+            if let Some(mate) = lineup.members.iter().find(|mate| mate.args.path == member.args.path) {
+                member.files = mate.files.clone();
+            }
+            lineup.members.push(member);
         }
         lineup.isolate(&isolated);
         if lineup.members.is_empty() && lineup.absent.is_empty() {
@@ -129,6 +143,7 @@ impl Lineup {
                 tracing::warn!("{name} was given a setting or a file, but {} does not use it", devices.trim());
             }
         }
+        lineup.arrange_races(options, is_plain);
         Ok(lineup)
     }
 
@@ -168,6 +183,9 @@ fn every_able_device<'a>(
         })
     };
     let mut able: Vec<_> = here.iter().filter(|device| is_able(device)).collect();
-    able.sort_by_key(|device| !device.can_hang);
+    able.sort_by_key(|device| match device.hardware_name() == PROCESSOR {
+        true => 2 + registry.trust_in(&device.name.family),
+        false => usize::from(!device.can_hang),
+    });
     able.into_iter().map(|&device| Choice { device: device.clone(), named: false, workers: None }).collect()
 }

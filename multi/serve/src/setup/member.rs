@@ -1,19 +1,19 @@
 //! One device of a model, with its file and settings.
 
 use super::adapting::Layout;
+use super::files::{Files, check_file};
 use super::options::CompileOptions;
 use super::settings::Settings;
 use crate::background::{Supervisor, Work};
 use infermux_runtime::{CompileArgs, Device, Domain};
 use infermux_sched::{MemberConfig, MemberId, NEVER, Nanos, SECOND};
-use infermux_types::{Result, Shape, bail, error, text};
+use infermux_types::{Result, Shape, bail, text};
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 /// The name of that hardware, in the ABI.
-const PROCESSOR: &str = "cpu";
+pub(super) const PROCESSOR: &str = "cpu";
 const DEFAULT_TIMEOUT: Nanos = 60 * SECOND;
 
 /// A device that a device string has picked.
@@ -24,6 +24,7 @@ pub(super) struct Choice {
 }
 
 /// One device of a model.
+#[derive(Clone)]
 pub(crate) struct Member {
     pub(crate) device: Arc<Device>,
     pub(crate) label: String,
@@ -32,8 +33,8 @@ pub(crate) struct Member {
     pub(crate) has_common_file: bool,
     pub(crate) args: CompileArgs,
     pub(crate) layout: Option<Layout>,
-    /// Its file and those of its weights, as they were at first.
-    files: Vec<(PathBuf, Option<FileVersion>)>,
+    pub(super) has_own_settings: bool,
+    pub(crate) files: Arc<Files>,
     pub(crate) is_isolated: bool,
     /// The machine gives it these, and the ids in `config`, when it admits the model.
     pub(crate) supervisor: Option<Arc<Supervisor>>,
@@ -42,25 +43,6 @@ pub(crate) struct Member {
     pub(crate) watched: bool,
     hang_after_if_watched: Option<Nanos>,
     pub(crate) config: MemberConfig,
-}
-
-type FileVersion = (u64, Option<SystemTime>);
-
-pub(super) fn check_file(path: &Path) -> Result<FileVersion> {
-    let unreadable = |why| error!(BadModel, "cannot read the model {}: {why}", path.display());
-    let file = path.metadata().map_err(unreadable)?;
-    if !file.is_file() {
-        bail!(
-            BadModel,
-            "the model {} is {}",
-            path.display(),
-            if file.is_dir() { "a folder, not a file" } else { "not a regular file" }
-        );
-    }
-    if file.len() == 0 {
-        bail!(BadModel, "the model {} is empty", path.display());
-    }
-    Ok((file.len(), file.modified().ok()))
 }
 
 impl Member {
@@ -85,18 +67,6 @@ impl Member {
     /// What a call to its plugin counts as. `id` is its own.
     pub(crate) fn work(&self, id: MemberId) -> Work {
         if self.watched { Work::MayHang(id) } else { Work::Sure }
-    }
-
-    /// A device that is compiled again must not come back with other weights than its peers have.
-    pub(crate) fn check_file_unchanged(&self) -> Result<()> {
-        if let Some((path, _)) = self.files.iter().find(|(path, version)| check_file(path).ok() != *version) {
-            bail!(
-                BadModel,
-                "{} has changed or gone since the model was compiled, and the devices must not differ: compile the model again",
-                path.display()
-            );
-        }
-        Ok(())
     }
 }
 
@@ -134,8 +104,8 @@ pub(super) fn member(
         timeout: (timeout != NEVER).then(|| std::time::Duration::from_nanos(timeout)),
     };
     check_file(path)?;
-    let files = weight_files.iter().map(PathBuf::as_path).chain([path]);
-    let files = files.map(|file| (absolute(file).into(), check_file(file).ok())).collect();
+    let files = [path].into_iter().chain(weight_files.iter().map(PathBuf::as_path));
+    let files = Arc::new(Files::new(files.map(|file| absolute(file).into())));
     let watched = device.can_hang || [settings.hang_after, settings.timeout].iter().flatten().any(|&it| it != NEVER);
     Ok(Member {
         label: device.name.to_string(),
@@ -143,6 +113,7 @@ pub(super) fn member(
         has_common_file,
         args,
         layout: settings.layout,
+        has_own_settings: false,
         files,
         is_isolated: false,
         supervisor: None,

@@ -2,11 +2,14 @@
 
 mod adapting;
 mod description;
+mod files;
 mod lineup;
 mod list;
 mod matching;
 mod member;
 mod options;
+mod remembered;
+mod rivals;
 mod settings;
 mod stated;
 
@@ -17,5 +20,6 @@ pub(crate) use list::MAX_WORKERS;
 pub(crate) use matching::wire;
 pub(crate) use member::Member;
 pub use options::{CompileOptions, ModelFiles, Policy, Priority};
+pub(crate) use remembered::{Recalled, remember};
 pub use stated::Stated;
 pub(crate) use stated::may_differ;

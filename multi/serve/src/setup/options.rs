@@ -114,6 +114,7 @@ pub struct CompileOptions {
     pub(crate) priority: Priority,
     pub(crate) hint: Hint,
     pub(crate) batching: bool,
+    pub(crate) tolerance: Option<f64>,
     pub(crate) strict: bool,
     pub(crate) deadline: Option<Duration>,
     pub(crate) max_requests: Option<usize>,
@@ -146,6 +147,12 @@ impl CompileOptions {
     /// ones split over the devices. The claim is checked, and a model that cannot be batched runs as it is, with a warning.
     pub fn batching(self, batching: bool) -> Self {
         Self { batching, ..self }
+    }
+
+    /// Leaves out a device whose outputs differ from the first's by more than this share of their norm. Without it,
+    /// only engines on one piece of hardware must agree, as closely as rounding allows.
+    pub fn tolerance(self, tolerance: f64) -> Self {
+        Self { tolerance: Some(tolerance), ..self }
     }
 
     /// What to tune for.
@@ -193,7 +200,7 @@ impl CompileOptions {
         Self { dequantize, ..self }
     }
 
-    /// Where devices may keep what they build.
+    /// Where devices may keep what they build, and where the choice among engines is remembered.
     pub fn cache_dir(self, folder: impl AsRef<Path>) -> Self {
         Self { cache_dir: Some(folder.as_ref().into()), ..self }
     }

@@ -56,6 +56,15 @@ impl<T> Completion<T> {
         None
     }
 
+    pub(crate) fn is_complete(&self) -> bool {
+        lock(&self.state).value.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn take(&self) -> Option<T> {
+        lock(&self.state).value.take()
+    }
+
     /// Waits until the value is there or the deadline has passed, and says whether it is there.
     pub(crate) fn wait_until(&self, deadline: Option<Instant>) -> bool {
         let mut state = lock(&self.state);
@@ -74,7 +83,7 @@ impl<T> Completion<T> {
 
     pub(crate) fn wait(&self) -> T {
         loop {
-            if let Some(value) = lock(&self.state).value.take() {
+            if let Some(value) = self.take() {
                 return value;
             }
             self.wait_until(None);

@@ -1,4 +1,5 @@
 use super::{Arc, Condvar, Mutex, lock, wait};
+use infermux_runtime::spin::Spinner;
 use std::time::Instant;
 
 /// Threads that are waiting for a job. The one that came last gets it, so it is warm, and the others can end.
@@ -54,14 +55,21 @@ impl<J> Idle<J> {
     }
 
     /// `None` means that the thread is to end.
-    pub(crate) fn wait_for_job(&self, place: &Arc<Place<J>>, deadline: Instant) -> Option<J> {
+    pub(crate) fn wait_for_job(
+        &self,
+        place: &Arc<Place<J>>,
+        deadline: Instant,
+        spinner: Option<&Spinner>,
+    ) -> Option<J> {
         let mut state = lock(&self.state);
         if state.is_closed {
             return None;
         }
         state.waiting.push(place.clone());
         drop(state);
-        place.take(Some(deadline)).unwrap_or_else(|| {
+        let take = || place.take(Some(deadline));
+        let order = spinner.map_or_else(take, |spinner| spinner.wait(|| lock(&place.order).is_some(), take));
+        order.unwrap_or_else(|| {
             let mut state = lock(&self.state);
             let own = state.waiting.iter().position(|other| Arc::ptr_eq(other, place));
             let has_left = own.map(|index| state.waiting.remove(index)).is_some();

@@ -188,7 +188,7 @@ fn a_job_for_a_thread_that_is_about_to_end_is_taken_or_comes_back() {
         loom::model(move || {
             let idle = Arc::new(Idle::default());
             let theirs = idle.clone();
-            let waiter = thread::spawn(move || theirs.wait_for_job(&Idle::place(), Instant::now() + patience));
+            let waiter = thread::spawn(move || theirs.wait_for_job(&Idle::place(), Instant::now() + patience, None));
             let returned = idle.hand_over(7).err();
             idle.close();
             assert_eq!(waiter.join().unwrap().xor(returned), Some(7));

@@ -137,7 +137,7 @@ impl Worker {
         odd.is_none()
     }
 
-    fn is_low_precision(&self) -> bool {
+    pub(super) fn is_low_precision(&self) -> bool {
         let member = self.described();
         let inputs = self.crew.lender.model.interface().required_inputs();
         member.args.settings.iter().any(|(key, value)| key == "precision" && !value.contains("32"))

@@ -2,13 +2,16 @@
 
 mod batch;
 mod sample;
+mod specimen;
 mod worker;
 
 use crate::background::{Niceness, Outstanding, Threads};
 use crate::batching::{Independence, Part};
 use crate::buffers::{Lender, Outputs, OwnOutputs};
+use infermux_runtime::spin::Spinner;
 use infermux_sched::{MemberId, RunId};
 use sample::Sample;
+use specimen::Specimens;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 pub(crate) use worker::Worker;
@@ -23,6 +26,9 @@ pub(crate) struct Task {
 
 pub(crate) enum Load {
     Scratch,
+    /// A scratch request whose answer is kept, and one whose answer is compared with that.
+    Specimen,
+    Comparison,
     Whole(Part),
     /// Several requests, or some rows of one.
     Batch(Vec<Part>),
@@ -39,6 +45,9 @@ pub(crate) struct Crew {
     pub(crate) threads: Arc<Threads>,
     pub(crate) outstanding: Arc<Outstanding>,
     pub(crate) independence: Independence,
+    pub(crate) specimens: Specimens,
+    /// For those who wait for the model's answers.
+    pub(crate) spinner: Spinner,
     sample: Sample,
     niceness: AtomicU8,
 }
@@ -48,7 +57,16 @@ impl Crew {
         let members = &lender.model.members;
         let independence = Independence::new(members.len());
         let sample = Sample::new(members.len() > 1 || members.iter().any(|member| member.watched));
-        Arc::new(Self { lender, threads, outstanding: Arc::default(), independence, sample, niceness: 0.into() })
+        Arc::new(Self {
+            lender,
+            threads,
+            outstanding: Arc::default(),
+            independence,
+            specimens: Specimens::default(),
+            spinner: Spinner::default(),
+            sample,
+            niceness: 0.into(),
+        })
     }
 
     pub(crate) fn set_niceness(&self, niceness: Niceness) {

@@ -6,7 +6,7 @@ use crate::setup::Interface;
 use infermux_runtime::{Domain, Inputs as _, Tensor, Usage, device_tensor, lock};
 use infermux_types::Result;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 pub(super) struct Sample {
     wanted: AtomicBool,
@@ -16,7 +16,7 @@ pub(super) struct Sample {
 /// A sample in a device's own domain, so that a scratch request is timed as a lent one would be.
 #[derive(Default)]
 pub(super) struct Staged {
-    source: Option<Arc<[Tensor]>>,
+    source: Option<Weak<[Tensor]>>,
     inputs: Vec<Tensor>,
 }
 
@@ -64,34 +64,38 @@ impl Sample {
         }
     }
 
-    /// The sample, or zeroes while there is none, in a domain.
-    pub(super) fn stage<'a>(
-        &self,
-        interface: &Interface,
-        domain: &Domain,
-        usage: &dyn Fn(usize) -> Option<Usage>,
-        staged: &'a mut Staged,
-    ) -> Result<&'a Vec<Tensor>> {
+    /// The sample, or zeroes while there is none.
+    pub(super) fn inputs(&self, interface: &Interface) -> Result<Arc<[Tensor]>> {
         let specs = interface.required_inputs();
         let left_out = interface.left_out.iter().map(|tensor| copy_to_host(tensor));
         let sample = lock(&self.inputs).clone();
-        let sample = sample.map_or_else(|| specs.iter().map(Tensor::zeros_for).chain(left_out).collect(), Ok)?;
         if specs.iter().any(|spec| spec.shape().is_none()) {
             // The application's shapes may have changed since.
             self.renew();
         }
-        if staged.source.as_ref().is_none_or(|source| !Arc::ptr_eq(source, &sample)) {
-            staged.source = None;
-            staged.inputs.resize_with(sample.len(), Tensor::default);
-            for (index, (from, to)) in sample.iter().zip(&mut staged.inputs).enumerate() {
+        sample.map_or_else(|| specs.iter().map(Tensor::zeros_for).chain(left_out).collect(), Ok)
+    }
+}
+
+impl Staged {
+    pub(super) fn stage(
+        &mut self,
+        source: &Arc<[Tensor]>,
+        domain: &Domain,
+        usage: &dyn Fn(usize) -> Option<Usage>,
+    ) -> Result<&Vec<Tensor>> {
+        if self.source.as_ref().is_none_or(|staged| !staged.ptr_eq(&Arc::downgrade(source))) {
+            self.source = None;
+            self.inputs.resize_with(source.len(), Tensor::default);
+            for (index, (from, to)) in source.iter().zip(&mut self.inputs).enumerate() {
                 // A burst's sample must not leave its size behind.
                 if to.capacity() > from.bytes().len().max(LARGE) * 4 {
                     *to = Tensor::default();
                 }
                 domain.copy_for(from, to, &|| usage(index))?;
             }
-            staged.source = Some(sample);
+            self.source = Some(Arc::downgrade(source));
         }
-        Ok(&staged.inputs)
+        Ok(&self.inputs)
     }
 }

@@ -8,9 +8,11 @@ use crate::batching;
 use crate::buffers::{Holder, LARGE, Outputs, Sweep};
 use crate::setup::{MAX_WORKERS, Member};
 use crate::sync::{Next, Seat, WorkQueue};
+use infermux_runtime::spin::{self, Computing};
 use infermux_runtime::{Model, Port, Row, Slot, Tensor, Usage, Wiring, lock};
 use infermux_sched::{MemberId, Nanos};
 use infermux_types::{Error, Result, error};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 pub(crate) struct Worker {
@@ -21,6 +23,8 @@ pub(crate) struct Worker {
     number: usize,
     /// How many requests its hardware runs at once.
     pub(super) places: usize,
+    /// Whether its latest run was.
+    was_short: AtomicBool,
     wiring: Arc<Wiring>,
     /// Weak, so that a lost device's model is never released on a thread that must not hang.
     model: Weak<Model>,
@@ -61,6 +65,7 @@ impl Worker {
                 member,
                 number,
                 places: model.info.batch,
+                was_short: false.into(),
                 wiring: wiring.clone(),
                 model: Arc::downgrade(model),
                 crew: crew.clone(),
@@ -162,6 +167,7 @@ impl Worker {
         outputs.began = began;
         outputs.offered = own_outputs;
         outputs.swap_offered();
+        let computing = (self.described().config.is_processor && !self.was_short.load(Relaxed)).then(Computing::begin);
         let result = match (refusal, &mut *lock(&self.station)) {
             (Some(why), _) => Err(why.clone()),
             (None, Some(station)) => self.run_load(station, &load, &mut outputs),
@@ -169,7 +175,7 @@ impl Worker {
         };
         outputs.swap_offered();
         let first = match &load {
-            Load::Scratch => None,
+            Load::Scratch | Load::Specimen | Load::Comparison => None,
             Load::Whole(part) => Some(part),
             Load::Batch(parts) => parts.first(),
         };
@@ -180,6 +186,8 @@ impl Worker {
         drop(load);
         outputs.error = result.err();
         outputs.ended = self.now();
+        drop(computing);
+        self.was_short.store(outputs.ended.saturating_sub(began) < spin::SHORT.as_nanos() as Nanos, Relaxed);
         if outputs.copied_bytes >= (LARGE / 4) as u64 {
             self.note_staging(&outputs);
         }
@@ -199,18 +207,28 @@ impl Worker {
                 if part.rows.len() > 1 && result.is_ok() { self.check_whole(station, part, outputs) } else { result }
             }
             Load::Batch(parts) => self.run_batch(station, parts, outputs),
-            Load::Scratch => self.run_scratch(station, outputs),
+            Load::Scratch => {
+                let inputs = self.crew.sample.inputs(self.crew.lender.model.interface())?;
+                self.run_scratch(station, &inputs, outputs)
+            }
+            Load::Specimen => self.take_specimen(station, outputs),
+            Load::Comparison => self.compare_with_specimen(station, outputs),
         }
     }
 
     #[cold]
-    fn run_scratch(&self, Station { slot, staged, .. }: &mut Station, outputs: &mut Outputs) -> Result<()> {
+    pub(super) fn run_scratch(
+        &self,
+        station: &mut Station,
+        inputs: &Arc<[Tensor]>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
         let Crew { lender, sample, .. } = &*self.crew;
         let interface = lender.model.interface();
-        let inputs = sample.stage(interface, &self.described().domain, &|input| self.usage(input), staged)?;
+        let inputs = station.staged.stage(inputs, &self.described().domain, &|input| self.usage(input))?;
         let required = &inputs[..interface.required_inputs().len()];
         outputs.scratch_size = (!interface.is_fixed).then(|| batching::size_of(required.iter()));
-        slot.run(&mut [Row::new(inputs, &mut outputs.each)]).inspect_err(|_| sample.renew())
+        station.slot.run(&mut [Row::new(inputs, &mut outputs.each)]).inspect_err(|_| sample.renew())
     }
 
     fn note_staging(&self, outputs: &Outputs) {

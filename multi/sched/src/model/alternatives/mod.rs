@@ -1,0 +1,212 @@
+//! Engines on one piece of hardware, whose rates do not add. One is *on track* and serves. The others stand by for what
+//! it refuses or fails, and most of them *asleep*, with nothing compiled.
+//!
+//! The one on track is the *holder*, but for an entrant's heats in a [`race`]. A *variant* is a spare member, in which
+//! an engine is compiled with other settings.
+
+mod heats;
+mod race;
+mod traffic;
+
+use super::Model;
+use super::queue::Route;
+use crate::member::Status;
+use crate::*;
+pub(super) use race::Race;
+
+/// A standby is let go after this long without a request, and ten times as long for each time that one has woken it.
+const KEPT_FOR: Nanos = 3 * SECOND;
+const MOST_TENFOLDS: u32 = 3;
+/// Shares of a device's units add up to 1 only nearly.
+const ROUNDING: f64 = 1e-6;
+
+/// When a member that is not on track may be let go.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Standby {
+    /// `None` while a race may need it.
+    free_from: Option<Nanos>,
+    needed_at: Option<Nanos>,
+    wakings: u32,
+    has_compiled: bool,
+}
+
+impl Standby {
+    fn release_at(self) -> Nanos {
+        let kept_for = KEPT_FOR * 10u64.pow(self.wakings.saturating_sub(1).min(MOST_TENFOLDS));
+        self.free_from.map_or(NEVER, |time| time.max(self.needed_at.map_or(0, |time| time + kept_for)))
+    }
+}
+
+impl Model {
+    /// The healthy members, without standbys and those that have not matched.
+    #[inline]
+    pub fn fielded(&self) -> MemberSet {
+        self.healthy() - (self.rivals - self.on_track) - self.agreement.unproven - self.agreement.differing
+    }
+
+    /// The member that an engine is, or that a variant is of.
+    #[inline]
+    pub(super) fn engine_of(&self, member: MemberId) -> MemberId {
+        self.members[member].config.variant_of.unwrap_or(member)
+    }
+
+    pub(super) fn variants_of(&self, engine: MemberId) -> MemberSet {
+        self.variants.iter().filter(|&variant| self.engine_of(variant) == engine).collect()
+    }
+
+    /// Those of a lane's members that it may use: proven ones, and one on each piece of hardware. It may be asleep.
+    #[inline]
+    pub(super) fn eligible(&self, route: Route) -> MemberSet {
+        if (self.rivals | self.agreement.unproven).is_empty() { route.allowed } else { self.choose_among(route) }
+    }
+
+    fn choose_among(&self, route: Route) -> MemberSet {
+        let viable = route.allowed.prefer(self.healthy() | self.coming);
+        let proven = viable - self.agreement.unproven;
+        let mut chosen = if (proven & route.untried).is_empty() { viable } else { proven };
+        for holder in self.holders.iter() {
+            let rivals = chosen & self.members[holder].config.rivals;
+            let best = rivals.prefer(route.untried).prefer(proven).prefer(self.on_track).prefer(self.holders);
+            chosen = (chosen - rivals) | best.prefer(self.open).iter().take(1).collect();
+        }
+        chosen
+    }
+
+    /// The members that may run a request, of those that the application allows it.
+    #[inline]
+    pub(super) fn admitted(&self, request: &Request) -> MemberSet {
+        let mut allowed = (request.allowed & self.everyone) - self.variants;
+        for variant in (self.variants - self.asleep).iter() {
+            let is_allowed = request.allowed.has(variant) || request.allowed.has(self.engine_of(variant));
+            allowed.set(variant, is_allowed && self.members[variant].tuning.takes(request));
+        }
+        allowed.prefer(allowed - self.agreement.differing)
+    }
+
+    /// Brings the requests in flight into line with the members that have just been woken, let go or found to differ.
+    pub(super) fn reroute(&mut self, woken: MemberSet) {
+        let wrong = self.agreement.differing;
+        for in_flight in self.requests.values_mut() {
+            let mut allowed = in_flight.request.allowed - (self.variants & self.asleep);
+            for variant in woken.iter() {
+                let member = &self.members[variant];
+                let has_engine = member.config.variant_of.is_some_and(|engine| allowed.has(engine));
+                allowed.set(variant, has_engine && member.tuning.takes(&in_flight.request));
+            }
+            let is_kept_to_them = (allowed - wrong).is_empty() && in_flight.failed_on.is_empty();
+            in_flight.request.allowed = if is_kept_to_them { allowed } else { allowed - wrong };
+        }
+        for lane in std::mem::take(&mut self.queue.lanes) {
+            lane.requests.iter().for_each(|waiting| self.enqueue(waiting.id));
+        }
+        self.coasts_until = 0;
+    }
+
+    /// Whether the runs from before a hand-over have left room for one more of the member that is now on track.
+    #[inline]
+    pub(super) fn has_room_on_hardware(&self, id: MemberId) -> bool {
+        let member = &self.members[id];
+        let others = (self.load.busy & member.config.rivals) - MemberSet::only(id) - self.overdue;
+        let share = |other: MemberId| {
+            let other = &self.members[other];
+            let earlier =
+                other.computing().iter().filter(|run| !run.is_scratch() && run.issued <= member.on_track_since);
+            earlier.count() as f64 / other.units as f64
+        };
+        let taken: f64 = others.iter().map(share).sum();
+        taken == 0.0 || taken + (member.runs.len() + 1) as f64 / member.units as f64 <= 1.0 + ROUNDING
+    }
+
+    fn put_on_track(&mut self, id: MemberId) {
+        if !self.on_track.has(id) {
+            let rivals = self.members[id].config.rivals;
+            self.on_track = (self.on_track - rivals) | MemberSet::only(id);
+            self.members[id].on_track_since = self.now;
+            self.coasts_until = 0;
+            rivals.iter().for_each(|rival| self.refresh(rival));
+        }
+    }
+
+    /// Has a member compiled that is asleep. `like` is a request that has the tuning's shape.
+    fn wake(&mut self, id: MemberId, tuning: Tuning, like: Option<RequestId>, actions: &mut Actions) {
+        let member = &mut self.members[id];
+        member.status = Status::Compiling;
+        member.tuning = tuning;
+        self.refresh(id);
+        actions.push((self.id, Action::Compile { member: id, workers: tuning.workers, like }));
+        if self.variants.has(id) {
+            self.members[id].forget_speed();
+            self.agreement.unproven.set(id, self.members[id].config.is_compared);
+            self.agreement.differing.set(id, false);
+            self.reroute(MemberSet::only(id));
+        }
+    }
+
+    /// Wakes each engine that has never compiled, so that it is known whether it can.
+    pub(super) fn wake_untried(&mut self, actions: &mut Actions) {
+        for id in (self.asleep - self.variants).iter() {
+            if !self.members[id].standby.has_compiled && !self.is_closing {
+                self.wake(id, Tuning::default(), None, actions);
+            }
+        }
+    }
+
+    /// Wakes the standbys that requests are waiting for.
+    pub(super) fn wake_needed(&mut self, actions: &mut Actions) {
+        let lanes = self.queue.lanes.iter().filter(|lane| !(lane.route.allowed & self.asleep).is_empty());
+        let needed = lanes.fold(MemberSet::EMPTY, |all, lane| all | self.eligible(lane.route));
+        for id in (needed & self.asleep & self.coming).iter() {
+            self.members[id].standby.wakings += 1;
+            self.wake(id, Tuning::default(), None, actions);
+        }
+    }
+
+    pub(super) fn note_compiled(&mut self, id: MemberId) {
+        let needed_at = (!self.is_entered(id)).then_some(self.now);
+        let standby = &mut self.members[id].standby;
+        standby.needed_at = needed_at;
+        standby.has_compiled = true;
+    }
+
+    fn release_unneeded(&mut self, among: MemberSet, actions: &mut Actions) {
+        for id in (among - self.asleep - self.holders - self.load.busy).iter() {
+            let member = &self.members[id];
+            if member.status != Status::Ready
+                || !member.config.may_sleep
+                || self.is_entered(id)
+                || self.agreement.is_checking(id)
+            {
+                continue;
+            }
+            let is_awaited = |this: &Self| this.queue.lanes.iter().any(|lane| this.eligible(lane.route).has(id));
+            if self.has_come(member.standby.release_at()) && !is_awaited(self) {
+                self.members[id].abandon(self.now);
+                self.fall_asleep(id);
+                actions.push((self.id, Action::Release { member: id }));
+            }
+        }
+    }
+
+    pub(super) fn fall_asleep(&mut self, id: MemberId) {
+        self.members[id].status = Status::Asleep;
+        self.agreement.give_up(id);
+        self.refresh(id);
+        if self.variants.has(id) {
+            self.reroute(MemberSet::EMPTY);
+        }
+    }
+
+    /// Moves the races and the checks on. It comes before waiting requests start, so that a check gets a slot.
+    #[inline(never)]
+    pub(super) fn referee(&mut self, actions: &mut Actions) {
+        let mut races = std::mem::take(&mut self.races);
+        races.iter_mut().for_each(|race| self.follow_race(race, actions));
+        self.races = races;
+        if self.agreement.is_under_way() && !self.is_closing {
+            self.check_agreement(actions);
+        }
+        if self.rivals - self.asleep != self.holders && !self.is_closing {
+            self.release_unneeded(self.rivals, actions);
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The choice among engines on one processor. The world checks that none runs unless it is compiled for the request.
+
+use crate::app::App;
+use crate::engines::{Engine, engine, random_engines};
+use crate::machine::{Caller, Fault, Machine};
+use crate::spread::{Spread, seeds};
+use crate::world::World;
+use fastrand::Rng;
+use infermux_sched::*;
+
+fn race(engines: &[Engine], caller: Caller) -> World {
+    World::adaptive(&Machine::processor(engines, 0.03), caller)
+}
+
+impl World {
+    fn showing(&self, engine: usize) -> Showing {
+        self.scheduler[self.id].showing(MemberId::new(engine))
+    }
+
+    fn answers_of(&self, engine: usize, from: Nanos) -> usize {
+        let endings = self.ended_between(from, NEVER).iter();
+        endings.filter(|ending| ending.result.is_ok_and(|device| self.machine.engine_of(device) == engine)).count()
+    }
+
+    fn compiled(&self) -> usize {
+        self.machine.devices.iter().filter(|device| device.engine.is_some_and(|engine| engine.is_compiled)).count()
+    }
+
+    fn compiles(&self) -> usize {
+        self.count(|action| matches!(action, Action::Compile { .. }))
+    }
+}
+
+#[test]
+fn on_random_processors_the_fastest_engine_that_is_right_wins_and_only_it_stays_compiled() {
+    let (mut settled, mut at_first) = (Spread::default(), Spread::default());
+    for seed in seeds(100) {
+        let mut random = Rng::with_seed(seed);
+        let (engines, in_flight) = (random_engines(&mut random), [1, 4][random.usize(..2)]);
+        let machine = Machine::processor(&engines, 0.1 * random.f64());
+        let world = World::adaptive(&machine, Caller::AnyOrder(in_flight)).until(40 * SECOND);
+        let right = || engines.iter().filter(|engine| engine.difference == 0.0);
+        let best = right().map(|engine| engine.best_rate(in_flight)).fold(0.0, f64::max);
+        settled.add(seed, world.rate(30 * SECOND, 40 * SECOND) / best);
+        at_first.add(seed, world.rate(0, 10 * SECOND) / best);
+        let mut wrong = (0..engines.len()).filter(|&index| engines[index].difference > 0.0);
+        assert!(wrong.all(|index| world.answers_of(index, 0) == 0), "seed {seed}");
+        assert_eq!((world.failures(), world.compiled()), (0, 1), "seed {seed}");
+    }
+    settled.hold_to(0.999, "once an engine is chosen", |ratio| ratio >= 0.97);
+    at_first.hold_to(0.67, "in the first ten seconds of a race", |ratio| ratio >= 0.9);
+}
+
+#[test]
+fn a_faster_engine_that_differs_answers_nothing_and_its_difference_is_kept() {
+    let world =
+        race(&[engine(10.0), Engine { difference: 0.02, ..engine(2.0) }], Caller::AnyOrder(4)).until(9 * SECOND);
+    let Showing { verdict, difference, .. } = world.showing(1);
+    assert_eq!((verdict, difference, world.answers_of(1, 0)), (Some(Verdict::Differs), Some(0.02), 0));
+    assert_eq!(world.count(|action| matches!(action, Action::Differs { is_left_out: true, .. })), 1);
+}
+
+#[test]
+fn a_model_that_disagrees_with_itself_is_not_compared() {
+    let machine = Machine::processor(&[engine(10.0), engine(5.0)], 0.0);
+    let world = World::with(&machine, [App { is_random: true, ..App::new(Caller::AnyOrder(4)) }]).until(9 * SECOND);
+    assert!(world.scheduler[world.id].is_random());
+    assert_eq!((world.showing(1).verdict, world.showing(1).difference), (Some(Verdict::Won), None));
+}
+
+#[test]
+fn a_hopeless_entrant_gets_no_request_and_an_emulated_one_is_never_compiled() {
+    let engines = [engine(10.0), engine(300.0), Engine { is_emulated: true, ..engine(300.0) }];
+    let world = race(&engines, Caller::AnyOrder(4)).until(30 * SECOND);
+    let compiles = |of| {
+        let is_of = |action: &Action| matches!(action, Action::Compile { member, .. } if member.index() == of);
+        world.log.iter().filter(|(_, action)| is_of(action)).count()
+    };
+    assert_eq!((world.answers_of(1, 0), compiles(1), compiles(2), world.compiled()), (0, 1, 0, 1));
+    assert!(world.showing(1).rate.unwrap() < 20.0 && world.rate(0, 10 * SECOND) > 0.96 * 200.0);
+}
+
+#[test]
+fn an_entrant_that_is_held_up_for_a_few_time_slices_in_its_check_still_wins() {
+    let mut world = race(&[engine(1.5), engine(1.0)], Caller::AnyOrder(4));
+    world.scratch_delay_of = |device| if device == 1 { 10 * MILLISECOND } else { 0 };
+    assert_eq!(world.until(9 * SECOND).showing(1).verdict, Some(Verdict::Won));
+}
+
+#[test]
+fn a_short_job_compiles_one_engine() {
+    let mut world = race(&[engine(1.0), engine(0.5)], Caller::AnyOrder(1));
+    world.total = 10;
+    assert_eq!(world.until(9 * SECOND).compiles(), 0);
+}
+
+#[test]
+fn the_choice_follows_the_caller_and_the_shapes_and_then_stands() {
+    let engines = [engine(10.0), Engine { for_one_shape: 2.0, ..engine(14.0) }];
+    let mut world = race(&engines, Caller::AnyOrder(1));
+    let mut settles_at = |caller, size_of, rate: f64| {
+        (world.caller, world.size_of) = (Some(caller), size_of);
+        world.run_until(world.now + 20 * SECOND);
+        let (from, compiles) = (world.now, world.compiles());
+        world.run_until(from + 20 * SECOND);
+        assert!(world.rate(from, world.now) > 0.97 * rate, "{} for {caller:?}", world.rate(from, world.now));
+        assert_eq!((world.failures(), world.compiles(), world.compiled()), (0, compiles, 1));
+    };
+    settles_at(Caller::AnyOrder(1), |_| 1.0, engines[1].best_rate(1));
+    settles_at(Caller::AnyOrder(4), |_| 1.0, engines[1].best_rate(4));
+    settles_at(Caller::AnyOrder(4), |_| 2.0, engines[1].best_rate(4) / 2.0);
+    settles_at(Caller::AnyOrder(4), |serial| 1.0 + (serial % 3) as f64, engines[0].best_rate(4) / 2.0);
+}
+
+#[test]
+fn a_standby_wakes_for_what_the_winner_refuses_and_for_its_loss() {
+    let mut world = race(&[engine(10.0), engine(5.0)], Caller::AnyOrder(4)).until(10 * SECOND);
+    assert_eq!(world.state(0), State::Asleep);
+    world.outcome_of =
+        |serial, device| if device != 0 && serial % 100 == 0 { Outcome::Unsupported } else { Outcome::Done };
+    world.run_until(20 * SECOND);
+    assert!(world.answers_of(0, 10 * SECOND) > 30 && world.rate(11 * SECOND, 20 * SECOND) > 0.95 * 400.0);
+
+    let machine = Machine::processor(&[engine(10.0), engine(5.0)], 0.0).with_fault(1, Fault::Lost, 10 * SECOND, NEVER);
+    let lost = World::adaptive(&machine, Caller::AnyOrder(4)).until(20 * SECOND);
+    assert!(lost.rate(11 * SECOND, 20 * SECOND) > 0.97 * 200.0);
+    assert_eq!((world.failures(), lost.failures()), (0, 0));
+}
+
+#[test]
+fn under_faults_and_changing_traffic_every_request_of_a_race_ends_once_and_none_on_a_wrong_engine() {
+    for seed in seeds(150) {
+        let mut random = Rng::with_seed(seed);
+        let engines = random_engines(&mut random);
+        let mut machine = Machine::processor(&engines, 0.1);
+        // While the first is out, the others serve unchecked, so it is spared where one of them is wrong.
+        let spared = usize::from(engines.iter().any(|engine| engine.difference > 0.0));
+        for _ in 0..random.usize(..5) {
+            let fault = [Fault::Lost, Fault::Hang, Fault::Error(random.f64()), Fault::Slow(30.0)][random.usize(..4)];
+            let (device, from) = (random.usize(spared..machine.devices.len()), random.u64(..6 * SECOND));
+            if machine.engine_of(device) >= spared {
+                machine.faults.push((device, fault, from, from + random.u64(..8 * SECOND)));
+            }
+        }
+        let mut world = World::adaptive(&machine, Caller::AnyOrder(1));
+        for _ in 0..8 {
+            world.caller = Some(Caller::random(&mut random));
+            world.size_of = [|_| 1.0, |_| 4.0, |serial| 1.0 + (serial % 3) as f64][random.usize(..3)];
+            world.run_until(world.now + random.u64(..2 * SECOND));
+            let device = random.usize(spared..engines.len());
+            world.pause(device);
+            world.run_until(world.now + random.u64(..SECOND / 10));
+            world.resume(device);
+        }
+        world.drain(600 * SECOND);
+        world.run_until(world.now + 150 * SECOND);
+        assert_eq!(world.scheduler.wake_at(), NEVER, "seed {seed}");
+        assert!(spared == 0 || world.failures() == 0, "seed {seed}");
+        let mut wrong = (0..engines.len()).filter(|&index| engines[index].difference > 0.0);
+        assert!(wrong.all(|index| world.answers_of(index, 0) == 0), "seed {seed}");
+    }
+}

@@ -1,0 +1,68 @@
+//! Carries out the scheduler's decisions about engines: to compile one, to let it go, and to remember the winner.
+
+use super::effects::Rare;
+use super::records::{Entry, Errand, ModelRecord};
+use super::requests::Queue;
+use crate::setup::Recalled;
+use infermux_runtime::{CompileArgs, Inputs as _};
+use infermux_sched::{Action, MemberId, RequestId};
+use infermux_types::Shape;
+
+#[cold]
+pub(super) fn handle(record: &mut ModelRecord, action: Action) -> Rare {
+    let outlets = record.outlets.clone();
+    match action {
+        Action::Compile { member, workers, like } => {
+            record.members[member].args = tuned_args(record, member, workers, like);
+            Rare::Errand { outlets, errand: Errand::Compile(member) }
+        }
+        Action::Release { member } => {
+            record.brief.set(member, false);
+            let member = &mut record.members[member];
+            Rare::Release { model: member.model.take(), workers: std::mem::take(&mut member.workers) }
+        }
+        Action::Decided { member } => Rare::Errand { outlets, errand: Errand::Remember(member) },
+        Action::Differs { member, reference, is_left_out } => {
+            record.members[member].differs_from = Some(reference);
+            Rare::Errand { outlets, errand: Errand::TellDifference { member, is_left_out } }
+        }
+        Action::DropSpecimen => Rare::DropSpecimen { outlets },
+        _ => unreachable!("it is not about engines"),
+    }
+}
+
+fn tuned_args(record: &ModelRecord, id: MemberId, workers: Option<usize>, like: Option<RequestId>) -> CompileArgs {
+    let model = record.outlets.model();
+    let mut args = model.members[model.engine_of(id)].args.clone();
+    args.workers = workers.or(args.workers);
+    if let Some(like) = like {
+        let inputs = match &record.entries[like] {
+            Entry::Request(request) => request.submission.lease.inputs(),
+            Entry::Part(part) => &part.part.inputs,
+        };
+        let specs = model.interface().required_inputs().iter().enumerate();
+        let shape = |index| Shape::new(inputs.tensor(index).shape()).expect("a tensor has it");
+        args.shapes = specs.map(|(index, spec)| (spec.name().into(), shape(index))).collect();
+    }
+    args
+}
+
+impl Queue {
+    /// What a member is to be compiled with now.
+    pub(crate) fn args(&self, member: MemberId) -> CompileArgs {
+        self.dispatcher.lock().models[self.id].members[member].args.clone()
+    }
+
+    /// The result of the race on a member's hardware, unless it has begun again or had no entrant.
+    pub(crate) fn result_of_race(&self, member: MemberId) -> Option<Recalled> {
+        let model = self.model();
+        let state = self.dispatcher.lock();
+        let schedule = &state.scheduler[self.id];
+        let choice = schedule.choice(member)?;
+        let engines = model.listed().filter(|&id| model.members[member].config.rivals.has(id));
+        let showings: Vec<_> = engines.map(|id| (id, schedule.showing(id))).collect();
+        let shapes = state.models[self.id].members[choice.winner].args.shapes.clone();
+        let has_had_entrants = showings.iter().any(|(_, showing)| showing.rate.or(showing.difference).is_some());
+        has_had_entrants.then_some(Recalled { choice, shapes, showings })
+    }
+}

@@ -1,0 +1,119 @@
+//! A member's files as they were at first. A device that is compiled later must get the same weights as its peers.
+
+use infermux_types::{Result, bail, error};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::SystemTime;
+use tempfile::TempDir;
+
+/// Each takes a file descriptor for as long as the model is open.
+const MOST_HELD: usize = 16;
+
+type Version = (u64, Option<SystemTime>);
+
+fn version(file: &Metadata) -> Version {
+    (file.len(), file.modified().ok())
+}
+
+pub(super) fn check_file(path: &Path) -> Result<Version> {
+    let unreadable = |why| error!(BadModel, "cannot read the model {}: {why}", path.display());
+    let file = path.metadata().map_err(unreadable)?;
+    if !file.is_file() {
+        bail!(
+            BadModel,
+            "the model {} is {}",
+            path.display(),
+            if file.is_dir() { "a folder, not a file" } else { "not a regular file" }
+        );
+    }
+    if file.len() == 0 {
+        bail!(BadModel, "the model {} is empty", path.display());
+    }
+    Ok(version(&file))
+}
+
+pub(crate) struct Files {
+    /// The model's own comes first, and then those of its weights.
+    each: Vec<(PathBuf, Option<Version>)>,
+    held: OnceLock<Vec<File>>,
+}
+
+/// Hands over a file's bytes in pieces, without moving its position, which other threads share.
+fn read_through(file: &File, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    let mut buffer = vec![0; 1 << 18];
+    let mut offset = 0;
+    while let count @ 1.. = file.read_at(&mut buffer, offset)? {
+        take(&buffer[..count])?;
+        offset += count as u64;
+    }
+    Ok(())
+}
+
+impl Files {
+    /// The paths are absolute.
+    pub(super) fn new(paths: impl Iterator<Item = PathBuf>) -> Self {
+        Self { each: paths.map(|path| (path.clone(), check_file(&path).ok())).collect(), held: OnceLock::new() }
+    }
+
+    /// Keeps them open, so that they can be read though they are deleted or replaced. Returns whether it could.
+    pub(super) fn hold(&self) -> bool {
+        let open = || self.each.iter().map(|(path, _)| File::open(path).ok()).collect::<Option<Vec<_>>>();
+        !self.held.get_or_init(|| (self.each.len() <= MOST_HELD).then(open).flatten().unwrap_or_default()).is_empty()
+    }
+
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        if let Some((path, _)) = self.each.iter().find(|(path, version)| check_file(path).ok() != *version) {
+            bail!(
+                BadModel,
+                "{} has changed or gone since the model was compiled, and the devices must not differ: compile the model again",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+
+    /// Reads each of those that are held. It fails if one has been written to.
+    fn read_held(&self, mut read: impl FnMut(&Path, &File) -> io::Result<()>) -> io::Result<()> {
+        let held = self.held.get().filter(|held| !held.is_empty()).ok_or(io::ErrorKind::NotFound)?;
+        self.each.iter().zip(held).try_for_each(|((path, first), file)| {
+            read(path, file)?;
+            if Some(version(&file.metadata()?)) == *first { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
+        })
+    }
+
+    pub(super) fn hash(&self) -> io::Result<u128> {
+        let mut hash = xxhash_rust::xxh3::Xxh3::new();
+        self.read_held(|_, file| read_through(file, |piece| io::Write::write_all(&mut hash, piece)))?;
+        Ok(hash.digest128())
+    }
+
+    fn copy(&self) -> io::Result<(TempDir, PathBuf)> {
+        let folder = tempfile::Builder::new().prefix("infermux-").tempdir()?;
+        let model = &self.each[0].0;
+        let place = |path: &Path| {
+            let within = model.parent().and_then(|parent| path.strip_prefix(parent).ok());
+            let within = within.filter(|path| !path.components().any(|part| part == std::path::Component::ParentDir));
+            within.map(|path| folder.path().join(path)).ok_or(io::ErrorKind::InvalidInput)
+        };
+        self.read_held(|path, file| {
+            let path = place(path)?;
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            let mut copy = File::create(path)?;
+            read_through(file, |piece| io::Write::write_all(&mut copy, piece))
+        })?;
+        let path = place(model)?;
+        Ok((folder, path))
+    }
+
+    /// Gives `read` the model's path, or that of a passing copy if the files are no longer there as they were.
+    pub(crate) fn as_at_first<T>(&self, read: impl Fn(&Path) -> Result<T>) -> Result<T> {
+        let in_place = self.check_unchanged().map(|()| read(&self.each[0].0));
+        in_place.and_then(|result| self.check_unchanged().map(|()| result)).unwrap_or_else(|why| {
+            let (_folder, path) = self.copy().map_err(|_| why)?;
+            read(&path)
+        })
+    }
+}

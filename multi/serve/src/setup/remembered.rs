@@ -1,0 +1,203 @@
+//! Keeps each race's result in the cache folder, so that a second start compiles only the winner.
+//!
+//! A record is two lines of JSON: a header, and the result. Its name is a hash of all that could change that result,
+//! but for the model's bytes. Their hash is inside, so that a first start need not read them twice.
+
+use super::member::Member;
+use super::options::CompileOptions;
+use infermux_sched::{Choice, MemberId, MemberSet, Showing, Traffic, Tuning, Verdict};
+use infermux_types::{Shape, cache};
+use serde::{Deserialize, Serialize};
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use xxhash_rust::xxh3::xxh3_128;
+
+const FORMAT: u32 = 1;
+const MAX_BYTES: u64 = 1 << 20;
+/// A program that compiles temporary files would otherwise fill the folder.
+const MOST_RECORDS: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    infermux_choice: u32,
+    /// Of the file's name and its second line.
+    checksum: String,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Record {
+    model: String,
+    winner: String,
+    /// The settings that it won with, where they are not its usual ones.
+    workers: Option<usize>,
+    shapes: Option<Vec<(String, Vec<usize>)>>,
+    /// The traffic that it won on.
+    suited_workers: usize,
+    steady_shape: Option<u64>,
+    size: f64,
+    engines: Vec<Engine>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Engine {
+    name: String,
+    rate: Option<f64>,
+    difference: Option<f64>,
+    differs: bool,
+}
+
+/// A race's result, in terms of one model's members.
+pub(crate) struct Recalled {
+    pub(crate) choice: Choice,
+    /// All that the winner is promised.
+    pub(crate) shapes: Vec<(String, Shape)>,
+    pub(crate) showings: Vec<(MemberId, Showing)>,
+}
+
+fn engines(members: &[Member], rivals: MemberSet) -> impl Iterator<Item = MemberId> {
+    rivals.iter().filter(|&id| members[id].config.variant_of.is_none())
+}
+
+/// The first processor's lines that do not change while it runs.
+fn processor() -> String {
+    let mut text = String::new();
+    let _ = fs::File::open("/proc/cpuinfo").and_then(|file| file.take(4096).read_to_string(&mut text));
+    let is_fixed = |line: &&str| ["model", "flags", "Features", "CPU "].iter().any(|key| line.starts_with(key));
+    text.lines().take_while(|line| !line.is_empty()).filter(is_fixed).collect()
+}
+
+fn path(members: &[Member], rivals: MemberSet, options: &CompileOptions) -> Option<PathBuf> {
+    let CompileOptions { hint, batching, tolerance, dequantize, .. } = options;
+    let mut key =
+        format!("{} {} {hint:?} {batching} {tolerance:?} {dequantize}", env!("CARGO_PKG_VERSION"), processor());
+    key += &format!(" {:?} {:?}", std::thread::available_parallelism().ok(), options.shapes.0);
+    for Member { device, args, is_isolated, .. } in engines(members, rivals).map(|id| &members[id]) {
+        key += &format!(" {} {:?} {:?} {:?} {is_isolated}", device.identity(), args.path, args.workers, args.settings);
+    }
+    // With a tolerance, it is the list's first that all must match.
+    key.extend(tolerance.map(|_| format!("{} {:?}", members[0].device.identity(), members[0].args.settings)));
+    let folder = options.cache_dir.as_deref().and_then(|folder| std::path::absolute(folder).ok());
+    Some(folder.or_else(cache::usual_folder)?.join("choices").join(format!("{:032x}.json", xxh3_128(key.as_bytes()))))
+}
+
+fn hash_of_model(members: &[Member], rivals: MemberSet) -> io::Result<String> {
+    let mut files: Vec<_> = engines(members, rivals).map(|id| &members[id].files).collect();
+    files.dedup_by(|a, b| std::sync::Arc::ptr_eq(a, b));
+    files.into_iter().map(|files| Ok(format!("{:032x}", files.hash()?))).collect()
+}
+
+fn checksum(path: &Path, line: &str) -> String {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    format!("{:032x}", xxh3_128(&[name, line.as_bytes()].concat()))
+}
+
+fn read(path: &Path) -> io::Result<Record> {
+    let mut text = String::new();
+    fs::File::open(path)?.take(MAX_BYTES).read_to_string(&mut text)?;
+    let (header, line) = text.trim_end().split_once('\n').ok_or(io::ErrorKind::InvalidData)?;
+    let header: Header = serde_json::from_str(header)?;
+    if header.infermux_choice != FORMAT || header.checksum != checksum(path, line) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    Ok(serde_json::from_str(line)?)
+}
+
+fn write(path: &Path, record: &Record) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    fs::create_dir_all(folder)?;
+    let line = serde_json::to_string(record)?;
+    let header = serde_json::to_string(&Header { infermux_choice: FORMAT, checksum: checksum(path, &line) })?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(draft, "{header}\n{line}")?;
+    draft.persist(path)?;
+    let is_record = |path: &PathBuf| {
+        path.file_name().is_some_and(|name| name.len() == 37 && path.extension() == Some("json".as_ref()))
+    };
+    let mut records: Vec<_> = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).filter(is_record).collect();
+    if records.len() > MOST_RECORDS {
+        records.sort_by_cached_key(|path| path.metadata().and_then(|file| file.modified()).ok());
+        records[..records.len() - MOST_RECORDS].iter().for_each(|oldest| drop(fs::remove_file(oldest)));
+    }
+    Ok(())
+}
+
+/// `None` for a record that is missing, damaged or stale.
+pub(super) fn recall(members: &[Member], rivals: MemberSet, options: &CompileOptions) -> Option<Recalled> {
+    let record = read(&path(members, rivals, options)?).ok()?;
+    if hash_of_model(members, rivals).ok()? != record.model {
+        return None;
+    }
+    let find = |name: &str| engines(members, rivals).find(|&id| members[id].label == name);
+    let engine = find(&record.winner)?;
+    let tuning = Tuning { workers: record.workers, shape: record.shapes.as_ref().and(record.steady_shape) };
+    let winner = match tuning == Tuning::default() {
+        true => engine,
+        false => rivals.iter().find(|&id| members[id].config.variant_of == Some(engine))?,
+    };
+    let shapes = match record.shapes {
+        Some(shapes) => {
+            shapes.into_iter().map(|(name, shape)| Some((name, Shape::new(&shape).ok()?))).collect::<Option<_>>()?
+        }
+        None => members[engine].args.shapes.clone(),
+    };
+    let showing = |Engine { name, rate, difference, differs }: Engine| {
+        Some((find(&name)?, Showing { verdict: differs.then_some(Verdict::Differs), rate, difference }))
+    };
+    let traffic = Traffic { workers: record.suited_workers, shape: record.steady_shape, size: record.size };
+    let showings = record.engines.into_iter().map(showing).collect::<Option<_>>()?;
+    Some(Recalled { choice: Choice { winner, tuning, traffic }, shapes, showings })
+}
+
+/// A cache that cannot be written costs only the next start's time.
+pub(crate) fn remember(members: &[Member], options: &CompileOptions, result: Recalled) {
+    let Recalled { choice: Choice { winner, tuning, traffic }, shapes, showings } = result;
+    let rivals = members[winner].config.rivals;
+    let (Some(path), Ok(model)) = (path(members, rivals, options), hash_of_model(members, rivals)) else { return };
+    let engine = |(id, Showing { verdict, rate, difference }): (MemberId, Showing)| Engine {
+        name: members[id].label.clone(),
+        rate,
+        difference,
+        differs: verdict == Some(Verdict::Differs),
+    };
+    let record = Record {
+        model,
+        winner: members[winner].label.clone(),
+        workers: tuning.workers,
+        shapes: tuning.shape.map(|_| shapes.into_iter().map(|(name, shape)| (name, shape.to_vec())).collect()),
+        suited_workers: traffic.workers,
+        steady_shape: tuning.shape.or(traffic.shape),
+        size: traffic.size,
+        engines: showings.into_iter().map(engine).collect(),
+    };
+    if let Err(why) = write(&path, &record) {
+        tracing::info!("cannot save {}, so the next start races the engines again: {why}", path.display());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FROZEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/frozen/choice-v1");
+
+    #[test]
+    fn a_record_of_version_1_opens_whole_and_not_once_any_byte_has_changed() {
+        let path = fs::read_dir(FROZEN).unwrap().next().unwrap().unwrap().path();
+        let record = read(&path).unwrap();
+        assert_eq!((&*record.winner, record.workers, record.engines.len()), ("OPENVINO", Some(1), 3));
+        assert_eq!(record.shapes.as_ref().unwrap()[0], ("input_ids".into(), vec![1, 16]));
+
+        let folder = tempfile::tempdir().unwrap();
+        let copy = folder.path().join(path.file_name().unwrap());
+        write(&copy, &record).unwrap();
+        assert_eq!(read(&copy).unwrap().winner, record.winner);
+        let bytes = fs::read(&path).unwrap();
+        for place in 0..bytes.len() - 1 {
+            let mut damaged = bytes.clone();
+            damaged[place] ^= 1;
+            fs::write(&copy, damaged).unwrap();
+            assert!(read(&copy).is_err(), "{place}");
+        }
+    }
+}

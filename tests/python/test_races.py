@@ -1,0 +1,132 @@
+"""The choice among engines on the processor. No test depends on which of two close engines wins."""
+
+import json
+import logging
+
+import numpy as np
+import pytest
+from engines import ENGINES
+from onnx import helper
+from support import save_model, tensor
+
+import infermux
+
+X = np.linspace(-1, 1, 8, dtype=np.float32).reshape(1, 8)
+ROUNDS = 200_000
+
+
+def scaling(path, factor, burden=0):
+    """Multiplies by a factor. With a burden, it first wastes so many products of large matrices."""
+    nodes = [helper.make_node("ReduceSum", ["x"], ["sum"]), helper.make_node("Expand", ["sum", "size"], ["m0"])]
+    for step in range(burden):
+        nodes.append(helper.make_node("MatMul", [f"m{step}", f"m{step}"], [f"p{step}"]))
+        nodes.append(helper.make_node("Tanh", [f"p{step}"], [f"m{step + 1}"]))
+    nodes.append(helper.make_node("ReduceMax", [f"m{burden}"], ["most"]))
+    nodes.append(helper.make_node("Mul", ["most", "zero"], ["nothing"]))
+    nodes.append(helper.make_node("Mul", ["x", "factor"], ["product"]))
+    nodes.append(helper.make_node("Add", ["product", "nothing"], ["y"]))
+    weights = {"factor": np.float32(factor), "zero": np.float32(0), "size": np.int64([256 if burden else 1] * 2)}
+    return save_model(path, nodes, [tensor("x", np.float32, ["n", 8])], [tensor("y", np.float32, ["n", 8])], weights)
+
+
+def standings(model):
+    return {device.name: device for device in model.stats().devices}
+
+
+def until_decided(model, x=X, check=lambda result: None):
+    for _ in range(ROUNDS):
+        check(model(x))
+        if all(device.race != "undecided" for device in model.stats().devices):
+            return standings(model)
+    raise AssertionError(model.stats())
+
+
+def times(factor, x=X):
+    return lambda result: np.testing.assert_allclose(result["y"], factor * x, rtol=1e-6)
+
+
+@pytest.fixture
+def rivals(tmp_path):
+    """`CPU` has far less to do than `ORT`, and a factor of its own."""
+
+    def compile_with(factor, **options):
+        files = {"ORT": scaling(tmp_path / "slow.onnx", 2, burden=8), "CPU": scaling(tmp_path / "fast.onnx", factor)}
+        return infermux.compile_model(None, "MULTI:ORT,CPU", files=files, cache_dir=tmp_path, **options)
+
+    return compile_with
+
+
+@pytest.mark.parametrize("x", [X, 0 * X], ids=["data", "a warm-up on zeroes"])
+def test_a_faster_engine_that_differs_answers_nobody(rivals, caplog, x):
+    with caplog.at_level(logging.WARNING), rivals(2.02) as model:
+        devices = until_decided(model, x, times(2, x))
+        assert {result.device for result in model.map([X] * 20)} == {"ORT"}
+    assert (devices["CPU"].race, devices["CPU"].state, devices["CPU"].completed) == ("differs", "idle", 0)
+    assert devices["CPU"].difference == pytest.approx(0.01, rel=1e-3)
+    assert "ORT" in devices["CPU"].idle_reason
+    assert caplog.text.count("CPU is left out") == 1
+
+
+@pytest.mark.parametrize("factor,options", [(2, {}), (2.02, {"tolerance": 0.02})])
+def test_one_that_matches_wins(rivals, factor, options):
+    with rivals(factor, **options) as model:
+        devices = until_decided(model)
+        assert (devices["CPU"].race, devices["ORT"].race, model(X).device) == ("won", "lost", "CPU")
+        assert devices["CPU"].race_rate > devices["ORT"].race_rate
+
+
+def test_a_fixed_policy_does_as_it_is_told_unless_there_is_a_tolerance(rivals):
+    with rivals(3, policy="round-robin") as model:
+        assert {result.device for result in model.map([X] * 8)} == {"ORT", "CPU"}
+    with rivals(3, policy="round-robin", tolerance=0.1) as model:
+        assert until_decided(model, X, times(2))["CPU"].race == "differs"
+
+
+@pytest.mark.parametrize("tolerance", [-0.1, float("nan")])
+def test_a_tolerance_is_a_share(negate, tolerance):
+    with pytest.raises(infermux.BadConfigError, match="tolerance"):
+        infermux.compile_model(negate, tolerance=tolerance)
+
+
+def test_the_choice_is_remembered_until_anything_changes(tmp_path):
+    path = scaling(tmp_path / "model.onnx", 2)
+
+    def is_recalled(**options):
+        with infermux.compile_model(path, "MULTI:ORT,CPU", cache_dir=tmp_path, **options) as model:
+            was_decided = any(device.race == "won" for device in model.stats().devices)
+            until_decided(model)
+            return was_decided
+
+    assert [is_recalled(), is_recalled()] == [False, True]
+    (record,) = (tmp_path / "choices").iterdir()
+    whole = record.read_bytes()
+    for damaged in [b"", whole[:-9], whole.replace(b'"size":8', b'"size":9'), b"\xff" * 99]:
+        record.write_bytes(damaged)
+        assert not is_recalled()
+    assert is_recalled()
+    assert not is_recalled(hint="latency")
+    scaling(path, 3)
+    assert not is_recalled()
+
+
+def test_a_standby_gets_the_same_weights_though_the_file_is_replaced(tmp_path):
+    path = scaling(tmp_path / "model.onnx", 2)
+    with infermux.compile_model(path, "MULTI:ORT,CPU", cache_dir=tmp_path) as model:
+        scaling(tmp_path / "new.onnx", 3).replace(path)
+        model.pause("ORT")
+        result = model(X)
+        assert result.device == "CPU"
+        times(2)(result)
+
+
+def test_a_rare_shape_is_answered_while_engines_are_tried_for_the_usual_one(python, tmp_path):
+    script = f"""
+        import json
+        model = infermux.compile_model({str(scaling(tmp_path / "model.onnx", 2, burden=1))!r}, "MULTI")
+        while any(device.race == "undecided" for device in model.stats().devices):
+            inputs = [np.random.rand(3 if tag == 7 else 1, 8).astype(np.float32) for tag in range(50)]
+            assert all(np.array_equal(result["y"], 2 * x) for x, result in zip(inputs, model.map(inputs), strict=True))
+        print(json.dumps([(device.name, device.difference) for device in model.stats().devices]))
+    """
+    differences = json.loads(python(script, XDG_CACHE_HOME=tmp_path, **ENGINES).stdout)
+    assert differences == [["ORT", None], ["OPENVINO", 0], ["CPU", 0]]
