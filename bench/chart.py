@@ -6,13 +6,13 @@ from html import escape
 
 WIDTH, LINE, TOP = 820, 26, 44
 # Where a ratio of 1 lies, and how far the longest bar reaches from there, leaving room for its label.
-LEVEL, REACH = 450, 300
-TICKS = [1, 2, 5, 10, 20, 50, 100]
+LEVEL, REACH = 300, 450
+TICKS = [1, 1.25, 1.5, 2, 3, 5, 10]
 
 
 def speed_ups(title: str, bars: Sequence[tuple[str, float]]) -> str:
     bottom = TOP + LINE * len(bars)
-    largest = max([10, *(ratio for _, ratio in bars)])
+    largest = max([2, *(ratio for _, ratio in bars)])
 
     def place(ratio: float) -> float:
         return LEVEL + REACH * math.log(ratio, largest)

@@ -2,11 +2,9 @@
 """Measure what infermux itself costs, and how that grows, and print Markdown tables."""
 
 import os
-import statistics
 import subprocess
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 from measuring import (
@@ -18,7 +16,6 @@ from measuring import (
     TARGET,
     figures,
     heading,
-    in_turns,
     relu,
     row,
     short,
@@ -59,21 +56,8 @@ def timed(*command: object) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1e3
 
 
-def first_result_ms(*command: object) -> float:
-    return float(figures(PROBE, *command)["first_result_ms"])
-
-
 def start_up() -> None:
     print("\n`devices`, ms:", spread([1e3 * timed(INFERMUX, "devices")[0] for _ in range(15)]))
-    heading("devices", "first result of ResNet-18, ms", "ONNX Runtime directly", "ratio")
-    library = next((TARGET / "lib" / "infermux").glob("libonnxruntime.so*"))
-    bare = ["onnxruntime", library, RESNET, 1, 1, 1, 0, "input:f32:1x3x224x224"]
-    for devices in ["ORT", "MULTI:ORT,CPU"]:
-        ours, theirs = in_turns(
-            11, partial(first_result_ms, "first-result", RESNET, devices), partial(first_result_ms, *bare)
-        )
-        ratio = statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
-        row(f"`{devices}`", spread(ours), spread(theirs), f"{ratio:.2f}")
 
 
 def folder_of_photos(count: int) -> Path:

@@ -22,6 +22,7 @@ CORES = len(os.sched_getaffinity(0))
 Figures = dict[str, Any]
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["XDG_CACHE_HOME"] = str(SCRATCH / "cache")
 os.environ["INFERMUX_ENGINE_PATH"] = str(TARGET / "engines")
 os.environ["INFERMUX_PLUGIN_PATH"] = str(TARGET / "release" / "libbench_plugin_null.so")
 

@@ -11,6 +11,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import contenders
 from measuring import (
     CORES,
     INFERMUX,
@@ -184,12 +185,13 @@ def batching() -> None:
 def sentences() -> None:
     """MiniLM on single sentences of 16 tokens, beside ONNX Runtime at its best batch size and division of the cores."""
     heading("machine", "figure", "measured", "target")
-    model, library = MODELS / "minilm.onnx", next((TARGET / "lib" / "infermux").glob("libonnxruntime.so*"))
+    model = MODELS / "minilm.onnx"
 
     def bare(rows: int, callers: int, seconds: float) -> float:
         inputs = [f"{name}:i64:{rows}x16" for name in ["input_ids", "attention_mask", "token_type_ids"]]
-        layout = [1, callers, CORES // callers]
-        return rows * float(figures(PROBE, "onnxruntime", library, model, *layout, seconds, *inputs)["throughput_fps"])
+        with contenders.onnxruntime(model, inputs, 1, callers, CORES // callers) as peer:
+            peer.run(0.2)
+            return rows * float(peer.run(seconds)["throughput_fps"])
 
     def ours(*options: object) -> float:
         return float(bench(model, "ORT", "-data_shape", "[1,16]", "-nireq", 64, "-t", 3, *options)["throughput_fps"])

@@ -3,10 +3,10 @@
 PEER := target/peer
 OPENVINO := target/engines/openvino
 
-bench: bench-build $(PEER)/openvino_bench ## Measure beside OpenVINO and ONNX Runtime, in about 30 minutes
-	$(FETCH) resnet50
-	$(VENV)/bin/python bench/peers.py $(ROWS)
-	$(VENV)/bin/python bench/layer.py
+bench: bench-build $(PEER)/openvino_bench ## Measure beside OpenVINO and ONNX Runtime, in about 45 minutes
+	$(FETCH) resnet50 bench_models
+	$(VENV)/bin/python bench/engines.py $(ROWS)
+	$(if $(ROWS),,$(VENV)/bin/python bench/peers.py && $(VENV)/bin/python bench/layer.py)
 
 speed-check: bench-build ## Measure scheduling, sharing, faults and isolation, mostly on simulated machines, in about 30 minutes
 	$(FETCH) resnet50

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Fetch what the demo and the tests run: engines, models and photos.
 
-usage: fetch.py TARGET [runtime] [engines] [photos] [resnet18] [resnet50] [minilm]
+usage: fetch.py TARGET [runtime] [engines] [photos] [resnet18] [resnet50] [minilm] [bench_models]
 
 Whatever is there already is kept. Each file appears whole or not at all.
 """
@@ -87,17 +87,33 @@ def resnet50(target: Path) -> None:
     resnet(target, "resnet50")
 
 
-def minilm(target: Path) -> None:
-    if (target / "models" / "minilm.onnx").exists():
+def from_hub(target: Path, name: str, repository: str, file: str) -> None:
+    if (target / "models" / f"{name}.onnx").exists():
         return
     from huggingface_hub import hf_hub_download
 
-    source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    place(target / "models" / "minilm.onnx", lambda draft: shutil.copyfile(source, draft))
+    source = hf_hub_download(repository, file)
+    place(target / "models" / f"{name}.onnx", lambda draft: shutil.copyfile(source, draft))
+
+
+def minilm(target: Path) -> None:
+    from_hub(target, "minilm", "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+def bench_models(target: Path) -> None:
+    import export_models
+    import onnx
+
+    from_hub(target, "minilm_int8", "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    from_hub(target, "whisper", "Xenova/whisper-tiny", "onnx/encoder_model.onnx")
+    from_hub(target, "piper", "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    for export in [export_models.mobilenet, export_models.dino]:
+        if not (path := target / "models" / f"{export.__name__}.onnx").exists():
+            place(path, lambda draft: onnx.save(export(), draft))  # noqa: B023
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (runtime, engines, photos, resnet18, resnet50, minilm)}
+    steps = {step.__name__: step for step in (runtime, engines, photos, resnet18, resnet50, minilm, bench_models)}
     if len(sys.argv) < 3 or not steps.keys() >= set(sys.argv[2:]):
         sys.exit(__doc__)
     for name in sys.argv[2:]:

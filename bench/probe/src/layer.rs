@@ -70,10 +70,11 @@ pub fn allocations() -> Outcome {
     )
 }
 
-fn resident_mb() -> f64 {
+/// One of the kernel's figures for this process, such as `VmRSS:`.
+pub fn megabytes(key: &str) -> f64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let kilobytes =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+        status.lines().find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
     kilobytes.unwrap_or(f64::NAN) / 1e3
 }
 
@@ -100,14 +101,5 @@ pub fn footprint(path: &str, devices: &str) -> Outcome {
     std::thread::sleep(Duration::from_millis(200));
     let before = processor_time();
     std::thread::sleep(IDLE);
-    Ok(json!({"resident_mb": resident_mb(), "idle_share": (processor_time() - before).div_duration_f64(IDLE)}))
-}
-
-pub fn first_result(path: &str, devices: &str) -> Outcome {
-    let start = Instant::now();
-    let model = Core::new()?.compile(path, devices)?;
-    let mut request = model.request()?;
-    zeroed(&mut request, &model)?;
-    request.run()?;
-    Ok(json!({"first_result_ms": start.elapsed().as_secs_f64() * 1e3}))
+    Ok(json!({"resident_mb": megabytes("VmRSS:"), "idle_share": (processor_time() - before).div_duration_f64(IDLE)}))
 }

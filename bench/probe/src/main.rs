@@ -1,7 +1,9 @@
 //! Measurements that the `infermux` command cannot make. Each prints one JSON object. `bench/*.py` drive them.
 
 mod allocations;
+mod engines;
 mod faults;
+mod inputs;
 mod layer;
 mod onnxruntime;
 mod poisson;
@@ -13,10 +15,21 @@ type Outcome = Result<serde_json::Value, Box<dyn std::error::Error>>;
 const USAGE: &str = "usage: probe null DEVICES THREADS IN_FLIGHT WATCHED SECONDS
        probe allocations
        probe footprint MODEL DEVICES
-       probe first-result MODEL DEVICES
        probe faults MODEL
        probe poisson MODEL PROFILE RATE SECONDS
-       probe onnxruntime LIBRARY MODEL SESSIONS CALLERS THREADS SECONDS NAME:f32|i64:1x3x224x224...";
+       probe onnxruntime LIBRARY MODEL SESSIONS CALLERS THREADS INPUT...
+       probe infermux MODEL DEVICES HINT INPUT...
+An INPUT is NAME:f32|i64:1x3x224x224[:VALUE]. The last two print a line once they have an answer, and then one for each
+number of seconds on standard input.";
+
+/// Runs rounds on demand, so that contenders can take short turns without starting again.
+fn each_round(first: &serde_json::Value, mut round: impl FnMut(f64) -> Outcome) -> Outcome {
+    println!("{first}");
+    for line in std::io::stdin().lines() {
+        println!("{}", round(line?.parse()?)?);
+    }
+    Ok(serde_json::Value::Null)
+}
 
 /// Repeats `step` for this long, reading the clock only now and then. Returns how often, and how long that took.
 fn repeat_for(seconds: f64, mut step: impl FnMut()) -> (u64, Duration) {
@@ -36,17 +49,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         ["allocations"] => layer::allocations(),
         ["footprint", model, devices] => layer::footprint(model, devices),
-        ["first-result", model, devices] => layer::first_result(model, devices),
         ["faults", model] => faults::measure(model),
         ["poisson", model, profile, rate, seconds] => poisson::measure(model, profile, rate.parse()?, seconds.parse()?),
-        ["onnxruntime", library, model, sessions, callers, threads, seconds, inputs @ ..] => {
+        ["onnxruntime", library, model, sessions, callers, threads, inputs @ ..] => {
             let setup = onnxruntime::Setup {
                 sessions: sessions.parse()?,
                 callers: callers.parse()?,
                 threads: threads.parse()?,
             };
-            onnxruntime::measure(library, model, setup, seconds.parse()?, inputs)
+            onnxruntime::measure(library, model, setup, inputs)
         }
+        ["infermux", model, devices, hint, inputs @ ..] => engines::measure(model, devices, hint.parse()?, inputs),
         _ => Err(USAGE.into()),
     };
     println!("{}", figures?);

@@ -2,13 +2,13 @@
 
 #![allow(unsafe_code, reason = "this is the edge to ONNX Runtime")]
 
-use crate::Outcome;
+use crate::inputs::Input;
+use crate::{Outcome, each_round};
 use ort_sys::{ONNXTensorElementDataType as Type, *};
 use serde_json::json;
 use std::error::Error;
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char};
 use std::ptr;
-use std::sync::Barrier;
 use std::time::Instant;
 
 pub struct Setup {
@@ -17,12 +17,6 @@ pub struct Setup {
     pub callers: usize,
     /// Each session's own, counting its caller.
     pub threads: i32,
-}
-
-struct Input {
-    name: CString,
-    element: Type,
-    dims: Vec<i64>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,61 +38,98 @@ fn check(api: &OrtApi, status: OrtStatusPtr) {
     assert!(status.0.is_null(), "{:?}", unsafe { CStr::from_ptr((api.GetErrorMessage)(status.0)) });
 }
 
-fn parse(text: &str) -> Result<Input, Box<dyn Error>> {
-    let [name, element, dims] = text.split(':').collect::<Vec<_>>()[..] else { return Err(crate::USAGE.into()) };
-    let element = if element == "i64" {
-        Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64
-    } else {
-        Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT
-    };
-    Ok(Input { name: CString::new(name)?, element, dims: dims.split('x').map(str::parse).collect::<Result<_, _>>()? })
+/// One caller's tensors.
+struct Caller {
+    session: Session,
+    names: Vec<*const c_char>,
+    values: Vec<*const OrtValue>,
+    output_name: *const c_char,
+    output: *mut OrtValue,
+    /// An output whose shape varies cannot be used again.
+    keeps_output: bool,
 }
 
-/// Returns a function that runs the session once, for its first output, on inputs like those of `infermux bench`.
-fn caller(Session(api, session): Session, inputs: &[Input]) -> impl FnMut() {
-    // SAFETY: each call gets live handles, and the tensors' memory is leaked, and large enough for either type.
-    unsafe {
-        let memory =
-            get!(api, CreateCpuMemoryInfo(OrtAllocatorType::OrtDeviceAllocator, OrtMemType::OrtMemTypeDefault));
-        let value = |Input { element, dims, .. }: &Input| {
-            let word = |_| match element {
-                Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64 => fastrand::u64(..2),
-                _ => u64::from(fastrand::f32().to_bits()) << 32 | u64::from(fastrand::f32().to_bits()),
-            };
-            let data = Vec::from_iter((0..dims.iter().product::<i64>()).map(word)).leak();
-            get!(
-                api,
-                CreateTensorWithDataAsOrtValue(
-                    memory,
-                    data.as_mut_ptr().cast(),
-                    size_of_val(data),
-                    dims.as_ptr(),
-                    dims.len(),
-                    *element
+// SAFETY: its tensors are its own, and its names are never freed.
+unsafe impl Send for Caller {}
+
+impl Caller {
+    fn new(session: Session, inputs: &[Input]) -> Self {
+        let Session(api, handle) = session;
+        // SAFETY: each call gets live handles, and the tensors' memory is leaked, and aligned for either type.
+        unsafe {
+            let memory =
+                get!(api, CreateCpuMemoryInfo(OrtAllocatorType::OrtDeviceAllocator, OrtMemType::OrtMemTypeDefault));
+            let value = |input: &Input| {
+                let bytes = input.bytes();
+                let data = vec![0u64; bytes.len().div_ceil(8)].leak().as_mut_ptr().cast::<u8>();
+                data.copy_from(bytes.as_ptr(), bytes.len());
+                let dims = Vec::from_iter(input.dims.iter().map(|&size| size as i64));
+                let element = match input.is_integer {
+                    true => Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64,
+                    false => Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT,
+                };
+                get!(
+                    api,
+                    CreateTensorWithDataAsOrtValue(
+                        memory,
+                        data.cast(),
+                        bytes.len(),
+                        dims.as_ptr(),
+                        dims.len(),
+                        element
+                    )
                 )
-            )
-            .cast_const()
-        };
-        let values: Vec<_> = inputs.iter().map(value).collect();
-        let names: Vec<_> = inputs.iter().map(|input| input.name.as_ptr()).collect();
-        let output_name =
-            get!(api, SessionGetOutputName(session, 0, get!(api, GetAllocatorWithDefaultOptions()))).cast_const();
-        let mut output = ptr::null_mut();
-        move || {
-            check(
-                api,
-                (api.Run)(
-                    session,
-                    ptr::null(),
-                    names.as_ptr(),
-                    values.as_ptr(),
-                    values.len(),
-                    &output_name,
-                    1,
-                    &mut output,
-                ),
-            )
+                .cast_const()
+            };
+            let name = |input: &Input| CString::new(&*input.name).expect("no NUL").into_raw().cast_const();
+            let allocator = get!(api, GetAllocatorWithDefaultOptions());
+            Self {
+                session,
+                names: inputs.iter().map(name).collect(),
+                values: inputs.iter().map(value).collect(),
+                output_name: get!(api, SessionGetOutputName(handle, 0, allocator)).cast_const(),
+                output: ptr::null_mut(),
+                keeps_output: true,
+            }
         }
+    }
+
+    /// For its first output.
+    fn run(&mut self) {
+        let Session(api, session) = self.session;
+        // SAFETY: the lists are of one length, and the output is null or that of an earlier run.
+        unsafe {
+            if !self.keeps_output {
+                (api.ReleaseValue)(std::mem::replace(&mut self.output, ptr::null_mut()));
+            }
+            let (names, values, count) = (self.names.as_ptr(), self.values.as_ptr(), self.values.len());
+            let status = (api.Run)(session, ptr::null(), names, values, count, &self.output_name, 1, &mut self.output);
+            if !status.0.is_null() && std::mem::take(&mut self.keeps_output) {
+                return self.run();
+            }
+            check(api, status);
+        }
+    }
+
+    /// The start of that output, which is of `float32`.
+    fn answer(&self) -> Vec<f32> {
+        let api = self.session.0;
+        // SAFETY: a run has made the output, with so many elements.
+        unsafe {
+            let count = get!(api, GetTensorShapeElementCount(get!(api, GetTensorTypeAndShape(self.output))));
+            std::slice::from_raw_parts(get!(api, GetTensorMutableData(self.output)).cast(), count.min(1000)).to_vec()
+        }
+    }
+
+    /// Returns when its last run ended, and each one's time.
+    fn run_for(&mut self, seconds: f64, start: Instant) -> (f64, Vec<f64>) {
+        let (mut last, mut times) = (0.0, Vec::new());
+        while last <= seconds {
+            self.run();
+            let now = start.elapsed().as_secs_f64();
+            times.push(now - std::mem::replace(&mut last, now));
+        }
+        (last, times)
     }
 }
 
@@ -119,33 +150,23 @@ fn open(library: &str, model: &str, setup: &Setup) -> Result<Vec<Session>, Box<d
     }
 }
 
-pub fn measure(library: &str, model: &str, setup: Setup, seconds: f64, inputs: &[&str]) -> Outcome {
-    let (inputs, start) = (inputs.iter().copied().map(parse).collect::<Result<Vec<_>, _>>()?, Instant::now());
+pub fn measure(library: &str, model: &str, setup: Setup, inputs: &[&str]) -> Outcome {
+    let inputs = inputs.iter().copied().map(Input::parse).collect::<Result<Vec<_>, _>>()?;
+    let start = Instant::now();
     let sessions = open(library, model, &setup)?;
-    caller(sessions[0], &inputs)();
-    let first_result_ms = start.elapsed().as_secs_f64() * 1e3;
-
-    let (inputs, all_warm) = (&inputs, &Barrier::new(setup.callers));
-    let timed = move |session| {
-        let (mut run, mut times) = (caller(session, inputs), Vec::new());
-        (0..3).for_each(|_| run());
-        all_warm.wait();
-        let (start, mut last) = (Instant::now(), 0.0);
-        while last <= seconds {
-            run();
-            let now = start.elapsed().as_secs_f64();
-            times.push(now - std::mem::replace(&mut last, now));
-        }
-        (last, times)
-    };
-    let (spans, times): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
-        let callers = sessions.iter().cycle().take(setup.callers).map(|&session| scope.spawn(move || timed(session)));
-        callers.collect::<Vec<_>>().into_iter().map(|caller| caller.join().expect("no panic")).unzip()
-    });
-    let mut times = times.concat();
-    times.sort_by(f64::total_cmp);
-    // Until the last answer, as the other contenders count.
-    let span = spans.into_iter().fold(0.0, f64::max);
-    let (throughput, median) = (times.len() as f64 / span, times[times.len() / 2] * 1e3);
-    Ok(json!({"throughput_fps": throughput, "latency_ms": {"median": median}, "first_result_ms": first_result_ms}))
+    let mut callers = Vec::from_iter(sessions.iter().cycle().take(setup.callers).map(|&it| Caller::new(it, &inputs)));
+    callers[0].run();
+    let first = json!({"first_result_ms": start.elapsed().as_secs_f64() * 1e3, "answer": callers[0].answer()});
+    each_round(&first, |seconds| {
+        let start = Instant::now();
+        let (spans, times): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
+            let threads = callers.iter_mut().map(|caller| scope.spawn(move || caller.run_for(seconds, start)));
+            threads.collect::<Vec<_>>().into_iter().map(|thread| thread.join().expect("no panic")).unzip()
+        });
+        let mut times = times.concat();
+        times.sort_by(f64::total_cmp);
+        // Until the last answer, as the other contenders count.
+        let throughput = times.len() as f64 / spans.into_iter().fold(0.0, f64::max);
+        Ok(json!({"throughput_fps": throughput, "latency_ms": {"median": times[times.len() / 2] * 1e3}}))
+    })
 }

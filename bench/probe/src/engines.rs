@@ -1,0 +1,79 @@
+//! infermux on a real model, from cold, as a contender beside the bare engines.
+
+use crate::inputs::Input;
+use crate::layer::megabytes;
+use crate::{Outcome, each_round};
+use infermux::{CompileOptions, Core, Hint, Model, Race, Request, Result};
+use serde_json::{Value, json};
+use std::time::Instant;
+
+/// More would show in the memory that is measured.
+const MOST_TIMES: u32 = 10_000;
+
+struct Contender {
+    model: Model,
+    hint: Hint,
+    inputs: Vec<(Vec<u8>, Input)>,
+}
+
+impl Contender {
+    fn fill(&self, request: &mut Request) -> Result<()> {
+        if request.reuse_inputs() {
+            return Ok(());
+        }
+        self.inputs.iter().try_for_each(|(bytes, input)| {
+            request.input_bytes_mut(input.name.as_str(), &input.dims).map(|room| room.copy_from_slice(bytes))
+        })
+    }
+
+    fn run_one(&self) -> Result<()> {
+        let mut request = self.model.request()?;
+        self.fill(&mut request)?;
+        Ok(request.run().map(drop)?)
+    }
+
+    /// As a user would: blocking calls under the latency hint, and otherwise `map`.
+    fn round(&self, seconds: f64) -> Result<Value> {
+        let start = Instant::now();
+        let items = std::iter::repeat(()).take_while(|()| start.elapsed().as_secs_f64() < seconds);
+        let (mut times, mut count, mut end) = (Vec::new(), 0, 0.0);
+        let mut note_end = || {
+            let before = std::mem::replace(&mut end, start.elapsed().as_secs_f64());
+            times.extend((count < MOST_TIMES).then_some(end - before));
+            count += 1;
+        };
+        match self.hint {
+            Hint::Latency => { items }.try_for_each(|()| self.run_one().map(|()| note_end()))?,
+            _ => self
+                .model
+                .map_with(items, |(), request| self.fill(request))
+                .try_for_each(|done| done.map(|_| note_end()))?,
+        }
+        times.sort_by(f64::total_cmp);
+        let devices = self.model.stats()?.devices;
+        let winner = devices.iter().find(|device| device.race == Some(Race::Won));
+        let standing = |it: &infermux::DeviceStats| {
+            json!([it.name, it.state.to_string(), it.workers, it.race_rate, it.difference, it.completed])
+        };
+        Ok(json!({
+            "throughput_fps": count as f64 / end,
+            "latency_ms": {"median": 1e3 * times.get(times.len() / 2).unwrap_or(&0.0)},
+            "winner": winner.map(|device| &device.name),
+            "devices": Vec::from_iter(devices.iter().map(standing)),
+            // Without the pages of the libraries' own files.
+            "resident_mb": megabytes("RssAnon:"),
+        }))
+    }
+}
+
+pub fn measure(path: &str, devices: &str, hint: Hint, inputs: &[&str]) -> Outcome {
+    let inputs = inputs.iter().map(|text| Input::parse(text)).collect::<std::result::Result<Vec<_>, _>>()?;
+    let inputs = inputs.into_iter().map(|input| (input.bytes(), input)).collect();
+    let no_cache = tempfile::tempdir()?;
+    let start = Instant::now();
+    let model = Core::new()?.compile_with(path, devices, CompileOptions::new().hint(hint).cache_dir(&no_cache))?;
+    let contender = Contender { model, hint, inputs };
+    contender.run_one()?;
+    let first = json!({"first_result_ms": start.elapsed().as_secs_f64() * 1e3});
+    each_round(&first, |seconds| Ok(contender.round(seconds)?))
+}
