@@ -94,9 +94,9 @@ def test_gpu_and_npu_mean_other_families_unless_a_plugin_has_them(tmp_path, unru
     assert lineup(model, "MULTI:GPU,NPU,CPU", env=gpu) == ["UNRULY", "CPU", "NPU"]
     assert lineup(model, "MULTI:GPU,NPU,CPU", env=npu) == ["UNRULY", "CPU", "GPU"]
     assert lineup(model, "MULTI:GPU.0,UNRULY", env=gpu) == ["UNRULY"]
-    assert lineup(model, "MULTI:-GPU", env=gpu) == ["CPU", "ORT"]
+    assert lineup(model, "MULTI:-GPU", env=gpu) == ["ORT", "CPU"]
     assert lineup(model, "MULTI:GPU", "--simulate", PROFILES / "unequal.toml", env=gpu) == ["GPU.0"]
-    assert lineup(model, "MULTI:-GPU,-DLA", "--simulate", PROFILES / "unequal.toml", env=gpu) == ["CPU", "ORT"]
+    assert lineup(model, "MULTI:-GPU,-DLA", "--simulate", PROFILES / "unequal.toml", env=gpu) == ["ORT", "CPU"]
     assert "only UNRULY" in refusal("inspect", "-m", model, "-d", "GPU.1", env=gpu)
     assert "it means UNRULY here" in devices(gpu)["GPU"]["reason"]
     inspect = ["inspect", "-m", model, "-d", "GPU", "--set"]

@@ -93,5 +93,5 @@ def test_the_samples(identity):
 def test_inspect_gives_dynamic_dimensions_by_name():
     (report,) = json_lines("inspect", "-m", MODELS / "minilm.onnx")
     assert report["inputs"][0] == {"name": "input_ids", "dtype": "int64", "shape": ["batch_size", "sequence_length"]}
-    assert [(device["name"], device["usable"]) for device in report["devices"]] == [("CPU", True), ("ORT", True)]
+    assert [(device["name"], device["usable"]) for device in report["devices"]] == [("ORT", True), ("CPU", True)]
     assert "-data_shape" in infermux("bench", "-m", MODELS / "minilm.onnx", "-d", "ORT", status=2).stderr
