@@ -78,6 +78,7 @@ impl NativeModel {
         let mut raw: abi::ModelInfo = unsafe { std::mem::zeroed() };
         // SAFETY: the arguments, and all that they point at, outlive the call.
         ffi::call(|error| unsafe { required(plugin.table.compile)(plugin.state(), &raw_args, &mut raw, error) })
+            .inspect_err(|_| return_freed_memory())
             .map_err(|why| if why.kind() == ErrorKind::BadRequest { error!(BadModel, "{why}") } else { why })?;
         let model = Arc::new(Self { handle: raw.model, plugin });
         // SAFETY: the plugin keeps these pointers valid until the model is released.
@@ -102,13 +103,17 @@ impl Drop for NativeModel {
             // SAFETY: every slot and given output holds an `Arc` of the model, so none is left.
             unsafe { release(self.handle) };
         }
-        // glibc would keep the weights' pages, since they lie among other blocks.
-        #[cfg(target_env = "gnu")]
-        // SAFETY: any thread may call it at any time.
-        unsafe {
-            libc::malloc_trim(0)
-        };
+        return_freed_memory();
     }
+}
+
+/// glibc would keep the pages of weights that have been freed, since they lie among other blocks.
+fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: any thread may call it at any time.
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }
 
 /// # Safety
