@@ -98,8 +98,10 @@ pub fn footprint(path: &str, devices: &str) -> Outcome {
     const IDLE: Duration = Duration::from_secs(3);
     let model = core()?.compile_with(path, devices, CompileOptions::new().timing_only(true).strict(true))?;
     model.map_with(0..32, |_, request| zeroed(request, &model)).try_for_each(|done| done.map(drop))?;
-    std::thread::sleep(Duration::from_millis(200));
+    let resident_mb = megabytes("VmRSS:");
+    // Spare buffers are freed once, meanwhile.
+    std::thread::sleep(Duration::from_secs(4));
     let before = processor_time();
     std::thread::sleep(IDLE);
-    Ok(json!({"resident_mb": megabytes("VmRSS:"), "idle_share": (processor_time() - before).div_duration_f64(IDLE)}))
+    Ok(json!({"resident_mb": resident_mb, "idle_share": (processor_time() - before).div_duration_f64(IDLE)}))
 }
