@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 
 import numpy as np
 import pytest
@@ -112,7 +113,10 @@ def test_the_choice_is_remembered_until_anything_changes(tmp_path):
 def test_a_standby_gets_the_same_weights_though_the_file_is_replaced(tmp_path):
     path = scaling(tmp_path / "model.onnx", 2)
     with infermux.compile_model(path, "MULTI:ORT,CPU", cache_dir=tmp_path) as model:
-        scaling(tmp_path / "new.onnx", 3).replace(path)
+        # Retrained weights are of the same length, and a reproducible build gives every file one date.
+        new, old = scaling(tmp_path / "new.onnx", 3), path.stat()
+        os.utime(new, ns=(old.st_atime_ns, old.st_mtime_ns))
+        new.replace(path)
         model.pause("ORT")
         result = model(X)
         assert result.device == "CPU"
@@ -130,3 +134,12 @@ def test_a_rare_shape_is_answered_while_engines_are_tried_for_the_usual_one(pyth
     """
     differences = json.loads(python(script, XDG_CACHE_HOME=tmp_path, **ENGINES).stdout)
     assert differences == [["ORT", None], ["OPENVINO", 0], ["CPU", 0]]
+
+
+def test_a_match_with_other_hardware_is_not_remembered(tmp_path, profile):
+    path = scaling(tmp_path / "model.onnx", 2)
+    options = {"simulate": profile({"GPU.0": 5}), "tolerance": 0.01, "cache_dir": tmp_path}
+    for factor, races in [(2, {"won", "lost"}), (3, {"differs"})]:
+        files = {"GPU": scaling(tmp_path / "gpu.onnx", factor)}
+        with infermux.compile_model(path, "MULTI:GPU,ORT,CPU", files=files, **options) as model:
+            assert until_decided(model, X, times(factor))["ORT"].race in races

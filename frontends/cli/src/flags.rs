@@ -39,8 +39,8 @@ pub struct ModelFlags {
     #[arg(long)]
     pub batching: bool,
     /// Leave out a device whose outputs differ from the first's by more than this share of their norm
-    #[arg(long, value_name = "SHARE", value_parser = crate::numbers::non_negative)]
-    tolerance: Option<f64>,
+    #[arg(long, value_name = "SHARE", value_parser = crate::numbers::non_negative, allow_negative_numbers = true)]
+    pub tolerance: Option<f64>,
     /// Wait for every named device, and fail if one cannot be used
     #[arg(long)]
     pub strict: bool,

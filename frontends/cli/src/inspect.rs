@@ -61,7 +61,9 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     model.wait_for_devices()?;
     if model.stats()?.devices.iter().filter(|device| device.race == Some(Race::Undecided)).count() > 1 {
         match RandomInputs::new(None).next(&model, 0.0) {
-            Ok(inputs) => race::settle_alone(&model, inputs, args.model.hint.unwrap_or_default())?,
+            Ok(inputs) => {
+                race::settle_alone(&model, inputs, args.model.hint.unwrap_or_default(), args.model.tolerance.is_some())?
+            }
             Err(_) => tracing::info!("to see the engines race, fix the inputs with --shape"),
         }
     }

@@ -74,6 +74,7 @@ impl<'a> Subject<'a> {
             let why = format!("each lent buffer is filled once, and --memory own goes round at most {MAX_FILES}");
             tracing::warn!("only the first {} of the {} files were used: {why}", self.source.used(), self.files);
         }
+        race::warn_if_unsettled(tally);
         let figures = Figures::new(self.args, load, tally, solo, &self.single_times);
         if let Some(error) = &tally.first_error {
             tracing::error!("{} requests failed; the first: {error}", figures.failed);

@@ -105,10 +105,13 @@ impl Model {
         self.agreement.is_random
     }
 
-    /// The first of these that can run the model and has not been found wrong.
+    /// The first of these that can run the model and has not been found wrong. One that has matched comes before any
+    /// that has not, and so does the engine of a variant that has won.
     pub(super) fn first_of(&self, members: MemberSet) -> Option<MemberId> {
         let is_able = |&id: &MemberId| self.members[id].status != Status::Unavailable;
-        (members - self.agreement.differing - self.variants).iter().find(is_able)
+        let able: MemberSet = (members - self.agreement.differing - self.variants).iter().filter(is_able).collect();
+        let winners = (self.holders - self.agreement.unproven).iter().map(|id| self.engine_of(id)).collect();
+        able.prefer((able - self.agreement.unproven) | winners).iter().next()
     }
 
     fn first_compared(&self) -> Option<MemberId> {

@@ -166,6 +166,10 @@ impl Model {
     /// Why the policy leaves a serving member without work, if it does.
     pub fn unused(&self, member: MemberId) -> Option<Unused> {
         let Neighbours { left_out, barred, contested, .. } = self.neighbours;
+        // With no other hardware at work, it was only waiting for an entrant's heat to end.
+        if self.holders.has(member) && (self.fielded() - self.members[member].config.rivals).is_empty() {
+            return None;
+        }
         Some(match self.policy.unused(&self.members, self.fielded(), member)? {
             Unused::NotNeeded if left_out.has(member) => Unused::SlowsOthers,
             Unused::NotNeeded if (barred | contested).has(member) => Unused::Taken,
@@ -318,7 +322,7 @@ impl Model {
     /// What is left to do once the waiting requests have had their chance.
     #[inline]
     pub(crate) fn follow_up(&mut self, actions: &mut Actions) {
-        if self.is_closing || self.open != self.everyone {
+        if self.is_closing || self.open - self.agreement.differing != self.everyone {
             if self.has_waiting() && !self.asleep.is_empty() {
                 self.wake_needed(actions);
             }

@@ -50,6 +50,8 @@ pub struct App {
     /// For each device, how much longer a scratch request takes than a real one.
     pub scratch_delay_of: fn(usize) -> Nanos,
     pub is_random: bool,
+    /// It has a tolerance, which this device's answers are beyond.
+    pub beyond_tolerance: Option<usize>,
 
     pub endings: Vec<Ending>,
     /// Everything but runs and their ends.
@@ -82,6 +84,7 @@ impl App {
             scratch_outcome: Outcome::Done,
             scratch_delay_of: |_| 0,
             is_random: false,
+            beyond_tolerance: None,
             endings: Vec::new(),
             log: Vec::new(),
             scratch_runs: 0,

@@ -16,6 +16,7 @@ pub struct Engine {
     /// Of its answers from the right ones.
     pub difference: f64,
     pub compile_time: Nanos,
+    pub fails_to_compile: bool,
     pub is_emulated: bool,
     pub variant_of: Option<usize>,
     pub is_compiled: bool,
@@ -30,6 +31,7 @@ pub fn engine(service_ms: f64) -> Engine {
         for_one_shape: 1.0,
         difference: 0.0,
         compile_time: 300 * MILLISECOND,
+        fails_to_compile: false,
         is_emulated: false,
         variant_of: None,
         is_compiled: false,

@@ -128,6 +128,38 @@ fn a_standby_wakes_for_what_the_winner_refuses_and_for_its_loss() {
 }
 
 #[test]
+fn once_the_first_cannot_compile_an_engine_that_has_matched_it_is_the_reference() {
+    let never_checked = Engine { is_emulated: true, difference: 0.02, ..engine(10.0) };
+    let mut world = race(&[engine(10.0), never_checked, engine(5.0)], Caller::AnyOrder(4)).until(10 * SECOND);
+    world.machine.devices[0].engine.as_mut().unwrap().fails_to_compile = true;
+    world.caller = Some(Caller::AnyOrder(1));
+    world.run_until(30 * SECOND);
+    assert_eq!(world.state(0), State::Unavailable);
+    assert_eq!((world.showing(2).verdict, world.answers_of(1, 0), world.failures()), (Some(Verdict::Won), 0, 0));
+}
+
+#[test]
+fn a_request_ends_when_the_only_device_left_for_it_is_found_to_differ() {
+    for policy in [Policy::Adaptive { for_latency: false }, Policy::Priority, Policy::RoundRobin] {
+        let mut app = App { policy, beyond_tolerance: Some(1), total: 200, ..App::new(Caller::AnyOrder(16)) };
+        app.outcome_of =
+            |serial, device| if device == 0 && serial % 2 == 1 { Outcome::Unsupported } else { Outcome::Done };
+        let world = World::with(&Machine::of(&[1.0, 20.0]), [app]).until(5 * SECOND);
+        assert_eq!((world.showing(1).verdict, world.endings.len()), (Some(Verdict::Differs), 200), "{policy:?}");
+    }
+}
+
+#[test]
+fn a_holder_is_not_called_unneeded_during_an_entrants_heat() {
+    let mut world = race(&[engine(2.0), engine(2.0)], Caller::Paced { burst: 1, interval: SECOND / 8 });
+    for step in 1..200 {
+        world.run_until(step * 100 * MILLISECOND);
+        let holder = world.scheduler[world.id].holder(MemberId::new(0));
+        assert_eq!(world.unused(holder.index()), None, "{step}");
+    }
+}
+
+#[test]
 fn under_faults_and_changing_traffic_every_request_of_a_race_ends_once_and_none_on_a_wrong_engine() {
     for seed in seeds(150) {
         let mut random = Rng::with_seed(seed);

@@ -102,6 +102,8 @@ impl World {
             memory: MemoryId::new(self.machine.devices[index].memory),
             hardware: HardwareId::new(index),
             is_processor: false,
+            is_compared: app.beyond_tolerance.is_some(),
+            has_tolerance: app.beyond_tolerance.is_some(),
             can_hang: true,
             hang_after: None,
             timeout: 60 * SECOND,
@@ -353,7 +355,8 @@ impl World {
             if message.serials.is_empty() {
                 self.scheduler[app.id].amend(run, Some((message.size * ROW) as u64), 0);
                 let own = self.machine.devices[run.member].engine.map_or(0.0, |engine| engine.difference);
-                let difference = if app.is_random { 1.0 } else { own };
+                let difference =
+                    if app.is_random || app.beyond_tolerance == Some(run.member.index()) { 1.0 } else { own };
                 self.scheduler[app.id].compared(run, Comparison { difference, is_same: difference == 0.0 });
             } else if outcome == Outcome::Done && app.sample.1 {
                 app.sample = (message.size / message.serials.len() as f64, false);
@@ -422,6 +425,10 @@ impl World {
                 Action::Compile { member, workers, like } => {
                     app.log.push((self.now, action));
                     let device = &mut self.machine.devices[member];
+                    if device.engine.unwrap().fails_to_compile {
+                        self.scheduled.push((self.now, Message::of(index, Event::NotReady { member })));
+                        continue;
+                    }
                     device.compile(workers, like.map(|id| app.requests[id].size));
                     let time = self.now + device.engine.unwrap().compile_time;
                     self.scheduled.push((time, Message::of(index, self.ready(index, member.index()))));

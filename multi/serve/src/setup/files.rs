@@ -3,7 +3,7 @@
 use infermux_types::{Result, bail, error};
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::SystemTime;
@@ -64,8 +64,18 @@ impl Files {
         !self.held.get_or_init(|| (self.each.len() <= MOST_HELD).then(open).flatten().unwrap_or_default()).is_empty()
     }
 
+    /// Another file may have the same length and date. Only an open file's inode number is sure to last.
+    fn is_replaced(&self, index: usize) -> bool {
+        let inode = |file: io::Result<Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+        let held = self.held.get().and_then(|held| held.get(index));
+        held.is_some_and(|file| inode(file.metadata()) != inode(self.each[index].0.metadata()))
+    }
+
     pub(crate) fn check_unchanged(&self) -> Result<()> {
-        if let Some((path, _)) = self.each.iter().find(|(path, version)| check_file(path).ok() != *version) {
+        let has_changed = |(index, (path, version)): &(usize, &(PathBuf, Option<Version>))| {
+            check_file(path).ok() != *version || self.is_replaced(*index)
+        };
+        if let Some((_, (path, _))) = self.each.iter().enumerate().find(has_changed) {
             bail!(
                 BadModel,
                 "{} has changed or gone since the model was compiled, and the devices must not differ: compile the model again",

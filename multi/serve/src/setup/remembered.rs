@@ -69,14 +69,16 @@ fn processor() -> String {
 
 fn path(members: &[Member], rivals: MemberSet, options: &CompileOptions) -> Option<PathBuf> {
     let CompileOptions { hint, batching, tolerance, dequantize, .. } = options;
+    // With a tolerance all must match the list's first, and a record knows nothing of other hardware.
+    if tolerance.is_some() && !rivals.has(MemberId::new(0)) {
+        return None;
+    }
     let mut key =
         format!("{} {} {hint:?} {batching} {tolerance:?} {dequantize}", env!("CARGO_PKG_VERSION"), processor());
     key += &format!(" {:?} {:?}", std::thread::available_parallelism().ok(), options.shapes.0);
     for Member { device, args, is_isolated, .. } in engines(members, rivals).map(|id| &members[id]) {
         key += &format!(" {} {:?} {:?} {:?} {is_isolated}", device.identity(), args.path, args.workers, args.settings);
     }
-    // With a tolerance, it is the list's first that all must match.
-    key.extend(tolerance.map(|_| format!("{} {:?}", members[0].device.identity(), members[0].args.settings)));
     let folder = options.cache_dir.as_deref().and_then(|folder| std::path::absolute(folder).ok());
     Some(folder.or_else(cache::usual_folder)?.join("choices").join(format!("{:032x}.json", xxh3_128(key.as_bytes()))))
 }

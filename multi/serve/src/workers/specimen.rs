@@ -15,7 +15,7 @@ const SHORTEST_BLANK: usize = 8;
 #[derive(Default)]
 pub(crate) struct Specimens {
     latest: Mutex<Option<Arc<Specimen>>>,
-    /// A run of one has failed, so the noise may be at fault.
+    /// The reference has failed on noise, which may be at fault.
     keeps_blanks: AtomicBool,
 }
 
@@ -57,12 +57,16 @@ impl Worker {
     pub(super) fn take_specimen(&self, station: &mut Station, outputs: &mut Outputs) -> Result<()> {
         let crew = &*self.crew;
         let interface = crew.lender.model.interface();
-        let mut inputs = crew.sample.inputs(interface)?;
+        let real = crew.sample.inputs(interface)?;
         crew.sample.renew();
-        if !crew.specimens.keeps_blanks.load(Relaxed) {
-            inputs = inputs.iter().map(with_noise_if_blank).collect::<Result<_>>()?;
-        }
-        self.run_specimen(station, &inputs, outputs)?;
+        let inputs: Arc<[Tensor]> = match crew.specimens.keeps_blanks.load(Relaxed) {
+            true => real.clone(),
+            false => real.iter().map(with_noise_if_blank).collect::<Result<_>>()?,
+        };
+        self.run_scratch(station, &inputs, outputs).inspect_err(|_| {
+            let has_noise = inputs.iter().zip(&*real).any(|(input, real)| input.bytes() != real.bytes());
+            crew.specimens.keeps_blanks.fetch_or(has_noise, Relaxed);
+        })?;
         let keep = |output: &Output| {
             let mut copy = Tensor::default();
             Domain::HOST.copy(output.tensor(), &mut copy).map(|()| copy)
@@ -78,7 +82,7 @@ impl Worker {
         let Some(specimen) = lock(&self.crew.specimens.latest).clone() else {
             bail!(Unsupported, "there is nothing to compare with");
         };
-        self.run_specimen(station, &specimen.inputs, outputs)?;
+        self.run_scratch(station, &specimen.inputs, outputs)?;
         let is_low_precision = specimen.is_low_precision || self.is_low_precision();
         let tolerance = self.crew.lender.model.options.tolerance;
         let mut all = Comparison { difference: 0.0, is_same: true };
@@ -92,10 +96,5 @@ impl Worker {
         }
         outputs.comparison = Some(all);
         Ok(())
-    }
-
-    fn run_specimen(&self, station: &mut Station, inputs: &Arc<[Tensor]>, outputs: &mut Outputs) -> Result<()> {
-        self.run_scratch(station, inputs, outputs)
-            .inspect_err(|_| self.crew.specimens.keeps_blanks.store(true, Relaxed))
     }
 }

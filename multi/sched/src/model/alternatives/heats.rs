@@ -83,7 +83,8 @@ impl Heats {
         let is_over = has_enough && (self.time >= LEAST_TIME || count >= MOST_RUNS);
         let rates = || [rate(&self.holders, holder, at_once(holder)), rate(&self.entrants, holder, at_once(entrant))];
         let is_hopeless = |[holders, entrants]: [f64; 2]| entrants < HOPELESS * holders;
-        if !is_over && !(self.is_entrants_turn && count == RUNS_TO_BE_HOPELESS && is_hopeless(rates())) {
+        let is_cut_short = self.is_entrants_turn && count == RUNS_TO_BE_HOPELESS && is_hopeless(rates());
+        if !is_over && !is_cut_short {
             return None;
         }
         let pair = self.is_entrants_turn.then(rates);
