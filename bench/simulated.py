@@ -197,7 +197,7 @@ def sentences() -> None:
         return float(bench(model, "ORT", "-data_shape", "[1,16]", "-nireq", 64, "-t", 3, *options)["throughput_fps"])
 
     choices = [(rows, callers) for rows in [4, 8, 16, 32, 64] for callers in {1, CORES} if rows * callers <= 64]
-    best = max(choices, key=lambda choice: bare(*choice, 1) + bare(*choice, 1))
+    best = max(choices, key=lambda choice: sum(bare(choice[0], choice[1], 1) for _ in range(2)))
     theirs, batched, plain = in_turns(2 * ROUNDS, partial(bare, *best, 3), partial(ours, "--batching"), ours)
     ratios = [a / b for a, b in zip(batched, theirs, strict=True)]
     at_least(

@@ -46,7 +46,7 @@ fn undecided(stats: &Stats) -> impl Iterator<Item = &DeviceStats> {
 /// Runs the load until each race is decided, or gets no requests.
 pub fn settle(model: &Model, source: &mut Source, load: &dyn Fn() -> Load) -> Result<(), Stop> {
     let start = Instant::now();
-    if model.stats()?.devices.iter().any(|device| device.race == Some(Race::Lost)) {
+    if model.stats()?.devices.iter().any(|device| device.race == Some(Race::Won)) {
         let (time, count) = TO_NOTICE;
         drive::drive(model, source, &Load { time, count, keep_runs: false, ..load() }, "warming up")?;
     }
