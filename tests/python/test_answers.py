@@ -1,10 +1,14 @@
 """Each engine is right, or refuses by name. Left alone, one of them gets each of these graphs wrong."""
 
+import itertools
+
 import numpy as np
 import pytest
 from compare import compare
 from engines import ENGINES
-from support import from_text, reference
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+from support import from_text, reference, save_model, tensor
 
 import infermux
 
@@ -135,6 +139,12 @@ CASES = {
         [[1, 5, 2.5]],
         "CPU",
     ),
+    "truths that are added": (
+        """(float[2] x) => (float[2] y) <int64[2] at = {0, 0}> { b = Cast<to = 9>(x)
+        sum = ScatterElements<reduction = "add">(b, at, b) y = Cast<to = 1>(sum) }""",
+        [1, 1],
+        "",
+    ),
     "terms that cancel": (
         "(float[3] x) => (int64[1] y) { whole = Cast<to = 7>(x) y = ReduceSum(whole) }",
         [2**24 - 1, 2**24 - 2, 1 - 2**24],
@@ -213,6 +223,41 @@ def test_a_run_that_fails_on_openvino_spoils_no_later_one(tmp_path, core, hint):
     answers = model.map([good, good, [[1.0] * 4, [7.0]], good, good] * 2, return_exceptions=True)
     got = [None if isinstance(answer, infermux.Error) else answer["y"].tolist() for answer in answers]
     assert got == [[0.5, 0.5], [0.5, 0.5], None, [0.5, 0.5], [0.5, 0.5]] * 2
+
+
+@pytest.mark.parametrize(
+    "kind,shapes",
+    [
+        ("MatMulInteger", [(3, 8), (8, 5)]),
+        ("MatMulInteger", [(1, 8), (8, 40)]),
+        ("ConvInteger", [(1, 2, 3, 3), (3, 2, 2, 2)]),
+    ],
+)
+def test_products_of_bytes_do_not_saturate(tmp_path, core, kind, shapes):
+    """ONNX Runtime's do on some processors, so the answers are those of ONNX's own evaluator."""
+    random = np.random.default_rng(0)
+
+    def extremes(dtype, shape, width):
+        middle = 128 if dtype == np.uint8 else 0
+        return random.choice([middle - width, middle + width - 1, middle + 3], shape).astype(dtype)
+
+    for *types, width, zeros in itertools.product(*[[np.uint8, np.int8]] * 2, [64, 128], [0, 1, 2]):
+        x, w = extremes(types[0], shapes[0], 128), extremes(types[1], shapes[1], width)
+        weights = {"w": w} | {f"zero{place}": extremes(types[place], (), 128) for place in range(zeros)}
+        node = helper.make_node(kind, ["x", *weights], ["y"])
+        ports = [tensor("x", x.dtype, x.shape)], [tensor("y", np.int32, ["a", "b", "c", "d"][: x.ndim])]
+        path = save_model(tmp_path / "product.onnx", [node], *ports, weights)
+        with core.compile_model(path, "CPU") as model:
+            np.testing.assert_array_equal(model(x)["y"], ReferenceEvaluator(str(path)).run(None, {"x": x})[0])
+
+
+@pytest.mark.parametrize("device", ["CPU", "OPENVINO"])
+def test_a_quantised_layer_does_not_saturate(tmp_path, core, device):
+    graph = f"""(float[8, 16] x) => (float[8, 4] y) <int8[16, 4] w = {{{", ".join(["127"] * 64)}}}, int8 none = {{0}},
+        float step = {{0.5}}, uint8 zero = {{0}}> {{ q = QuantizeLinear(x, step, zero)
+        a = DequantizeLinear(q, step, zero) b = DequantizeLinear(w, step, none) y = MatMul(a, b) }}"""
+    model = core.compile_model(from_text(tmp_path, graph), device)
+    assert (model(np.full((8, 16), 125, np.float32))["y"] == 16 * 125 * 63.5).all()
 
 
 def test_random_graphs_get_the_answers_of_onnx_runtime():

@@ -53,6 +53,10 @@ impl Shared {
     }
 }
 
+fn is_ir(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"))
+}
+
 fn read_ir(runtime: &'static Runtime, path: &Path) -> Result<Network> {
     let name = text::file_name(path);
     let xml = std::fs::read(path).map_err(|why| error!(BadModel, "cannot read {}: {why}", path.display()))?;
@@ -70,7 +74,7 @@ fn read_ir(runtime: &'static Runtime, path: &Path) -> Result<Network> {
 /// The network, its tensors as its file states them, and its checks. An IR means whatever OpenVINO makes of it.
 fn read(runtime: &'static Runtime, args: &CompileArgs) -> Result<(Network, Signature, Checks)> {
     let path = &*args.path;
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml")) {
+    if is_ir(path) {
         let network = read_ir(runtime, path)?;
         let signature = network.signature()?;
         return Ok((network, signature, Checks::default()));
@@ -113,6 +117,14 @@ fn check_not_forked() -> Result<()> {
     Ok(())
 }
 
+/// Without VNNI, its kernels add products of bytes in 16 bits.
+fn int8_saturates() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return !is_x86_feature_detected!("avx512vnni") && !is_x86_feature_detected!("avxvnni");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 fn properties(kind: DeviceKind, args: &CompileArgs) -> Result<Vec<(&'static CStr, CString)>> {
     let mut properties =
         vec![(c"PERFORMANCE_HINT", if args.hint == Hint::Latency { c"LATENCY" } else { c"THROUGHPUT" }.into())];
@@ -132,6 +144,9 @@ fn properties(kind: DeviceKind, args: &CompileArgs) -> Result<Vec<(&'static CStr
         properties.push((c"INFERENCE_NUM_THREADS", c_string((workers * threads).to_string())?));
         // The cores are shared with other devices, and with the application.
         properties.push((c"ENABLE_CPU_PINNING", c"NO".into()));
+        if int8_saturates() && !is_ir(&args.path) {
+            properties.push((c"LP_TRANSFORMS_MODE", c"NO".into()));
+        }
     }
     if let Some(folder) = args.cache_dir.as_ref().map(|folder| folder.join("openvino")) {
         match std::fs::create_dir_all(&folder) {

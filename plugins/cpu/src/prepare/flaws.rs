@@ -1,5 +1,6 @@
 //! What rten accepts but answers wrongly, and has no way round.
 
+use super::byte_products::{has_known_types, may_saturate};
 use super::rewrites::{lower_pads, pads_at_the_start};
 use infermux_onnx::guard::{Grade, Need, Scope, is_noisy};
 use infermux_onnx::proto::Node;
@@ -13,6 +14,11 @@ pub(super) fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
         "NonMaxSuppression" => "rten is wrong for more than one class or batch",
         "GRU" | "LSTM" | "RNN" if has_input(4) => "rten would ignore sequence_lens",
         "GRU" if node.int("linear_before_reset").unwrap_or(0) == 0 => "rten needs linear_before_reset=1",
+        "ScatterElements" | "ScatterND"
+            if scope.input(node, 0).dtype == Some(DType::Bool) && node.text("reduction") == Some("add") =>
+        {
+            "rten would add truths as numbers"
+        }
         "Pad" if has_input(3) => "rten takes no axes",
         "QuantizeLinear" if quantizes_widely() => "rten quantises only to 8 bits",
         "BitCast"
@@ -23,6 +29,7 @@ pub(super) fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
             "rten holds that type in other bits"
         }
         "Dropout" if has_input(2) && scope.input(node, 2).scalar() != Some(0.0) => "rten does not train",
+        _ if may_saturate(node, scope) && !has_known_types(node, scope) => "rten's sums saturate on this processor",
         _ if pads_at_the_start(node) && lower_pads(node, scope).is_none() => {
             "rten would take SAME_LOWER for SAME_UPPER"
         }

@@ -1,5 +1,6 @@
 //! Turns an ONNX file into one that rten answers rightly, or refuses it by name.
 
+mod byte_products;
 mod flaws;
 mod missing;
 mod rewrites;

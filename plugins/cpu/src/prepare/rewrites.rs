@@ -1,5 +1,6 @@
 //! Operators that rten answers wrongly, or only for some types, written with others that it gets right.
 
+use super::byte_products;
 use super::missing::write_out;
 use infermux_onnx::guard::resize::{ResizedAxis, may_have_ties, resized_shapes};
 use infermux_onnx::guard::{Editor, Grade, Scope};
@@ -143,6 +144,9 @@ fn repair(node: Node, scope: &Scope, editor: &mut Editor) {
             let mut unpacked = node.clone();
             unpacked.inputs.iter_mut().take(2).for_each(|input| *input = editor.op("Identity", &[input]));
             return editor.push(unpacked);
+        }
+        _ if byte_products::may_saturate(&node, scope) => {
+            byte_products::in_halves(with_stated_attributes(node.clone(), scope), scope, editor);
         }
         _ if write_out(&node, operand.dtype == Some(DType::F32), editor).is_some() => {}
         _ => return editor.push(with_stated_attributes(node, scope)),
