@@ -123,23 +123,31 @@ impl Contention {
         Some(changed)
     }
 
-    /// How `device` would run while all of `together` are busy.
-    pub(super) fn predict(&self, members: &[Member], member: MemberId, together: MemberSet) -> Prediction {
+    /// How long `member` would take while all of `together` are busy.
+    pub(super) fn service(&self, members: &[Member], member: MemberId, together: MemberSet) -> f64 {
         let filter = &self.filters[member];
         if filter.updates == 0 {
-            return Prediction { service: members[member].usual(), doubt: PRIOR_VARIANCE.sqrt() };
+            return members[member].usual();
+        }
+        // The filter tracks the mean of the logarithm, which lies below the logarithm of the mean.
+        (filter.terms[member] + filter.slowdown(member, together) + filter.noise / 2.0).exp()
+            * members[member].typical
+            * members[member].economy
+    }
+
+    /// The same with its doubt, which costs the square of the devices.
+    pub(super) fn predict(&self, members: &[Member], member: MemberId, together: MemberSet) -> Prediction {
+        let (filter, service) = (&self.filters[member], self.service(members, member, together));
+        if filter.updates == 0 {
+            return Prediction { service, doubt: PRIOR_VARIANCE.sqrt() };
         }
         let all = together | MemberSet::only(member);
         let count = self.filters.len();
         let variance: f64 =
             all.iter().map(|a| all.iter().map(|b| filter.covariance[a.index() * count + b.index()]).sum::<f64>()).sum();
-        let slowdown = (all - MemberSet::only(member)).iter().map(|other| filter.terms[other]).sum::<f64>();
         // No company makes a device faster than it is alone.
-        let best_case = slowdown.max(0.0) + filter.covariance[member.index() * (count + 1)].max(0.0).sqrt();
-        // The filter tracks the mean of the logarithm, which lies below the logarithm of the mean.
-        let service = (filter.terms[member] + slowdown + filter.noise / 2.0).exp()
-            * members[member].typical
-            * members[member].economy;
+        let best_case = filter.slowdown(member, together).max(0.0)
+            + filter.covariance[member.index() * (count + 1)].max(0.0).sqrt();
         Prediction { service, doubt: variance.max(0.0).sqrt().min(best_case).exp_m1() }
     }
 
@@ -161,6 +169,10 @@ impl Contention {
 }
 
 impl Filter {
+    fn slowdown(&self, own: MemberId, together: MemberSet) -> f64 {
+        (together - MemberSet::only(own)).iter().map(|other| self.terms[other]).sum()
+    }
+
     /// Extends `overlap` back to when the run began, and keeps what it was for the runs that are still going.
     fn reach_back(&mut self, own: usize, units: usize) {
         let count = self.overlap.len();

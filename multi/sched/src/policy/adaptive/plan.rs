@@ -106,9 +106,8 @@ impl Speeds<'_> {
 
     /// What these devices deliver when there is no end of work.
     pub(super) fn capacity(&self, set: MemberSet) -> f64 {
-        let rate = |index: MemberId| {
-            self.members[index].units as f64 / self.contention.predict(self.members, index, set).service
-        };
+        let rate =
+            |index: MemberId| self.members[index].units as f64 / self.contention.service(self.members, index, set);
         set.iter().map(rate).sum()
     }
 
@@ -117,7 +116,7 @@ impl Speeds<'_> {
     pub(super) fn enough_for(&self, demand: f64, depth: usize) -> MemberSet {
         let is_enough = |set| HEADROOM * self.capacity(set) > demand;
         let burst_time = |&index: &MemberId| {
-            let alone = self.contention.predict(self.members, index, MemberSet::EMPTY).service;
+            let alone = self.contention.service(self.members, index, MemberSet::EMPTY);
             (depth.div_ceil(self.members[index].units) as f64 * alone) as u64
         };
         let able = self.usable.iter().filter(|&index| is_enough(MemberSet::only(index))).collect();
@@ -139,7 +138,7 @@ impl Speeds<'_> {
         for member in self.fastest_first() {
             let joined = kept | MemberSet::only(member);
             if self.capacity(joined) > (1.0 + NOTICEABLE) * self.capacity(kept) {
-                let time = self.contention.predict(self.members, member, joined).service;
+                let time = self.contention.service(self.members, member, joined);
                 reserves.push(Reserve { member, from: (time * self.capacity(kept)) as usize + 1 });
                 kept = joined;
             }

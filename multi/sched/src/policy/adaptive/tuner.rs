@@ -237,7 +237,7 @@ impl Tuner {
             self.forget_plans();
         }
         self.follow_load(speeds, period);
-        let capacity = 1.0 / speeds.contention.predict(speeds.members, fastest, in_use).service;
+        let capacity = 1.0 / speeds.contention.service(speeds.members, fastest, in_use);
         self.spreading.review(now, period, capacity * speeds.members[fastest].units as f64, service(fastest));
         if self.trial.is_some() {
             self.judge(now, speeds, period);
