@@ -32,18 +32,18 @@ pub(crate) struct Compiled {
 impl Recipe {
     pub(crate) fn compile(&self) -> Result<Arc<Compiled>> {
         let Runtime { api, core, .. } = self.runtime;
-        let mut words = [ptr::null(); 14];
+        let mut words = [ptr::null(); 16];
         assert!(2 * self.properties.len() <= words.len());
         for (pair, (key, value)) in words.chunks_mut(2).zip(&self.properties) {
             pair.copy_from_slice(&[key.as_ptr(), value.as_ptr()]);
         }
-        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = words;
+        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = words;
         let (model, device, count) = (self.network.handle.raw, self.device.as_ptr(), 2 * self.properties.len());
         // SAFETY: the function reads as many of the words as it is told to, each a C string, and gives a model to free.
         #[rustfmt::skip]
         let handle = unsafe {
             api.make(api.compiled_model_free, |compiled| {
-                (api.core_compile_model)(*core, model, device, count, compiled, a, b, c, d, e, f, g, h, i, j, k, l, m, n)
+                (api.core_compile_model)(*core, model, device, count, compiled, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
             })
         }?;
         Ok(Arc::new(Compiled { api, requests: Mutex::default(), handle, has_failed: false.into() }))
