@@ -24,7 +24,7 @@ def unruly(tmp_path_factory):
     "subject,more",
     [
         ("CPU", {"answer", "bad-model", "bad-setting", "alignment"}),
-        ("ORT", {"answer", "bad-model", "bad-setting", "alignment"}),
+        ("ORT", {"answer", "bad-model", "bad-setting", "alignment", "stop"}),
         (SAMPLES / "libinfermux_plugin_relu.so", {"bad-setting", "alignment"}),
         (SAMPLES / "libinfermux_plugin_jpeg.so", {"bad-setting", "lending"}),
     ],
@@ -57,7 +57,7 @@ def test_simulated_devices_pass_and_are_labelled(tmp_path):
     device = "[[device]]\nname = '{}'\nservice_ms = 0.2\nmemory = 'card'\ncompile_s = 0.001\n"
     (tmp_path / "p.toml").write_text(device.format("GPU.0") + device.format("DLA.0") + device.format("DLA.1"))
     results = conform("dla1", "--simulate", tmp_path / "p.toml")
-    assert rules_that("passed", results) >= ALWAYS | {"answer", "lending", "import"}
+    assert rules_that("passed", results) >= ALWAYS | {"answer", "lending", "import", "stop"}
     assert {(entry["device"], entry["simulated"]) for entry in results.values()} == {
         (None, False),
         ("DLA", True),
@@ -75,7 +75,7 @@ def test_outputs_whose_size_depends_on_the_data(tmp_path, device):
 
 
 def test_with_no_fault_the_unruly_plugin_passes_every_rule_that_the_suite_can_try(unruly):
-    results = conform(unruly, env={"UNRULY": "memory batch submit give location hardware"})
+    results = conform(unruly, env={"UNRULY": "memory batch submit give location hardware stop"})
     assert rules_that("skipped", results) == {"alignment"}
     assert {rule for rule, _ in results} == {rule for _, rule, _ in FAULTS}
     assert "alignment" in rules_that("passed", conform(unruly))
@@ -126,6 +126,9 @@ FAULTS = [
     ("input-is-lost", "bad-input", "run failed with LOST"),
     ("input-spoils", "bad-input", "after a request with every bit of the inputs set"),
     ("batch mixes-rows", "batch", "in request 1 of a batch of 4"),
+    ("stop ignores-stop", "stop", "a run succeeded on a slot that was stopped"),
+    ("stop stop-is-lost", "stop", "run failed with LOST"),
+    ("stop stop-sticks", "stop", "after a stop was withdrawn"),
     ("shared-scratch", "threads", "with 3 slots running"),
     ("memory one-blob", "lending", "two blobs overlap"),
     ("memory no-import", "import", "not a blob of ours"),

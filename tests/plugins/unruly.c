@@ -1,5 +1,5 @@
 /* The device UNRULY computes the Relu of the conformance suite's model. The words in the variable UNRULY give it
- * abilities (memory, batch, submit, give, location, hardware) and faults. With no fault it keeps every rule. */
+ * abilities (memory, batch, submit, give, location, hardware, stop) and faults. With no fault it keeps every rule. */
 
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
     pthread_t thread;
-    int has_thread, is_spoilt;
+    int has_thread, is_spoilt, is_stopped;
     InfermuxRunArgs *args;
     InfermuxCompletion completion;
     const float *first_input;
@@ -142,6 +142,8 @@ static InfermuxStatus compute(Slot *slot, InfermuxRunArgs *args, InfermuxErrorTe
     if (is("unknown-status")) return FAIL(OK, "a new kind of trouble") + 77;
     if (is("latin1-error")) return FAIL(BAD_REQUEST, "caf\xe9");
     if (is("endless-error")) return memset(error->message, 'e', sizeof error->message), INFERMUX_STATUS_BAD_REQUEST;
+    if (__atomic_load_n(&slot->is_stopped, __ATOMIC_SEQ_CST))
+        return is("stop-is-lost") ? FAIL(LOST, "stopped") : FAIL(TRANSIENT, "stopped");
     if (slot->is_spoilt) return FAIL(LOST, "an earlier input broke the slot");
     if (x[0] != x[0]) {
         slot->is_spoilt = is("input-spoils");
@@ -239,6 +241,13 @@ static InfermuxStatus describe(void *state, const char *family, int32_t index, I
     return OK;
 }
 
+static void *create_stopper(void *slot) { return slot; }
+
+static void set_stopped(void *slot, uint32_t is_stopped) {
+    if (!is(is_stopped ? "ignores-stop" : "stop-sticks"))
+        __atomic_store_n(&((Slot *)slot)->is_stopped, is_stopped, __ATOMIC_SEQ_CST);
+}
+
 static void release(void *state) {
     if (is("global-end")) has_ended = 1;
 }
@@ -248,10 +257,12 @@ static const void *get_extension(void *state, const char *name) {
     static const InfermuxBatch batch = {run_batch};
     static const InfermuxSubmit submission = {submit};
     static const InfermuxHardware hardware = {describe};
+    static const InfermuxStop stop = {create_stopper, set_stopped, NULL};
     if (is("hollow-extension")) return &hollow;
     if (is("any-version") && !strncmp(name, "memory", 6)) return &memory;
     if (is("memory") && !strcmp(name, INFERMUX_MEMORY_EXTENSION)) return &memory;
     if (is("hardware") && !strcmp(name, INFERMUX_HARDWARE_EXTENSION)) return &hardware;
+    if (is("stop") && !strcmp(name, INFERMUX_STOP_EXTENSION)) return &stop;
     if (is("batch") && !strcmp(name, INFERMUX_BATCH_EXTENSION)) return &batch;
     return is("submit") && !strcmp(name, INFERMUX_SUBMIT_EXTENSION) ? &submission : NULL;
 }

@@ -440,6 +440,25 @@ typedef struct InfermuxHardware {
                                InfermuxErrorText *error);
 } InfermuxHardware;
 
+/* The name of the InfermuxStop extension. */
+#define INFERMUX_STOP_EXTENSION "stop.v1"
+
+/* The extension of a plugin that can end a run early, when nobody wants its answer any more. `get_extension` gives
+ * it for INFERMUX_STOP_EXTENSION. Without it, every run goes on to its end. */
+typedef struct InfermuxStop {
+    /* Gives a handle with which other threads stop this slot's runs, or null if they cannot be stopped.
+     *
+     * Called at most once for a slot, before its first run. */
+    void *(*create_stopper)(void *slot);
+    /* With `is_stopped` 1, a run that is under way should end soon, and every run that begins must fail, with any
+     * status but INFERMUX_STATUS_LOST. With 0, the slot runs as if it had never been stopped.
+     *
+     * Any thread, also during a run; it must not wait for that run. Calls on one stopper never overlap. */
+    void (*set_stopped)(void *stopper, uint32_t is_stopped);
+    /* Called once, just before `release_slot`. It may be null. */
+    void (*release_stopper)(void *stopper);
+} InfermuxStop;
+
 /* The name under which a plugin exports its infermux_plugin_entry. */
 #define INFERMUX_ENTRY_SYMBOL "infermux_plugin_entry"
 

@@ -20,6 +20,7 @@ mod memory;
 mod model;
 mod plugin;
 mod status;
+mod stop;
 mod submit;
 mod tensor;
 
@@ -30,6 +31,7 @@ pub use memory::*;
 pub use model::*;
 pub use plugin::*;
 pub use status::*;
+pub use stop::*;
 pub use submit::*;
 pub use tensor::*;
 

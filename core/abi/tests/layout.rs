@@ -72,6 +72,7 @@ fn pins() -> Vec<Pin> {
         Submit 8 align 8 { submit 0 + 8 }
         HardwareInfo 260 align 4 { kind 0 + 4, engine 4 + 128, hardware 132 + 128 }
         Hardware 8 align 8 { describe 0 + 8 }
+        Stop 24 align 8 { create_stopper 0 + 8, set_stopped 8 + 8, release_stopper 16 + 8 }
         Host 32 align 8 { abi_version 0 + 4, log_enabled 8 + 8, log 16 + 8, get_extension 24 + 8 }
         Plugin 96 align 8 {
             abi_version 0 + 4, size 4 + 4, flags 8 + 8, families 16 + 8, state 24 + 8, list_devices 32 + 8,

@@ -8,6 +8,7 @@ use crate::memory::domain::Domain;
 use crate::memory::tensor::Tensor;
 use crate::model::Model;
 use crate::plugin::{Origin, Plugin};
+use crate::remote::stops::{Entry, Stops};
 use crate::remote::wire::{self, Channel, Compiling, Contents, Order, PROTOCOL, Ran, Run};
 use crate::rows::{Output, Row};
 use crate::slot::Slot;
@@ -32,6 +33,7 @@ struct Server {
     plugin: OnceLock<Result<Arc<Plugin>>>,
     /// Each blob that has been mapped, by its offset.
     blobs: Mutex<HashMap<u64, Imports>>,
+    stops: Stops,
 }
 
 /// One blob, as each domain sees it in each role.
@@ -58,7 +60,8 @@ fn accept_models(link: Link) -> io::Result<()> {
     let host = std::os::unix::process::parent_id();
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let arena = wire::receive_descriptor(&socket)?;
-    let server = Arc::new(Server { arena, link, plugin: OnceLock::new(), blobs: Mutex::default() });
+    let server =
+        Arc::new(Server { arena, link, plugin: OnceLock::new(), blobs: Mutex::default(), stops: Stops::default() });
     // A process that the host forked may keep the socket open after the host has died.
     socket.set_read_timeout(Some(Duration::from_secs(1)))?;
     while std::os::unix::process::parent_id() == host {
@@ -97,6 +100,10 @@ impl Server {
                 let listed = |devices: Vec<Arc<Device>>| Vec::from_iter(devices.iter().map(|it| Listed::clone(it)));
                 return channel.send(&self.devices(&origin, &family).map(listed));
             }
+            Order::Stop(order) => {
+                self.stops.stop(order);
+                return Ok(());
+            }
             Order::Compile(origin, name, args) => (origin, name, args),
         };
         let shared = Mutex::new(&mut channel);
@@ -117,7 +124,8 @@ impl Server {
 
     fn serve_slot(&self, model: &Arc<Model>, mut channel: Channel) -> io::Result<()> {
         let slot = Slot::new(model, Wiring::straight(&model.info.signature));
-        channel.send(&slot.as_ref().map(drop))?;
+        let stoppable = slot.as_ref().ok().and_then(Slot::stopper).map(|stopper| self.stops.add(stopper));
+        channel.send(&(slot.as_ref().map(drop), stoppable.as_ref().map(|entry| entry.id)))?;
         let mut slot = slot.map_err(io::Error::other)?;
         // For a domain that cannot import: the device's own output buffers, kept from run to run.
         let mut outputs = Vec::new();
@@ -126,6 +134,7 @@ impl Server {
         loop {
             let mut run: Run = if was_short { channel.receive_soon(&spinner) } else { channel.receive() }?;
             let began = Instant::now();
+            stoppable.iter().for_each(Entry::begin_run);
             for offset in &run.freed {
                 let _unmapped_outside_the_lock = lock(&self.blobs).remove(offset);
             }

@@ -14,7 +14,7 @@
 //! | `device`, `compiling` | what a plugin offers, and is asked for |
 //! | `memory` | domains, blobs and tensors |
 //! | `plugin`, `host`, `search`, `ffi`, `fork` | finding, loading and calling plugins |
-//! | `spin` | waiting awake for a short run |
+//! | `stop`, `spin` | ending a run from another thread, and waiting awake for a short one |
 
 #![allow(unsafe_code, reason = "this crate is the host's side of the ABI")]
 
@@ -35,6 +35,7 @@ mod rows;
 pub mod search;
 mod slot;
 pub mod spin;
+mod stop;
 mod trial;
 mod wiring;
 
@@ -54,6 +55,7 @@ pub use remote::Isolator;
 pub use remote::wire::CHILD_ARGUMENT;
 pub use rows::{Inputs, Output, Row};
 pub use slot::Slot;
+pub use stop::Stopper;
 pub use trial::{compile, survive_listing};
 pub use wiring::{Adapter, Port, Wire, Wiring};
 

@@ -47,6 +47,8 @@ pub struct Plugin {
     pub submit: Option<abi::Submit>,
     /// Likewise.
     pub hardware: Option<abi::Hardware>,
+    /// Likewise.
+    pub stop: Option<abi::Stop>,
     /// The families that it offers.
     pub families: Vec<String>,
     /// Where it came from.
@@ -142,6 +144,7 @@ impl Plugin {
                 batch: extension(&table, abi::BATCH_EXTENSION),
                 submit: extension(&table, abi::SUBMIT_EXTENSION),
                 hardware: extension(&table, abi::HARDWARE_EXTENSION),
+                stop: extension(&table, abi::STOP_EXTENSION),
                 families: ffi::comma_list(table.families),
                 table,
                 origin,
@@ -162,6 +165,8 @@ impl Plugin {
             ("hardware.describe", self.hardware.is_none_or(|hardware| hardware.describe.is_some())),
             ("memory.allocate", self.memory.is_none_or(|memory| memory.allocate.is_some())),
             ("memory.release", self.memory.is_none_or(|memory| memory.release.is_some())),
+            ("stop.create_stopper", self.stop.is_none_or(|stop| stop.create_stopper.is_some())),
+            ("stop.set_stopped", self.stop.is_none_or(|stop| stop.set_stopped.is_some())),
         ];
         if let Some((name, _)) = functions.iter().find(|(_, present)| !present) {
             bail!(BadConfig, "its table lacks the function {name}");

@@ -3,8 +3,9 @@ use crate::model::{Model, Place};
 use crate::native::NativeSlot;
 use crate::remote::RemoteSlot;
 use crate::rows::{Row, Stage, Tensors};
+use crate::stop::Stopper;
 use crate::wiring::Wiring;
-use infermux_types::Result;
+use infermux_types::{Error, ErrorKind, Result, error};
 use std::sync::Arc;
 
 /// One worker of a compiled model.
@@ -32,9 +33,32 @@ impl Slot {
         Ok(Self { worker, stages, wiring, model: model.clone() })
     }
 
+    /// What other threads stop its runs with, unless its engine cannot stop them.
+    pub fn stopper(&self) -> Option<Stopper> {
+        match &self.worker {
+            Worker::Native(slot) => slot.stopper.clone(),
+            Worker::Remote(slot) => slot.stopper.clone(),
+        }
+    }
+
     /// Runs at least one request, and at most the model's batch. They all succeed, or all fail.
     #[inline]
     pub fn run(&mut self, rows: &mut [Row]) -> Result<()> {
+        self.try_run(rows).map_err(|why| self.explain(why))
+    }
+
+    #[cold]
+    fn explain(&self, why: Error) -> Error {
+        // A request that is too large for the memory is not the device's fault, and another device may have room.
+        let why = if why.kind() == ErrorKind::Exhausted { error!(Unsupported, "{why}") } else { why };
+        match self.stopper() {
+            Some(stopper) => stopper.explain(why),
+            None => why,
+        }
+    }
+
+    #[inline]
+    fn try_run(&mut self, rows: &mut [Row]) -> Result<()> {
         let model = &*self.model;
         let mut tensors = Tensors {
             info: &model.info,

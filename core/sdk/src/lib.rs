@@ -69,7 +69,7 @@ pub use infermux_types::{
 pub use memory::{Blob, BlobOwner, Usage};
 pub use model::{CompileArgs, Model, ModelInfo};
 pub use plugin::Plugin;
-pub use slot::{Request, Slot};
+pub use slot::{Request, Slot, Stopper};
 pub use tensor::{DeviceMemory, Input, Output};
 
 /// The bytes of string tensors.

@@ -1,6 +1,8 @@
 use crate::{Input, Output, Phases, Result};
 use infermux_abi as abi;
 use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// One worker's own state. It makes one run at a time, though not always on the same thread.
 pub trait Slot: Send + 'static {
@@ -12,6 +14,24 @@ pub trait Slot: Send + 'static {
     /// waiting. After any failure but `Lost` it runs each alone, to find the one at fault.
     fn run_batch(&mut self, requests: &mut [Request]) -> Result<()> {
         requests.iter_mut().try_for_each(|request| self.run(request))
+    }
+
+    /// What other threads stop this slot's runs with, if they can be stopped. The host asks once, before the first run.
+    fn stopper(&self) -> Option<Arc<dyn Stopper>> {
+        None
+    }
+}
+
+/// Ends a slot's run early, when nobody wants its answer any more. An `AtomicBool` is one, for a run that looks at it.
+pub trait Stopper: Send + Sync + 'static {
+    /// With `true`, a run that is under way should end soon, and every run that begins must fail, with any error but
+    /// `Lost`. With `false`, the slot runs as before. Any thread calls this, and it must not wait for the run.
+    fn set_stopped(&self, is_stopped: bool);
+}
+
+impl Stopper for AtomicBool {
+    fn set_stopped(&self, is_stopped: bool) {
+        self.store(is_stopped, Ordering::SeqCst);
     }
 }
 

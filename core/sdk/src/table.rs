@@ -2,12 +2,13 @@
 
 use crate::guard::{c_text, drop_handle, guard, into_handle, rust_text};
 use crate::model::Description;
-use crate::{BlobOwner, CompileArgs, Model, Plugin, Result, Slot, Usage, bail, error, slot};
+use crate::{BlobOwner, CompileArgs, Model, Plugin, Result, Slot, Stopper, Usage, bail, error, slot};
 use infermux_abi::{self as abi, ErrorText, Opaque, Status};
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 struct Instance<P> {
     plugin: P,
@@ -16,6 +17,7 @@ struct Instance<P> {
     memory: abi::Memory,
     batch: abi::Batch,
     hardware: abi::Hardware,
+    stop: abi::Stop,
     listed: Mutex<Listed>,
 }
 
@@ -79,6 +81,11 @@ pub fn enter_linked<P: Plugin>(
             },
             batch: abi::Batch { run_batch: Some(run_batch::<<P::Model as Model>::Slot>) },
             hardware: abi::Hardware { describe: Some(describe::<P>) },
+            stop: abi::Stop {
+                create_stopper: Some(create_stopper::<<P::Model as Model>::Slot>),
+                set_stopped: Some(set_stopped),
+                release_stopper: Some(drop_handle::<Arc<dyn Stopper>>),
+            },
             listed: Mutex::default(),
         }));
         // SAFETY: the box was made just above, and nothing else has seen it.
@@ -195,6 +202,18 @@ unsafe extern "C" fn run_batch<S: Slot>(
     }
 }
 
+unsafe extern "C" fn create_stopper<S: Slot>(slot: *mut Opaque) -> *mut Opaque {
+    // SAFETY: `slot` is a live handle from `create_slot`, and is not running.
+    let slot = unsafe { &*slot.cast::<S>() };
+    catch_unwind(AssertUnwindSafe(|| slot.stopper())).ok().flatten().map_or(ptr::null_mut(), into_handle)
+}
+
+unsafe extern "C" fn set_stopped(stopper: *mut Opaque, is_stopped: u32) {
+    // SAFETY: `stopper` is a live handle from `create_stopper`.
+    let stopper = unsafe { &*stopper.cast::<Arc<dyn Stopper>>() };
+    let _ = catch_unwind(AssertUnwindSafe(|| stopper.set_stopped(is_stopped != 0)));
+}
+
 unsafe extern "C" fn get_extension<P: Plugin>(state: *mut Opaque, name: *const c_char) -> *const Opaque {
     // SAFETY: the host passes our state and a C string.
     unsafe {
@@ -203,6 +222,7 @@ unsafe extern "C" fn get_extension<P: Plugin>(state: *mut Opaque, name: *const c
             name if name == abi::MEMORY_EXTENSION => (&raw const (*instance).memory).cast(),
             name if name == abi::BATCH_EXTENSION => (&raw const (*instance).batch).cast(),
             name if name == abi::HARDWARE_EXTENSION => (&raw const (*instance).hardware).cast(),
+            name if name == abi::STOP_EXTENSION => (&raw const (*instance).stop).cast(),
             _ => ptr::null(),
         }
     }

@@ -109,6 +109,7 @@ functions! {
     infer_request_start_async: unsafe extern "C" fn(Raw) -> Status,
     infer_request_wait: unsafe extern "C" fn(Raw) -> Status,
     infer_request_wait_for: unsafe extern "C" fn(Raw, i64) -> Status,
+    infer_request_cancel: unsafe extern "C" fn(Raw) -> Status,
     infer_request_free: Free,
     tensor_create_from_host_ptr: unsafe extern "C" fn(u32, Shape, *mut c_void, *mut Raw) -> Status,
     tensor_get_shape: unsafe extern "C" fn(Raw, *mut Shape) -> Status,
@@ -126,7 +127,8 @@ pub(crate) struct Handle {
 
 // SAFETY: any thread may use or free its objects.
 unsafe impl Send for Handle {}
-// SAFETY: compiled models are thread-safe, a model is used under a lock, and a request is shared only to be waited for.
+// SAFETY: compiled models are thread-safe, a model is used under a lock, and a request is shared only to be
+// waited for or cancelled.
 unsafe impl Sync for Handle {}
 
 impl Drop for Handle {

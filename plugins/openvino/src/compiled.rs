@@ -11,6 +11,7 @@ use std::ffi::{CStr, CString};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 const NOT_READY: i32 = -9;
 
@@ -27,11 +28,13 @@ pub(crate) struct Compiled {
     requests: Mutex<Vec<Weak<Handle>>>,
     handle: Handle,
     has_failed: AtomicBool,
+    pub(crate) compile_time: Duration,
 }
 
 impl Recipe {
     pub(crate) fn compile(&self) -> Result<Arc<Compiled>> {
         let Runtime { api, core, .. } = self.runtime;
+        let began = Instant::now();
         let mut words = [ptr::null(); 16];
         assert!(2 * self.properties.len() <= words.len());
         for (pair, (key, value)) in words.chunks_mut(2).zip(&self.properties) {
@@ -46,7 +49,13 @@ impl Recipe {
                 (api.core_compile_model)(*core, model, device, count, compiled, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
             })
         }?;
-        Ok(Arc::new(Compiled { api, requests: Mutex::default(), handle, has_failed: false.into() }))
+        Ok(Arc::new(Compiled {
+            api,
+            requests: Mutex::default(),
+            handle,
+            has_failed: false.into(),
+            compile_time: began.elapsed(),
+        }))
     }
 }
 

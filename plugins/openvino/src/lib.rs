@@ -12,6 +12,7 @@ mod model;
 mod network;
 mod rewrites;
 mod slot;
+mod stop;
 
 use device::{ACCELERATORS, PROCESSOR, Target};
 use infermux_onnx::installed;

@@ -1,8 +1,9 @@
 use crate::api::{self, Api, ELEMENTS, Handle};
 use crate::compiled::Compiled;
 use crate::model::Shared;
+use crate::stop::Canceller;
 use infermux_sdk::glue::abi::MAX_RANK;
-use infermux_sdk::{DType, DeviceKind, Error, Request, Result, Slot, bail, error};
+use infermux_sdk::{DType, DeviceKind, Error, Request, Result, Slot, Stopper, bail, error};
 use std::ptr;
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ pub struct OpenVinoSlot {
     request: Arc<Handle>,
     compiled: Arc<Compiled>,
     model: Arc<Shared>,
+    canceller: Arc<Canceller>,
 }
 
 /// # Safety
@@ -42,7 +44,14 @@ pub(crate) fn classify(why: Error) -> Error {
 impl OpenVinoSlot {
     pub(crate) fn new(model: Arc<Shared>) -> Result<Self> {
         let compiled = model.compiled()?;
-        Ok(Self { request: compiled.new_request()?, compiled, model })
+        let canceller = Arc::new(Canceller::new(&model.runtime.api, compiled.compile_time));
+        Ok(Self { request: compiled.new_request()?, compiled, model, canceller })
+    }
+
+    /// The same slot, on another compiled model.
+    fn on(&self, compiled: Arc<Compiled>) -> Result<Self> {
+        let (model, canceller) = (self.model.clone(), self.canceller.clone());
+        Ok(Self { request: compiled.new_request()?, compiled, model, canceller })
     }
 
     fn infer(&self, request: &mut Request) -> Result<()> {
@@ -62,10 +71,10 @@ impl OpenVinoSlot {
                 api.check((api.infer_request_set_input_tensor_by_index)(raw, index, tensor.raw))?;
             }
             // A call that blocks takes the stream that OpenVINO once dealt to its thread, which another may be using.
-            let status = match self.model.is_alone {
-                true => (api.infer_request_infer)(raw),
-                false => api.check((api.infer_request_start_async)(raw)).map(|()| (api.infer_request_wait)(raw))?,
-            };
+            let status = self.canceller.watch(&self.request, || match self.model.is_alone {
+                true => Ok((api.infer_request_infer)(raw)),
+                false => api.check((api.infer_request_start_async)(raw)).map(|()| (api.infer_request_wait)(raw)),
+            })??;
             api.check(status).inspect_err(|_| self.compiled.note_failure())
         }
     }
@@ -135,7 +144,7 @@ impl Slot for OpenVinoSlot {
         }
         self.model.checks.before(request.inputs)?;
         if self.compiled.has_failed() {
-            *self = Self::new(self.model.clone()).map_err(|why| error!(Transient, "{why}"))?;
+            *self = self.model.compiled().and_then(|sound| self.on(sound)).map_err(|why| error!(Transient, "{why}"))?;
         }
         let ran = self.infer(request);
         if !self.model.is_alone {
@@ -144,15 +153,19 @@ impl Slot for OpenVinoSlot {
         if ran.is_ok() && !self.compiled.has_failed() {
             return self.collect(request);
         }
+        self.canceller.check()?;
         if self.model.is_alone {
             return ran.map_err(classify);
         }
         // Whose fault it was shows only on a compiled model that no other request can spoil.
-        let compiled = self.model.compile_apart()?;
-        let apart = Self { request: compiled.new_request()?, compiled, model: self.model.clone() };
+        let apart = self.on(self.model.compile_apart()?)?;
         apart.infer(request).map_err(classify)?;
         let collected = apart.collect(request);
         self.model.adopt(apart.compiled.clone());
         collected
+    }
+
+    fn stopper(&self) -> Option<Arc<dyn Stopper>> {
+        Some(self.canceller.clone())
     }
 }

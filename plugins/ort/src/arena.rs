@@ -1,9 +1,5 @@
 //! Has ONNX Runtime give back the memory that a burst of large inputs took. Left alone, its arena only grows.
 
-use crate::library::{Runtime, ort};
-use infermux_sdk::Result;
-use ort_sys::OrtRunOptions;
-use std::ptr;
 use std::time::{Duration, Instant};
 
 /// Inputs must have been this many times smaller than the largest for this long, as for the host's own buffers.
@@ -29,31 +25,5 @@ impl Sizes {
             *self = Self::default();
         }
         is_due
-    }
-}
-
-/// The options of a run that ends by freeing what the arena does not use.
-pub(crate) struct Shrinking {
-    runtime: &'static Runtime,
-    pub(crate) handle: *mut OrtRunOptions,
-}
-
-impl Shrinking {
-    pub(crate) fn new(runtime: &'static Runtime) -> Result<Self> {
-        let mut options = Self { runtime, handle: ptr::null_mut() };
-        let key = c"memory.enable_memory_arena_shrinkage";
-        // SAFETY: the second call gets the handle that the first made, and C strings, which it copies.
-        unsafe {
-            ort!(runtime, CreateRunOptions(&mut options.handle))?;
-            ort!(runtime, AddRunConfigEntry(options.handle, key.as_ptr(), c"cpu:0".as_ptr()))?;
-        }
-        Ok(options)
-    }
-}
-
-impl Drop for Shrinking {
-    fn drop(&mut self) {
-        // SAFETY: the handle is ours or null, which is allowed, and no run is using it.
-        unsafe { (self.runtime.api.ReleaseRunOptions)(self.handle) };
     }
 }

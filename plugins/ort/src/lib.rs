@@ -11,6 +11,7 @@ mod model;
 mod options;
 mod ports;
 mod provider;
+mod run_options;
 mod slot;
 mod value;
 

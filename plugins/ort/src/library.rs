@@ -26,7 +26,7 @@ pub(crate) struct Runtime {
 
 /// A handle that ONNX Runtime lets any thread use.
 pub(crate) struct Shared<T>(pub(crate) *mut T);
-// SAFETY: only environments, sessions, devices, allocators and their memory are wrapped, and those are thread-safe.
+// SAFETY: only environments, sessions, run options, devices, allocators and their memory are wrapped, and those are thread-safe.
 unsafe impl<T> Send for Shared<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Shared<T> {}

@@ -1,9 +1,10 @@
-use crate::arena::{Shrinking, Sizes};
+use crate::arena::Sizes;
 use crate::library::ort;
 use crate::model::Session;
 use crate::provider::Lent;
+use crate::run_options::RunOptions;
 use crate::value::Value;
-use infermux_sdk::{DType, Error, ErrorKind, LEFT_OUT, Request, Result, Slot, error};
+use infermux_sdk::{DType, Error, ErrorKind, LEFT_OUT, Request, Result, Slot, Stopper, error};
 use ort_sys::OrtValue;
 use std::ffi::c_char;
 use std::ptr;
@@ -25,6 +26,8 @@ pub struct OrtSlot {
     /// allocates the output itself.
     trusts_shapes: bool,
     sizes: Sizes,
+    /// Missing only if there was no memory for them.
+    options: Option<Arc<RunOptions>>,
 }
 
 // SAFETY: the names belong to the session, which the slot keeps alive, and the handles are used only during a run.
@@ -46,6 +49,7 @@ impl OrtSlot {
             probes: vec![0.0; session.checks.probes()],
             trusts_shapes: true,
             sizes: Sizes::default(),
+            options: RunOptions::new(session.runtime).ok().map(Arc::new),
             session,
         }
     }
@@ -92,7 +96,7 @@ impl OrtSlot {
         Ok(ordinary_bytes)
     }
 
-    fn attempt(&mut self, request: &mut Request, in_place: bool, shrinking: Option<&Shrinking>) -> Result<()> {
+    fn attempt(&mut self, request: &mut Request, in_place: bool, shrinks: bool) -> Result<()> {
         let mut ordinary_bytes = self.wrap(request, in_place)?;
         let (session, runtime) = (&*self.session, self.session.runtime);
         self.handles.clear();
@@ -106,7 +110,7 @@ impl OrtSlot {
                 runtime,
                 Run(
                     session.handle.0,
-                    shrinking.map_or(ptr::null(), |options| options.handle),
+                    self.options.as_ref().map_or(ptr::null(), |options| options.handle(shrinks)),
                     input_names,
                     inputs.as_ptr().cast(),
                     inputs.len(),
@@ -145,19 +149,18 @@ impl Slot for OrtSlot {
     fn run(&mut self, request: &mut Request) -> Result<()> {
         self.session.checks.before(request.inputs)?;
         let bytes = request.inputs.iter().map(|input| input.bytes().len()).sum();
-        let shrinking =
-            self.sizes.call_for_shrinking(bytes).then(|| Shrinking::new(self.session.runtime).ok()).flatten();
-        let mut result = self.attempt(request, self.trusts_shapes, shrinking.as_ref());
+        let shrinks = self.sizes.call_for_shrinking(bytes);
+        let mut result = self.attempt(request, self.trusts_shapes, shrinks);
         // A build that has no arena refuses those options.
-        if result.is_err() && shrinking.is_some() {
-            result = self.attempt(request, self.trusts_shapes, None);
+        if result.is_err() && shrinks {
+            result = self.attempt(request, self.trusts_shapes, false);
         }
         let any_in_place =
             self.trusts_shapes && self.session.signature.outputs.iter().any(|spec| spec.shape().is_some());
         if any_in_place
             && result.as_ref().is_err_and(|why| why.kind() == ErrorKind::BadRequest && is_about_operands(why))
         {
-            result = self.attempt(request, false, None);
+            result = self.attempt(request, false, false);
             self.trusts_shapes = result.is_err();
         }
         self.values.clear();
@@ -167,6 +170,10 @@ impl Slot for OrtSlot {
             ErrorKind::BadRequest if self.session.provider.is_some() => error!(Unsupported, "{why}"),
             _ => why,
         })
+    }
+
+    fn stopper(&self) -> Option<Arc<dyn Stopper>> {
+        Some(self.options.clone()?)
     }
 }
 

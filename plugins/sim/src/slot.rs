@@ -3,8 +3,8 @@
 use crate::profile::{Cost, Fault, Profile};
 use crate::world::{Fate, World};
 use infermux_cpu::{CpuModel, CpuSlot, Threads};
-use infermux_sdk::{Model, Request, Result, Slot, TensorSpec, bail, error};
-use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use infermux_sdk::{Model, Request, Result, Slot, Stopper, TensorSpec, bail, error};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Sleeps overrun by about this much, so the last stretch is waited awake.
@@ -16,6 +16,34 @@ pub(crate) struct Machine {
     pub(crate) threads: Threads,
     start: OnceLock<Instant>,
     state: Mutex<(World, fastrand::Rng)>,
+    /// The requests that were stopped, and that the world has not yet ended.
+    abandoned: Mutex<Vec<u64>>,
+}
+
+/// Wakes a slot that is waiting for its simulated run.
+struct Alarm {
+    is_stopped: Mutex<bool>,
+    changed: Condvar,
+    engine: Option<Arc<dyn Stopper>>,
+}
+
+impl Alarm {
+    fn is_stopped(&self) -> MutexGuard<'_, bool> {
+        self.is_stopped.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ends early if the slot is stopped.
+    fn sleep(&self, time: Duration) {
+        drop(self.changed.wait_timeout_while(self.is_stopped(), time, |is_stopped| !*is_stopped));
+    }
+}
+
+impl Stopper for Alarm {
+    fn set_stopped(&self, is_stopped: bool) {
+        *self.is_stopped() = is_stopped;
+        self.changed.notify_one();
+        self.engine.iter().for_each(|engine| engine.set_stopped(is_stopped));
+    }
 }
 
 impl Machine {
@@ -25,6 +53,7 @@ impl Machine {
             threads: Threads::default(),
             start: OnceLock::new(),
             state: Mutex::new((World::default(), fastrand::Rng::with_seed(1))),
+            abandoned: Mutex::default(),
         }
     }
 
@@ -64,15 +93,33 @@ impl Machine {
         (world.submit(&self.profile, now, device, work), fails)
     }
 
-    fn wait(&self, id: u64) -> Fate {
+    fn withdraw(&self, world: &mut World, id: u64) {
+        let mut abandoned = self.abandoned.lock().unwrap_or_else(PoisonError::into_inner);
+        abandoned.retain(|&earlier| world.collect(&self.profile, self.now(), earlier).is_none());
+        abandoned.push(id);
+    }
+
+    /// `None` if the run was stopped. A device that hangs hears no stop.
+    fn wait(&self, device: usize, id: u64, alarm: &Alarm) -> Option<Fate> {
         loop {
             let mut state = self.state();
-            if let Some(fate) = state.0.collect(&self.profile, self.now(), id) {
-                return fate;
+            let now = self.now();
+            if let Some(fate) = state.0.collect(&self.profile, now, id) {
+                return Some(fate);
+            }
+            let hangs = self.profile.faults_at(device, now).any(|(fault, _)| fault == Fault::Hang);
+            if !hangs && *alarm.is_stopped() {
+                self.withdraw(&mut state.0, id);
+                return None;
             }
             let (_, end) = state.0.foresee(&self.profile, id);
             drop(state);
-            std::thread::sleep(Duration::from_secs_f64((end - self.now() - OVERSLEEP).clamp(0.0, 3600.0)));
+            let time = Duration::from_secs_f64((end - self.now() - OVERSLEEP).clamp(0.0, 3600.0));
+            if hangs || time.is_zero() {
+                std::thread::sleep(time)
+            } else {
+                alarm.sleep(time)
+            }
             while (0.0..=OVERSLEEP).contains(&(end - self.now())) {
                 std::hint::spin_loop();
             }
@@ -99,14 +146,21 @@ impl Model for SimModel {
             |spec: &TensorSpec| spec.dims().unwrap_or_default().iter().map(|dim| dim.size().unwrap_or(1)).collect();
         let has_rows =
             |&index: &usize| self.outputs[index].dims().and_then(<[_]>::first).is_some_and(|it| it.size().is_none());
+        let engine = self.engine.as_ref().map(Model::create_slot).transpose()?;
+        let alarm = Alarm {
+            is_stopped: false.into(),
+            changed: Condvar::new(),
+            engine: engine.as_ref().and_then(Slot::stopper),
+        };
         Ok(SimSlot {
+            alarm: Arc::new(alarm),
             with_rows: (0..self.outputs.len()).filter(has_rows).collect(),
             overruns: 0,
             machine: self.machine.clone(),
             device: self.device,
             compiled_at: self.compiled_at,
             cost: self.cost,
-            engine: self.engine.as_ref().map(Model::create_slot).transpose()?,
+            engine,
             shapes: self.outputs.iter().map(any_shape).collect(),
         })
     }
@@ -114,6 +168,7 @@ impl Model for SimModel {
 
 /// One worker of a simulated device.
 pub struct SimSlot {
+    alarm: Arc<Alarm>,
     overruns: u32,
     machine: Arc<Machine>,
     device: usize,
@@ -163,13 +218,16 @@ impl SimSlot {
     fn play(&mut self, request: &mut Request) -> Result<()> {
         self.machine.start.get_or_init(Instant::now);
         self.machine.check_present(self.device, Some(self.compiled_at))?;
+        if *self.alarm.is_stopped() {
+            bail!(Cancelled, "the run was stopped");
+        }
         let elements = request.inputs.first().map_or(0, |input| input.shape().iter().product::<usize>());
         let service = self.cost.fixed + self.cost.per_element * elements as f64;
         let (id, fails) = self.machine.submit(self.device, service, request.copied_bytes);
         let began = Instant::now();
         let computed = self.compute(request);
         self.note_pace(began.elapsed(), service);
-        match self.machine.wait(id) {
+        match self.machine.wait(self.device, id, &self.alarm).ok_or_else(|| error!(Cancelled, "the run was stopped"))? {
             Fate::Done if fails => Err(error!(Transient, "a simulated error")),
             Fate::Done => computed,
             Fate::Hung => Err(error!(Transient, "the simulated device woke from a hang")),
@@ -189,5 +247,9 @@ impl Slot for SimSlot {
                 let _ = output.bytes_mut(shape).map(|bytes| bytes.fill(RUBBISH));
             }
         })
+    }
+
+    fn stopper(&self) -> Option<Arc<dyn Stopper>> {
+        Some(self.alarm.clone())
     }
 }

@@ -25,6 +25,14 @@ impl Slot {
         Ok(Self { ledger: Arc::new(Ledger::new()), handle, model: model.clone() })
     }
 
+    /// To be asked for once, before the first run, and dropped before the slot.
+    pub(crate) fn stopper(&self, table: abi::Stop) -> Option<Stopper> {
+        (self.model.instance.pulse)("create_stopper");
+        // SAFETY: the slot is alive, and is not running.
+        let handle = unsafe { required(table.create_stopper)(self.handle) };
+        (!handle.is_null()).then(|| Stopper { table, handle, model: self.model.clone() })
+    }
+
     pub(crate) fn run(&mut self, job: &mut Job) -> Check {
         self.run_all(std::slice::from_mut(job))
     }
@@ -67,6 +75,33 @@ impl Drop for Slot {
         if let Some(release) = self.model.instance.plugin.table.release_slot {
             (self.model.instance.pulse)("release_slot");
             // SAFETY: the slot is not running, and its model is alive.
+            unsafe { release(self.handle) };
+        }
+    }
+}
+
+pub(crate) struct Stopper {
+    table: abi::Stop,
+    handle: *mut Opaque,
+    model: Arc<Model>,
+}
+
+// SAFETY: the ABI lets any thread use a stopper, and the rule's calls on it do not overlap.
+unsafe impl Sync for Stopper {}
+
+impl Stopper {
+    pub(crate) fn set(&self, is_stopped: bool) {
+        (self.model.instance.pulse)("set_stopped");
+        // SAFETY: the stopper and its slot are alive.
+        unsafe { required(self.table.set_stopped)(self.handle, is_stopped.into()) };
+    }
+}
+
+impl Drop for Stopper {
+    fn drop(&mut self) {
+        if let Some(release) = self.table.release_stopper {
+            (self.model.instance.pulse)("release_stopper");
+            // SAFETY: called once, while the slot is alive.
             unsafe { release(self.handle) };
         }
     }

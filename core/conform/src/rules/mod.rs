@@ -7,6 +7,7 @@ mod lifetimes;
 mod memory;
 mod plugin;
 mod running;
+mod stopping;
 mod threads;
 
 use crate::stop::{Check, broken};
@@ -62,6 +63,7 @@ static RULES: &[Rule] = &[
     rule("completion", "a submitted request is completed exactly once", Device(running::completion)),
     rule("bad-input", "an odd input is not held against the device", Device(errors::bad_input)),
     rule("batch", "a batch gives each request its own answer", Device(running::batch)),
+    rule("stop", "a stopped slot fails its runs, and is sound afterwards", Device(stopping::stop)),
     rule("threads", "slots run at once, and move between threads", Device(threads::threads)),
     rule("lending", "blobs are aligned and apart, and serve any tensor", Device(memory::lending)),
     rule("import", "imported memory serves as a blob", Device(memory::import)),

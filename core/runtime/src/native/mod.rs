@@ -2,6 +2,7 @@
 
 mod model;
 mod slot;
+mod stop;
 mod submit;
 
 pub(crate) use model::NativeModel;

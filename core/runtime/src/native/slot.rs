@@ -8,6 +8,7 @@ use crate::memory::blob::{Blob, Owner};
 use crate::memory::tensor::{Address, Tensor};
 use crate::plugin::required;
 use crate::rows::Tensors;
+use crate::stop::Stopper;
 use infermux_abi::{self as abi, ErrorText, Opaque};
 use infermux_types::{DType, Location, Phases, Result, Shape, TensorSpec, bail, error};
 use std::ptr::{self, NonNull};
@@ -21,6 +22,7 @@ pub(crate) struct NativeSlot {
     tensors: Vec<(Vec<abi::Tensor>, Vec<abi::Tensor>)>,
     error: Box<ErrorText>,
     waiter: Option<Waiter>,
+    pub(crate) stopper: Option<Stopper>,
     model: Arc<NativeModel>,
 }
 
@@ -42,12 +44,15 @@ impl NativeSlot {
             tensors: vec![(blanks(&signature.inputs), blanks(&signature.outputs)); info.batch],
             error: Box::new(ErrorText::EMPTY),
             waiter: plugin.submit.map(|_| Waiter::new(&plugin.origin)),
+            // SAFETY: the slot is new, and `drop` disconnects the stopper first.
+            stopper: plugin.stop.and_then(|table| unsafe { super::stop::stopper(table, handle) }),
             model: native.clone(),
         })
     }
 
     #[inline]
     pub(crate) fn run(&mut self, tensors: &mut Tensors) -> Result<()> {
+        self.stopper.as_ref().map_or(Ok(()), Stopper::check)?;
         self.describe(tensors);
         let result = self.call();
         self.collect(tensors, result)
@@ -208,6 +213,7 @@ fn accept_on_device(raw: &abi::Tensor, dtype: DType, location: Location, given: 
 
 impl Drop for NativeSlot {
     fn drop(&mut self) {
+        self.stopper.iter().for_each(Stopper::disconnect);
         if let Some(release) = self.model.plugin.table.release_slot {
             // SAFETY: the slot is not running, and its model is alive.
             unsafe { release(self.handle) };

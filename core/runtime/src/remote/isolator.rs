@@ -187,9 +187,10 @@ impl RemoteModel {
         let gone = |why| self.child.gone(why);
         let mut channel = wire::open_channel(self.channel.socket())?.map_err(gone)?;
         channel.socket().set_read_timeout(self.patience).map_err(gone)?;
-        channel.receive::<Result<()>>().map_err(gone)??;
+        let (made, stop_id) = channel.receive_with_appendix::<Result<()>>().map_err(gone)?;
+        made?;
         // Runs have the scheduler's watchdog.
         channel.socket().set_read_timeout(None).map_err(gone)?;
-        Ok(RemoteSlot { channel, child: self.child.clone(), arena: self.arena.clone(), spinner: Default::default() })
+        Ok(RemoteSlot::new(channel, &self.child, &self.arena, stop_id))
     }
 }

@@ -6,6 +6,7 @@
 mod isolator;
 mod process;
 mod slot;
+pub(crate) mod stops;
 pub(crate) mod wire;
 
 pub use isolator::Isolator;

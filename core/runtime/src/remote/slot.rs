@@ -1,20 +1,25 @@
 //! One slot of a model in a child.
 
 use super::process::Child;
-use super::wire::{Channel, Contents, Ran, Run};
+use super::wire::{self, Channel, Contents, Order, Ran, Run, StopOrder};
 use crate::memory::arena::{Arena, Region};
 use crate::memory::blob::Owner;
 use crate::memory::tensor::Tensor;
 use crate::rows::Tensors;
 use crate::spin::Spinner;
+use crate::stop::Stopper;
 use infermux_types::{DType, Result, Shape, bail};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub(crate) struct RemoteSlot {
-    pub(super) channel: Channel,
-    pub(super) child: Arc<Child>,
-    pub(super) arena: Arc<Arena>,
-    pub(super) spinner: Spinner,
+    channel: Channel,
+    child: Arc<Child>,
+    arena: Arc<Arena>,
+    spinner: Spinner,
+    pub(crate) stopper: Option<Stopper>,
+    /// How many runs the child has been given. It is used under the stopper's lock.
+    runs: Arc<AtomicU64>,
 }
 
 fn region(tensor: &Tensor) -> Region {
@@ -51,15 +56,33 @@ fn fit_outputs(tensors: &mut Tensors, outputs: &[Contents]) -> Result<()> {
 }
 
 impl RemoteSlot {
+    pub(super) fn new(channel: Channel, child: &Arc<Child>, arena: &Arc<Arena>, stop_id: Option<u64>) -> Self {
+        let runs = Arc::new(AtomicU64::new(0));
+        let stopper = stop_id.map(|slot| {
+            let (child, runs) = (child.clone(), runs.clone());
+            // The child withdraws a stop by itself, when the next run comes.
+            Stopper::new(Box::new(move |is_stopped| {
+                let order = Order::Stop(StopOrder { slot, run: runs.load(Relaxed) });
+                if is_stopped && let Err(why) = wire::post(&child.socket, &order) {
+                    tracing::debug!("cannot stop a run in the process {}: {why}", child.id);
+                }
+            }))
+        });
+        Self { channel, child: child.clone(), arena: arena.clone(), spinner: Spinner::default(), stopper, runs }
+    }
+
     pub(crate) fn run(&mut self, tensors: &mut Tensors) -> Result<()> {
         let input = |(row, index)| {
             let (tensor, shape) = tensors.input(row, index);
             Ok((region(tensor), Contents { dtype: tensor.dtype, shape: Shape::new(shape)?, len: tensor.bytes().len() }))
         };
+        let inputs =
+            places(tensors.rows.len(), tensors.info.signature.inputs.len()).map(input).collect::<Result<_>>()?;
+        if let Some(stopper) = &self.stopper {
+            stopper.check_and(|| _ = self.runs.fetch_add(1, Relaxed))?;
+        }
         let run = Run {
-            inputs: places(tensors.rows.len(), tensors.info.signature.inputs.len())
-                .map(input)
-                .collect::<Result<_>>()?,
+            inputs,
             outputs: output_regions(tensors),
             freed: self.arena.take_freed(),
             costs: tensors.rows.iter().map(|row| (row.copied_bytes, None)).collect(),
@@ -78,5 +101,11 @@ impl RemoteSlot {
                 }
             }
         }
+    }
+}
+
+impl Drop for RemoteSlot {
+    fn drop(&mut self) {
+        self.stopper.iter().for_each(Stopper::disconnect);
     }
 }

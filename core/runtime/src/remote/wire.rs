@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufReader, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 /// The first argument that makes the `infermux` command a child. The second is the protocol's version.
@@ -34,6 +34,16 @@ pub(crate) enum Order {
     Compile(Origin, DeviceName, CompileArgs),
     /// The answer is a `Result<Vec<Listed>>`.
     Describe(Origin, String),
+    /// It has no answer.
+    Stop(StopOrder),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct StopOrder {
+    /// The number that the child appended to its answer when it made the slot. It appends none if it cannot stop it.
+    pub(crate) slot: u64,
+    /// Counted from 1 for each slot.
+    pub(crate) run: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +121,16 @@ impl Channel {
     }
 
     pub(crate) fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        postcard::from_bytes(self.receive_bytes()?).map_err(io::Error::other)
+    }
+
+    /// A message, and what a newer child appends to it. An older host does not look at that.
+    pub(crate) fn receive_with_appendix<T: DeserializeOwned>(&mut self) -> io::Result<(T, Option<u64>)> {
+        let (message, rest) = postcard::take_from_bytes(self.receive_bytes()?).map_err(io::Error::other)?;
+        Ok((message, postcard::from_bytes(rest).unwrap_or(None)))
+    }
+
+    fn receive_bytes(&mut self) -> io::Result<&[u8]> {
         let mut length = [0; 4];
         self.socket.read_exact(&mut length)?;
         let length = u32::from_ne_bytes(length) as usize;
@@ -119,17 +139,28 @@ impl Channel {
         }
         self.buffer.resize(length, 0);
         self.socket.read_exact(&mut self.buffer)?;
-        postcard::from_bytes(&self.buffer).map_err(io::Error::other)
+        Ok(&self.buffer)
     }
 }
 
 pub(crate) fn send_descriptor(socket: &UnixStream, descriptor: BorrowedFd) -> io::Result<()> {
+    send_descriptor_with(socket, descriptor, SendFlags::empty())
+}
+
+/// Gives an order that has no answer, and fails rather than wait for a child that is not listening.
+pub(crate) fn post(socket: &UnixStream, order: &Order) -> io::Result<()> {
+    let (ours, theirs) = UnixStream::pair()?;
+    Channel::new(ours).send(order)?;
+    send_descriptor_with(socket, theirs.as_fd(), SendFlags::DONTWAIT)
+}
+
+fn send_descriptor_with(socket: &UnixStream, descriptor: BorrowedFd, flags: SendFlags) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let descriptors = [descriptor];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
     rustix::io::retry_on_intr(|| {
-        rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
+        rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut control, flags | SendFlags::NOSIGNAL)
     })?;
     Ok(())
 }
@@ -151,5 +182,5 @@ pub(crate) fn receive_descriptor(socket: &UnixStream) -> io::Result<OwnedFd> {
 pub(crate) fn open_channel(socket: &UnixStream) -> infermux_types::Result<io::Result<Channel>> {
     let (ours, theirs) = UnixStream::pair()
         .map_err(|why| infermux_types::error!(Exhausted, "cannot open a channel to its process: {why}"))?;
-    Ok(send_descriptor(socket, std::os::fd::AsFd::as_fd(&theirs)).map(|()| Channel::new(ours)))
+    Ok(send_descriptor(socket, theirs.as_fd()).map(|()| Channel::new(ours)))
 }
