@@ -9,6 +9,7 @@ use std::time::Instant;
 
 async fn infer(model: &Model, frame: usize) -> infermux::Result<Completed> {
     let mut request = model.request_async().await?;
+    request.set_zeroing(false);
     // A real pipeline would decode the frame here.
     request.input_mut::<f32>(0)?.fill(frame as f32 / 100.0);
     Ok(request.start().await?)

@@ -15,6 +15,7 @@ fn film(model: &Model, interval: Duration, end: Instant) -> Result<Vec<Duration>
     while next < end {
         thread::sleep(next.saturating_duration_since(Instant::now()));
         let mut request = model.request()?;
+        request.set_zeroing(false);
         // A real camera would capture into this buffer.
         request.input_mut::<f32>(0)?.fill(0.5);
         sender.send(request)?;
@@ -29,7 +30,10 @@ fn film(model: &Model, interval: Duration, end: Instant) -> Result<Vec<Duration>
 /// Keeps the model as busy as it is allowed to be.
 fn work_through_backlog(model: &Model, end: Instant) -> Result<()> {
     let backlog = std::iter::repeat(0.5f32).take_while(|_| Instant::now() < end);
-    let mut answers = model.map_with(backlog, |value, request| request.input_mut(0).map(|input| input.fill(value)));
+    let mut answers = model.map_with(backlog, |value, request| {
+        request.set_zeroing(false);
+        request.input_mut(0).map(|input| input.fill(value))
+    });
     Ok(answers.try_for_each(|answer| answer.map(drop))?)
 }
 

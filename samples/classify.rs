@@ -20,6 +20,7 @@ fn open_upright(path: &str) -> image::ImageResult<DynamicImage> {
 fn decode_into(path: &str, request: &mut Request) -> infermux::Result<()> {
     let photo = open_upright(path).map_err(|why| Error::new(ErrorKind::BadRequest, why))?;
     let photo = photo.resize_to_fill(256, 256, FilterType::Triangle).crop_imm(16, 16, SIZE, SIZE).into_rgb8();
+    request.set_zeroing(false);
     let input = request.input_mut_shaped::<f32>(0, &[1, 3, SIZE as usize, SIZE as usize])?;
     for (channel, plane) in input.chunks_mut((SIZE * SIZE) as usize).enumerate() {
         for (value, pixel) in plane.iter_mut().zip(photo.pixels()) {

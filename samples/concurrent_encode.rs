@@ -31,6 +31,7 @@ impl Camera {
     fn request(&self, model: &Model, frame: usize, lent: bool) -> Result<Request> {
         let mut request = model.request()?;
         if lent {
+            request.set_zeroing(false);
             self.capture(frame, request.input_mut_shaped("frame", &SHAPE)?);
         } else {
             let mut own = Tensor::zeros(DType::U8, &SHAPE)?;

@@ -13,6 +13,7 @@ fn film(model: &Model, mut sender: StreamSender, first: Instant, interval: Durat
     for frame in 0..frames {
         thread::sleep((first + interval * frame).saturating_duration_since(Instant::now()));
         let mut request = model.request()?;
+        request.set_zeroing(false);
         // A real camera would capture into this buffer.
         request.input_mut::<f32>(0)?.fill(frame as f32 / frames as f32);
         sender.send(request)?;

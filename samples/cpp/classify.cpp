@@ -56,6 +56,7 @@ Owned<InfermuxPending> start(const InfermuxModel *model, const std::string &phot
     Owned<InfermuxRequest> request{raw};
     const int64_t shape[] = {1, 3, kSize, kSize};
     const InfermuxArray *input;
+    infermux_request_set_zeroing(request.get(), false); // The photo fills the whole input.
     check(infermux_request_input(request.get(), 0, shape, 4, &input));
     if (input->dtype != INFERMUX_FLOAT32) throw std::runtime_error("the model must take float32");
     decode_into(photo, static_cast<float *>(input->data));

@@ -92,7 +92,15 @@ static void a_model_describes_itself(void) {
     ok(infermux_model_request(fixed, &request));
     ok(infermux_request_input(request, 0, NULL, 0, &x));
     CHECK(x->bytes == 96);
+    ((float *)x->data)[23] = 7;
     infermux_request_free(request);
+    for (int zeroing = 0; zeroing < 2; zeroing++) {
+        ok(infermux_model_request(fixed, &request));
+        if (!zeroing) infermux_request_set_zeroing(request, false);
+        ok(infermux_request_input(request, 0, NULL, 0, &x));
+        CHECK(((float *)x->data)[23] == (zeroing ? 0 : 7));
+        infermux_request_free(request);
+    }
     infermux_model_free(model);
     infermux_model_free(fixed);
 }

@@ -97,3 +97,15 @@ def test_a_pending_request_can_time_out_expire_or_be_cancelled(paused, tagged):
     np.testing.assert_array_equal(slow.wait()[0], -tagged(1))
     stats = paused.stats()
     assert (stats.completed, stats.expired, stats.cancelled, stats.in_flight) == (1, 1, 1, 0)
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_lent_buffer_shows_nothing_of_an_earlier_request(tmp_path, isolate):
+    path = one_node(tmp_path / "m.onnx", "Neg", shape=["n"])
+    model = infermux.compile_model(path, "CPU", {"CPU": {"isolate": isolate}})
+    for size in (8, 3, 5000):
+        model(np.full(8, 77, np.float32))
+        request = model.request()
+        request.input("x", [size])[0] = 1
+        request.input("x", [size])[1] = 2
+        assert request.start().wait()[0].tolist() == [-1, -2] + [0] * (size - 2)

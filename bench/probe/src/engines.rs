@@ -21,6 +21,7 @@ impl Contender {
         if request.reuse_inputs() {
             return Ok(());
         }
+        request.set_zeroing(false);
         self.inputs.iter().try_for_each(|(bytes, input)| {
             request.input_bytes_mut(input.name.as_str(), &input.dims).map(|room| room.copy_from_slice(bytes))
         })

@@ -18,6 +18,7 @@ fn machine(path: &str, devices: &str, service_ms: u32, event: &str) -> Result<Mo
 }
 
 fn fill(_: (), request: &mut Request) -> infermux::Result<()> {
+    request.set_zeroing(false);
     request.input_mut::<f32>(0).map(|input| input.fill(1.0))
 }
 

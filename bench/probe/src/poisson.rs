@@ -15,6 +15,7 @@ pub fn measure(path: &str, profile: &str, rate: f64, seconds: f64) -> Outcome {
     while due.as_secs_f64() < seconds {
         std::thread::sleep(due.saturating_sub(start.elapsed()));
         let mut request = model.request()?;
+        request.set_zeroing(false);
         request.input_mut_shaped::<f32>(0, &[1, 128])?.fill_with(|| random.f32());
         let lateness = start.elapsed() - due;
         let sender = sender.clone();

@@ -183,10 +183,15 @@ size_t infermux_model_depth(const InfermuxModel *model);
  * fails with INFERMUX_ERROR_EXHAUSTED if the application itself holds them all. */
 InfermuxError *infermux_model_request(const InfermuxModel *model, InfermuxRequest **request);
 
-/* Lends an input's buffer. `shape` may be NULL unless the input is dynamic. The buffer holds leftovers: write all of
- * it. `*input` and its data are valid until the request is started or freed, or this input is asked for again. */
+/* Lends an input's buffer. `shape` may be NULL unless the input is dynamic. The buffer starts as zeros, and keeps
+ * what was written if it is asked for again in the same shape. `*input` and its data are valid until the request is
+ * started or freed, or this input is asked for again. */
 InfermuxError *infermux_request_input(InfermuxRequest *request, size_t index, const int64_t *shape, size_t rank,
                                       const InfermuxArray **input);
+
+/* With false, the buffers that this request lends from now on are not zeroed first. They then hold the inputs of
+ * earlier requests, so write all of each. */
+void infermux_request_set_zeroing(InfermuxRequest *request, bool zeroing);
 
 /* Makes an input from a frame, straight in its lent buffer. The frame is free again when this returns. It fails
  * for an input that infermux_request_input() has lent. */

@@ -72,6 +72,13 @@ unsafe extern "C" fn infermux_request_input(
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn infermux_request_set_zeroing(request: Option<&mut Request>, zeroing: bool) {
+    if let Some(request) = request {
+        request.inner.set_zeroing(zeroing);
+    }
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn infermux_request_set_frame(
     request: Option<&mut Request>,
     index: usize,

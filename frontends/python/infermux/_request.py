@@ -33,15 +33,17 @@ class Request:
             raise BadRequestError("this request has been started: get another from model.request()")
         return self._handle
 
-    def _lend(self, index: int, shape: Sequence[int], for_copy: bool) -> Array:
-        address = self._open().lend(index, shape, for_copy)
+    def _lend(self, index: int, shape: Sequence[int], *, zero: bool, for_copy: bool) -> Array:
+        address = self._open().lend(index, shape, zero, for_copy)
         return _arrays.view(self._open(), address, shape, self._inputs.specs[index].dtype)
 
-    def input(self, input: Key = 0, shape: Sequence[int] | None = None) -> Array:
+    def input(self, input: Key = 0, shape: Sequence[int] | None = None, *, zero: bool = True) -> Array:
         """The device's own buffer for an input, to be filled in place. A dynamic input needs its `shape`.
 
-        Like `numpy.empty`, it holds leftovers: write all of it. `start` makes it read-only. While it lives, its memory
-        is lent to no other request.
+        It starts as zeros. `zero=False` skips that, for a caller that writes all of it: it then holds an earlier
+        request's input. Asking again gives the same buffer, with what has been written to it.
+
+        `start` makes it read-only. While it lives, its memory is lent to no other request.
         """
         index = self._inputs.find(input)
         spec = self._inputs.specs[index]
@@ -53,7 +55,7 @@ class Request:
                 raise BadRequestError(f'input "{spec.name}" is dynamic, {spec.shape}: give its shape')
         elif any(size < 0 for size in shape):
             raise BadRequestError(f'input "{spec.name}" cannot have the shape {list(shape)}')
-        self._lent.append(self._lend(index, shape, False))
+        self._lent.append(self._lend(index, shape, zero=zero, for_copy=False))
         return self._lent[-1]
 
     def set_input(self, input: Key, value: Any) -> None:
@@ -70,7 +72,7 @@ class Request:
         if spec.dtype.hasobject:
             self._open().set_strings(index, shape, _arrays.strings(value, spec))
         else:
-            self._lend(index, shape, True)[...] = value
+            self._lend(index, shape, zero=False, for_copy=True)[...] = value
 
     def keep_on_device(self, output: Key = 0) -> None:
         """Leaves an output in the memory of the GPU that computes it, as a `DeviceTensor`."""

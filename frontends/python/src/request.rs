@@ -82,7 +82,7 @@ fn ended(answer: Result<Completed, Failed>) -> State {
 #[pymethods]
 impl Request {
     /// The address of an input's buffer, which is valid while this object lives.
-    fn lend(&self, index: usize, shape: Vec<usize>, for_copy: bool) -> PyResult<usize> {
+    fn lend(&self, index: usize, shape: Vec<usize>, zero: bool, for_copy: bool) -> PyResult<usize> {
         self.fill(|request, lent| {
             let earlier = lent.iter().find(|(other, _)| *other == index);
             if let Some((_, earlier)) = earlier.filter(|(_, earlier)| *earlier != shape) {
@@ -90,6 +90,7 @@ impl Request {
                 let name = model.inputs().iter().chain(model.optional_inputs()).nth(index).map_or("", |it| it.name());
                 return Err(bad_request(format_args!("input {name:?} has shape {earlier:?} already, not {shape:?}")));
             }
+            request.set_zeroing(zero);
             let bytes = request.input_bytes_mut(index, &shape)?;
             if earlier.is_none() {
                 lent.push((index, shape));
@@ -150,6 +151,11 @@ impl Request {
 
     fn start(&self) -> PyResult<()> {
         self.begin(infermux::Request::start).map_err(raise)
+    }
+
+    /// Starts it, and never on this thread.
+    fn start_elsewhere(&self) -> PyResult<()> {
+        self.begin(infermux::Request::start_elsewhere).map_err(raise)
     }
 
     /// Starts it, and cancels `older` if that is still waiting for a device. Returns whether it did.

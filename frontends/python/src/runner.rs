@@ -7,13 +7,10 @@ use infermux::{Completed, DType, Error, ErrorKind, Pending, Request};
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::atomic::Ordering::SeqCst;
 
 /// From this size, to use memory where it lies is quicker than to copy it.
 const LARGE: usize = 32 << 10;
-/// A run on the caller's thread cannot be stopped, which nobody can tell of one this short.
-const QUICK: Duration = Duration::from_millis(10);
 
 #[pyclass(frozen, module = "infermux._native")]
 pub struct Runner {
@@ -23,7 +20,6 @@ pub struct Runner {
     /// Makes Python's values of strings, sequences and maps.
     convert: Py<PyAny>,
     lends_ordinary_memory: bool,
-    is_quick: AtomicBool,
 }
 
 impl Runner {
@@ -38,6 +34,7 @@ impl Runner {
             other => other,
         }
         .map_err(raise)?;
+        request.set_zeroing(false);
         let mut copied = 0;
         for (index, ((name, dtype), spec)) in self.inputs.iter().zip(model.inputs()).enumerate() {
             let array = feed.get_item(name)?.filter(|_| spec.dtype() != DType::String);
@@ -65,10 +62,11 @@ impl Runner {
     }
 
     fn finish(&self, py: Python, request: Request, options: Option<&Bound<PyAny>>) -> PyResult<Completed> {
-        let (callers, may_run_here) = (&self.model.get().callers, options.is_none() || self.is_quick.load(Relaxed));
+        // A thread that is computing cannot watch the `terminate` flag.
+        let (callers, may_run_here) = (&self.model.get().callers, options.is_none());
         let pending: Pending = py.detach(|| {
             callers.fetch_add(1, SeqCst);
-            let pending = if may_run_here { request.start_here() } else { request.start() };
+            let pending = if may_run_here { request.start_here() } else { request.start_elsewhere() };
             callers.fetch_sub(1, SeqCst);
             pending.wait_timeout(waiting::SLICE);
             pending
@@ -84,9 +82,7 @@ impl Runner {
             check().inspect_err(|_| pending.cancel())?;
             py.detach(|| pending.wait_timeout(waiting::SLICE));
         }
-        let done = pending.wait().map_err(|failed| raise(failed.into()))?;
-        self.is_quick.store(done.latency() < QUICK, Relaxed);
-        Ok(done)
+        pending.wait().map_err(|failed| raise(failed.into()))
     }
 
     /// A device's own memory is scarce, so the caller, who may keep them all, gets a copy of what lies there.
@@ -137,7 +133,7 @@ impl Runner {
         convert: Py<PyAny>,
     ) -> Self {
         let lends_ordinary_memory = model.get().inner.lends_ordinary_memory();
-        Self { model, inputs, outputs, convert, lends_ordinary_memory, is_quick: false.into() }
+        Self { model, inputs, outputs, convert, lends_ordinary_memory }
     }
 
     /// The outputs with these indices, or `None` for a feed that is not plain. `options` may have `terminate` set.

@@ -70,6 +70,25 @@ fn a_full_queue_pushes_back() {
 }
 
 #[test]
+fn a_lent_buffer_starts_as_zeros_in_each_shape_unless_that_is_turned_off() {
+    let bench = Bench::new(&[device("GPU.0", 0.0, "")]);
+    write_model(&bench.path, "Neg", None);
+    let model = bench.model("GPU");
+    drop(with_rows(model.request(), 9, [1, 8]));
+    let mut request = model.request().unwrap();
+    request.set_zeroing(false);
+    assert_eq!(request.input_mut_shaped::<f32>("x", &[1, 8]).unwrap()[0], 9.0);
+    drop(request);
+    let mut request = model.request().unwrap();
+    for width in [2, 8, 4] {
+        let lent = request.input_mut_shaped::<f32>("x", &[1, width]).unwrap();
+        assert_eq!(lent, vec![0.0; width]);
+        lent.fill(5.0);
+        assert_eq!(request.input_mut_shaped::<f32>("x", &[1, width]).unwrap(), vec![5.0; width]);
+    }
+}
+
+#[test]
 fn a_benchmark_can_fill_each_buffer_once() {
     let model = Bench::new(&[]).model("CPU");
     assert!(!model.request().unwrap().reuse_inputs());

@@ -191,6 +191,7 @@ pub fn given<T: Borrow<Tensor>>(tensors: &[T]) -> impl Iterator<Item = (usize, &
 
 /// Writes tensors that fit the model into a request's lent buffers.
 pub fn lend(tensors: &[Tensor], request: &mut Request) -> infermux::Result<()> {
+    request.set_zeroing(false);
     for (index, tensor) in given(tensors) {
         match tensor.dtype() {
             DType::String => request.set_input(index, tensor.clone())?,

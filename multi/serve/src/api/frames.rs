@@ -23,7 +23,8 @@ impl Request {
     #[doc(hidden)]
     pub fn set_frame_as(&mut self, index: usize, frame: &Frame, target: &Target) -> Result<()> {
         let (shape, drawing) = target.plan(frame)?;
-        self.input_bytes_mut(index, &shape)?;
+        // Drawing writes all of it.
+        self.lend(index, Some(&shape), false, |_| Ok(()))?;
         let (model, home) = (&self.hold.model, self.submission.lease.home);
         let Input { lent, drawn, .. } = &mut self.submission.lease.inputs_mut().each[index];
         let drawn = drawn.get_or_insert_default();

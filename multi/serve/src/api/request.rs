@@ -12,9 +12,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
 /// A request that is being filled. Starting it consumes it, so its buffers cannot be touched in flight.
 ///
-/// A lent buffer holds whatever an earlier request left in it: write all of it.
+/// A lent buffer starts as zeros, unless [`set_zeroing`](Self::set_zeroing) turns that off. Asking for an input again,
+/// in the same shape, gives the same buffer with what has been written to it.
 ///
 /// ```no_run
 /// # use infermux_multi as infermux;
@@ -28,6 +31,7 @@ use std::time::Duration;
 pub struct Request {
     pub(super) submission: Submission,
     pub(super) hold: Hold,
+    zeroing: bool,
 }
 
 /// Exporters differ on whether a number is a scalar, and ONNX Runtime takes either.
@@ -65,30 +69,38 @@ impl Request {
             deadline: model.described().options.deadline,
             own_outputs: Vec::new(),
         };
-        Self { submission, hold: Hold { model: model.clone(), lent_from } }
+        Self { submission, hold: Hold { model: model.clone(), lent_from }, zeroing: true }
+    }
+
+    /// With `false`, the buffers that are lent from now on are not zeroed first. They then hold the inputs of earlier
+    /// requests, so write all of each.
+    #[inline]
+    pub fn set_zeroing(&mut self, zeroing: bool) {
+        self.zeroing = zeroing;
     }
 
     /// The lent buffer of an input whose shape is fixed.
     #[inline]
     pub fn input_mut<T: Element>(&mut self, input: impl TensorKey) -> Result<&mut [T]> {
-        self.lend(input, None, |spec| spec.dtype().expect::<T>())?.data_mut()
+        self.lend(input, None, self.zeroing, |spec| spec.dtype().expect::<T>())?.data_mut()
     }
 
     /// The lent buffer of an input, in this shape.
     pub fn input_mut_shaped<T: Element>(&mut self, input: impl TensorKey, shape: &[usize]) -> Result<&mut [T]> {
-        self.lend(input, Some(shape), |spec| spec.dtype().expect::<T>())?.data_mut()
+        self.lend(input, Some(shape), self.zeroing, |spec| spec.dtype().expect::<T>())?.data_mut()
     }
 
     /// The same as bytes, for code that learns the element type at run time.
     pub fn input_bytes_mut(&mut self, input: impl TensorKey, shape: &[usize]) -> Result<&mut [u8]> {
-        self.lend(input, Some(shape), |_| Ok(())).map(Tensor::bytes_mut)
+        self.lend(input, Some(shape), self.zeroing, |_| Ok(())).map(Tensor::bytes_mut)
     }
 
     #[inline]
-    fn lend(
+    pub(super) fn lend(
         &mut self,
         key: impl TensorKey,
         shape: Option<&[usize]>,
+        zero: bool,
         check_type: impl Fn(&TensorSpec) -> Result<()>,
     ) -> Result<&mut Tensor> {
         self.hold.model.described().process.check()?;
@@ -107,6 +119,9 @@ impl Request {
         // Asked for again, it stays where it is: the application may still have the first address.
         if input.filling != Filling::Now || input.lent.shape() != shape {
             self.hold.model.lend_buffer(home, Reading::AsItIs(index), &mut input.lent, spec.dtype(), shape)?;
+            if zero {
+                input.lent.bytes_mut().fill(0);
+            }
         }
         input.replace(None);
         input.filling = Filling::Now;
@@ -230,6 +245,14 @@ impl Request {
         self.submit(None, true).0
     }
 
+    /// As [`start`](Self::start), but it never runs on this thread, which stays free to cancel it.
+    #[doc(hidden)]
+    pub fn start_elsewhere(mut self) -> Pending {
+        // A request with a deadline always gets a worker's thread.
+        self.submission.deadline.get_or_insert(A_CENTURY);
+        self.start()
+    }
+
     /// Starts it, and cancels `older` if that is still waiting for a device. Also returns whether it did.
     #[doc(hidden)]
     pub fn start_in_place_of(self, older: &Pending) -> (Pending, bool) {
@@ -239,7 +262,7 @@ impl Request {
 
     /// Also returns whether it took the place of `replaces`.
     pub(super) fn submit(self, replaces: Option<RequestId>, blocking: bool) -> (Pending, bool) {
-        let Self { mut submission, mut hold } = self;
+        let Self { mut submission, mut hold, .. } = self;
         let Description { process, .. } = hold.model.described();
         let Interface { left_out, signature, .. } = hold.model.described().interface();
         let completion = submission.lease.completion().clone();
