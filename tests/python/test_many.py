@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -42,6 +43,24 @@ def test_map_starts_more_before_it_waits(profile, negate, tagged):
 
     with pytest.raises(SystemExit, match="3"):
         next(model.map(items()))
+
+
+def test_map_gives_finished_results_before_it_asks_a_live_source_for_more(profile, negate, tagged):
+    model, seen = infermux.compile_model(negate, "GPU", simulate=profile({"GPU.0": 1}, extra="workers = 4")), []
+
+    def camera():
+        model.pause("GPU")
+        yield from map(tagged, range(2))
+        model.resume("GPU")
+        while model.stats().in_flight:
+            time.sleep(0.001)
+        time.sleep(0.011)
+        yield tagged(2)
+        assert tags(seen[:2]) == [0, 1]
+
+    for result in model.map(camera()):
+        seen.append(result)  # noqa: PERF402 - the source looks at it meanwhile
+    assert tags(seen) == [0, 1, 2]
 
 
 def test_an_error_in_map_comes_in_its_turn(unequal, tagged):

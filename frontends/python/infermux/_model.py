@@ -1,4 +1,5 @@
 import asyncio
+import time
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,12 @@ from ._stream import Stream
 
 # Ctrl-C cannot stop a run on the caller's own thread, so only models that answer within this time run there.
 _QUICK = 0.05
+# An item that took longer than this to read is from a live source. A camera at 60 frames a second is one.
+_QUICK_ITEM = 0.01
+
+
+def _has_result(window: deque[Pending | Error]) -> bool:
+    return bool(window) and (isinstance(window[0], Error) or window[0].done())
 
 
 class Model:
@@ -121,6 +128,9 @@ class Model:
 
         An error is raised in its turn, after the results before it. With `return_exceptions` it is yielded instead,
         so that a bad item costs only itself.
+
+        Finished results come out before a slow source is asked for more. The source is read on the caller's thread, so
+        a result that finishes meanwhile waits for that item. A `stream` does not.
         """
         window: deque[Pending | Error] = deque()
         try:
@@ -143,17 +153,21 @@ class Model:
     def _keep_full(self, window: deque[Pending | Error], items: Iterator[Any]) -> Iterator[None]:
         """Starts requests, and yields whenever the oldest is to be taken."""
         try:
+            asked = time.monotonic()
             for item in items:
+                is_live = time.monotonic() - asked > _QUICK_ITEM
                 while not (request := self._try_request() if window else self.request()):
                     yield
                 try:
                     window.append(request._fill(item).start())
                 except Error as error:
                     window.append(error)
-                if isinstance(window[0], Error) or window[0].done():
+                # One quick item goes in for each result that comes out, so that the devices work while the caller does.
+                if _has_result(window):
                     yield
-                while len(window) >= self.depth:
+                while len(window) >= self.depth or is_live and _has_result(window):
                     yield
+                asked = time.monotonic()
         except Exception:
             while window:
                 yield

@@ -122,6 +122,30 @@ fn map_keeps_order_in_bounded_memory_and_a_bad_item_costs_only_itself() {
 }
 
 #[test]
+fn map_gives_finished_results_before_it_asks_a_live_source_for_more() {
+    let model = Bench::new(&[device("GPU.0", 1.0, "workers = 4")]).model("GPU");
+    let input = |tag| [Tensor::new(&[1, 8], values(tag).into()).unwrap()];
+    let (read, finish) = (Cell::new(0), || eventually(|| model.stats().unwrap().in_flight == 0));
+    let frame = |pause| {
+        std::thread::sleep(Duration::from_millis(pause));
+        input(read.replace(read.get() + 1))
+    };
+    let slow: Box<dyn Iterator<Item = _>> = Box::new((0..100).map(|_| frame(11)));
+    for source in [slow, Box::new(std::iter::repeat_with(|| frame(0)))] {
+        read.set(0);
+        let mut results = model.map(source);
+        check(&results.next().unwrap().unwrap(), 0);
+        finish();
+        let started = read.get();
+        (1..started).for_each(|tag| check(&results.next().unwrap().unwrap(), tag));
+        assert_eq!(read.get(), started);
+    }
+    read.set(0);
+    let bad_first = std::iter::repeat_with(|| [Tensor::default()]).inspect(|_| read.set(read.get() + 1));
+    assert!(model.map(bad_first).next().unwrap().is_err() && read.get() == 1);
+}
+
+#[test]
 fn a_callback_may_block_panic_or_run_requests_without_delaying_others() {
     let model = Bench::new(&[]).model("CPU(1)");
     tagged(model.request(), 0).start().on_done(|_| panic!("on purpose"));
