@@ -47,7 +47,7 @@ def levels_by(resize, preset, frame, width=64, height=48):
         left, top = round((wide - width) / 2), round((high - height) / 2)
         return resize(frame, wide, high)[top : top + height, left : left + width]
     if preset == "letterbox":
-        wide, high = (sides * min((width, height) / sides) + 0.5).astype(int).clip(1)
+        wide, high = (sides * min((width, height) / sides)).round().astype(int).clip(1)
         left, top, boxed = (width - wide) // 2, (height - high) // 2, np.full((height, width, 3), 114)
         boxed[top : top + high, left : left + wide] = resize(frame, wide, high)
         return boxed
@@ -66,6 +66,7 @@ def test_each_preset_is_within_a_level_of_its_peer(through, preset, filter, resi
         (96, 128),
         (144, 192),
         (1080, 1920),
+        (41, 128),
         *random.integers(2, 400, (25, 2)),
     ]
     for frame in [np.asarray(Image.open(PHOTOS / "coffee.png")), *(noise(*size, 3) for size in sizes)]:
@@ -118,6 +119,29 @@ def test_an_open_size_follows_the_frame_unless_it_is_given(through):
     np.testing.assert_allclose(
         through(how, shape)(frame)[0][0].transpose(1, 2, 0), (frame[:, 7:13] * 2.0 - [1, 2, 3]) / 4
     )
+
+
+@pytest.mark.parametrize(
+    "sides,frame,size,content",
+    [
+        (("h", "w"), (70, 150), (96, 160), np.s_[13:83, 5:155]),
+        (("h", "w"), (32, 64), (32, 64), np.s_[:, :]),
+        ((35, "w"), (70, 150), (35, 96), np.s_[:, 10:85]),
+    ],
+)
+def test_a_letterbox_pads_an_open_side_to_a_detectors_stride(through, sides, frame, size, content):
+    result, wanted = through("letterbox", (1, *sides, 3), "u1")(np.zeros((*frame, 3), np.uint8)), np.full(size, 114)
+    wanted[content] = 0
+    np.testing.assert_array_equal(result[0][0, ..., 0], wanted)
+    assert result.placement.input == size[::-1]
+
+
+@pytest.mark.parametrize(
+    "shape,count", [(("batch", 6, 6), 1), (("unk__6", 6, 6), 1), (("N", "h", "w"), 1), (("channels", 6, 6), 3)]
+)
+def test_a_batch_of_grey_pictures_is_not_taken_for_channels(through, shape, count):
+    frame = noise(6, 6)
+    np.testing.assert_array_equal(through(Preprocess(color="gray"), shape, "u1")(frame)[0], [frame] * count)
 
 
 @pytest.mark.parametrize("resize", ["stretch", "letterbox", "crop"])
@@ -209,6 +233,7 @@ def test_a_bad_frame_is_refused_by_name_and_costs_only_itself(through, color, fr
         (Preprocess(std=0), {}, "must not be 0"),
         ("imagenet", {"dtype": "u1"}, "0 to 255"),
         ("unit", {"shape": (1, 8)}, "not the shape"),
+        ("unit", {"shape": ("x", "y", "z")}, "a batch or channels"),
         (7, {}, "not 'x' to 7"),
     ],
 )

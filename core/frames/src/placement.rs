@@ -17,14 +17,14 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// The sizes are rounded as torchvision rounds them for a crop.
+    /// The sizes are rounded as torchvision rounds them for a crop, and as Ultralytics does for a letterbox.
     pub(crate) fn new(preprocess: &Preprocess, frame: [usize; 2], input: [usize; 2]) -> Self {
         let (from, to) = (frame.map(|side| side as f64), input.map(|side| side as f64));
         let [across, down] = [0, 1].map(|axis| to[axis] / from[axis]);
         let [(width, left), (height, top)] = [0, 1].map(|axis| match preprocess.resize {
             Resize::Stretch => (to[axis], 0.0),
             Resize::Letterbox => {
-                let scaled = (from[axis] * across.min(down)).round().clamp(1.0, to[axis]);
+                let scaled = (from[axis] * across.min(down)).round_ties_even().clamp(1.0, to[axis]);
                 (scaled, ((to[axis] - scaled) / 2.0).floor())
             }
             Resize::Crop => {
@@ -33,6 +33,13 @@ impl Placement {
             }
         });
         Self { scale: [width / from[0], height / from[1]], offset: [left, top], frame, input }
+    }
+
+    /// Gives the input, along one axis, the least multiple of `stride` that holds the frame, which stays in the middle.
+    pub(crate) fn pad(&mut self, axis: usize, stride: usize) {
+        let scaled = (self.frame[axis] as f64 * self.scale[axis]).round() as usize;
+        self.input[axis] = scaled.next_multiple_of(stride);
+        self.offset[axis] = ((self.input[axis] - scaled) / 2) as f64;
     }
 
     /// A box of the input, as left, top, right and bottom, in the frame's pixels. It is cut off at the frame's edges.

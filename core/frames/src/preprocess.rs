@@ -64,7 +64,8 @@ impl Preprocess {
         Self { filter, ..self }
     }
 
-    /// The input's size, where the model leaves that open. Without it, each frame keeps its own.
+    /// The input's size, where the model leaves that open. Without it, each frame keeps its own, which a letterbox pads to
+    /// a multiple of 32.
     pub fn size(self, height: usize, width: usize) -> Self {
         Self { size: Some([height, width]), ..self }
     }

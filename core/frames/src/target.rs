@@ -3,9 +3,12 @@
 use crate::draw::Drawing;
 use crate::frame::{Frame, MAX_PIXELS, Pixels};
 use crate::placement::Placement;
-use crate::preprocess::Preprocess;
+use crate::preprocess::{Preprocess, Resize};
 use crate::sink::{Form, LUMA, Line};
 use infermux_types::{DType, Dim, Result, Shape, TensorSpec, bail};
+
+/// Detectors halve a picture five times, and join the levels, so they take only multiples of this.
+const DETECTOR_STRIDE: usize = 32;
 
 /// An input, and how it is made from a frame.
 #[derive(Clone, Copy, Debug)]
@@ -20,9 +23,22 @@ pub struct Target {
     height: Option<usize>,
 }
 
-fn is_named_channels(spec: &TensorSpec) -> bool {
-    let Some([.., Dim::Dynamic(name)]) = spec.dims() else { return false };
-    name.eq_ignore_ascii_case("c") || name.as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"chan"))
+/// Whether an open dimension's name is one of these letters, or has this word in it.
+fn is_named(dim: Option<&Dim>, letters: &[&str], word: &str) -> bool {
+    let Some(Dim::Dynamic(name)) = dim else { return false };
+    let name = name.to_ascii_lowercase();
+    letters.contains(&name.as_str()) || name.contains(word)
+}
+
+fn is_channels(dim: Option<&Dim>) -> bool {
+    is_named(dim, &["c"], "chan")
+}
+
+/// Whether the first of three dimensions counts pictures, so that each is grey and has no dimension for its channel.
+fn is_batch_of_grey(dims: &[Dim]) -> bool {
+    let [first @ Dim::Dynamic(_), height, width] = dims else { return false };
+    let has_sides = height.size().is_some() && width.size().is_some_and(|width| width > 4);
+    is_named(Some(first), &["n", "b"], "batch") || has_sides && !is_channels(Some(first))
 }
 
 impl Target {
@@ -33,6 +49,7 @@ impl Target {
         let dims = spec.dims().unwrap_or_default();
         let sizes = match dims {
             [batch, a, b, c] if matches!(batch.size(), None | Some(1)) => Some([a, b, c].map(Dim::size)),
+            [_, height, width] if is_batch_of_grey(dims) => Some([Some(1), height.size(), width.size()]),
             [a, b, c] => Some([a, b, c].map(Dim::size)),
             _ => None,
         };
@@ -44,8 +61,12 @@ impl Target {
             }
             Some([height, width, Some(channels @ (1 | 3))]) => (false, channels, height, width),
             // With the channels open, their name or the fixed sides tell where they are. Most models have them first.
-            Some([height, width, None]) if height.is_some() || is_named_channels(spec) => (false, 3, height, width),
-            Some([None, height, width]) => (true, 3, height, width),
+            Some([height, width, None]) if height.is_some() || is_channels(dims.last()) => (false, 3, height, width),
+            Some([None, height, width]) if dims.len() == 4 || is_channels(dims.first()) => (true, 3, height, width),
+            Some([None, ..]) => bail!(
+                BadConfig,
+                "input {name:?} is {spec}, which does not tell whether its first dimension is a batch or channels: fix its shape"
+            ),
             _ => bail!(BadConfig, "input {name:?} is {spec}, which is not the shape or type of one image"),
         };
         let scale = *preprocess.scale.get_or_insert(if takes_reals { 1.0 / 255.0 } else { 1.0 });
@@ -73,7 +94,14 @@ impl Target {
     /// The shape that the input has for this frame, and how to fill it.
     pub fn plan<'a>(&self, frame: &Frame<'a>) -> Result<(Shape, Drawing<'a>)> {
         let Self { preprocess, channels, .. } = *self;
-        let (width, height) = (self.width.unwrap_or(frame.width), self.height.unwrap_or(frame.height));
+        let input = [self.width.unwrap_or(frame.width), self.height.unwrap_or(frame.height)];
+        let mut placement = Placement::new(&preprocess, [frame.width, frame.height], input);
+        for (axis, side) in [self.width, self.height].into_iter().enumerate() {
+            if side.is_none() && preprocess.resize == Resize::Letterbox {
+                placement.pad(axis, DETECTOR_STRIDE);
+            }
+        }
+        let [width, height] = placement.input;
         let shape = if self.form.is_planar { [1, channels, height, width] } else { [1, height, width, channels] };
         let unit = if matches!(frame.pixels, Pixels::Deep { keeps_levels: false, .. }) { 1.0 / 257.0 } else { 1.0 };
         let lines = [0, 1, 2].map(|channel| {
@@ -82,7 +110,6 @@ impl Target {
                 [preprocess.mean, preprocess.std].map(|rgb| if channels == 1 { luma(rgb) } else { rgb[channel] });
             Line { slope: (unit * preprocess.scale.unwrap_or(1.0) / std) as f32, start: (0.0 - mean / std) as f32 }
         });
-        let placement = Placement::new(&preprocess, [frame.width, frame.height], [width, height]);
         let drawing = Drawing { frame: *frame, placement, filter: preprocess.filter, channels, lines };
         Ok((Shape::new(&shape[usize::from(!self.has_batch)..])?, drawing))
     }
