@@ -19,6 +19,7 @@ import infermux
 from infermux import InferenceSession
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 X = np.float32([[1, -2, 3]])
 MIXED = """(float[n, 3] x, int64[?] w, float k) => (float[a, b] y, int64[] z, seq(map(int64, float)) m, string[1] s)
     <float k = {2}> {
@@ -179,13 +180,34 @@ def test_an_option_that_would_be_left_out_is_refused_by_name(negate):
     profiled, overridden = ort.SessionOptions(), ort.SessionOptions()
     profiled.enable_profiling = True
     overridden.add_initializer("k", ort.OrtValue.ortvalue_from_numpy(X))
+    (elsewhere := ort.SessionOptions()).add_session_config_entry(WEIGHTS_FOLDER, "tuned")
     for options, providers, name in [
         (profiled, None, "enable_profiling"),
         (overridden, None, "add_initializer"),
+        (elsewhere, None, WEIGHTS_FOLDER),
         (None, [(CUDA, {"user_compute_stream": "7"})], "user_compute_stream"),
     ]:
         with pytest.raises(infermux.UnsupportedError, match=name):
             InferenceSession(negate, options, providers)
+
+
+@pytest.mark.parametrize(
+    "key,value,devices",
+    [
+        ("session.set_denormal_as_zero", "1", ["ORT"]),
+        ("optimization.enable_gelu_approximation", "1", ["ORT"]),
+        ("use_deterministic_compute", True, ["ORT"]),
+        ("graph_optimization_level", ort.GraphOptimizationLevel.ORT_DISABLE_ALL, ["ORT"]),
+        ("session.intra_op.allow_spinning", "0", ["ORT", "CPU"]),
+    ],
+)
+def test_an_option_that_changes_results_keeps_the_session_on_engines_that_follow_it(negate, key, value, devices):
+    options = ort.SessionOptions()
+    if "." in key:
+        options.add_session_config_entry(key, value)
+    else:
+        setattr(options, key, value)
+    assert [devices_of(InferenceSession(negate, options, providers)) for providers in (None, [CPU])] == [devices] * 2
 
 
 def test_the_programs_own_spinning_is_followed_in_silence(python):
@@ -271,6 +293,19 @@ def test_terminate_ends_a_run_that_is_waiting(negate, tagged):
     assert session.model.stats().cancelled == 1
 
 
+@pytest.mark.parametrize("more", [{}, {"zero": np.array(0, "f4")}])
+def test_terminate_ends_an_endless_run_after_quick_ones(tmp_path, more):
+    counter = """(int64 n, float zero) => (float y) <bool go = {1}, float zero = {0}> {
+        y = Loop(n, go, zero) <body = step (int64 i, bool on, float before) => (bool still, float after) {
+            still = Identity(on) after = Neg(before) }> }"""
+    session, options = InferenceSession(from_text(tmp_path, counter), devices="ORT"), ort.RunOptions()
+    for _ in range(20):
+        session.run(None, {"n": np.array(1)} | more, options)
+    threading.Timer(0.02, setattr, (options, "terminate", True)).start()
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.Fail, match="terminate"):
+        session.run(None, {"n": np.array(10**15)} | more, options)
+
+
 def bound(session):
     x, y, seen = X.copy(), np.zeros_like(X), []
     value, binding = ort.OrtValue.ortvalue_from_shape_and_type([1, 3], np.float32), session.io_binding()
@@ -285,6 +320,10 @@ def bound(session):
         x[...] += 1
         session.run_with_iobinding(binding)
         seen += [binding.copy_outputs_to_cpu(), binding.get_outputs()[0].numpy().copy(), y.copy()]
+        vectors = [binding.get_outputs_as_ortvaluevector(), binding._iobinding.get_outputs()]
+        for output in [binding.get_outputs()[0], *(vector[0] for vector in vectors)]:
+            seen += [output.numpy().copy(), output.data_ptr() == y.ctypes.data]
+    assert isinstance(binding, ort.IOBinding)
     binding.bind_output("y", "cpu", 0, np.float32, (3, 1), y.ctypes.data)
     with pytest.raises(RuntimeError):
         session.run_with_iobinding(binding)
@@ -296,6 +335,20 @@ def test_bindings_and_values(tmp_path):
     session = InferenceSession(path)
     same(bound(session), bound(ort.InferenceSession(path)))
     assert session.model.stats().completed == 7
+
+
+def test_a_binding_gives_values_of_every_kind(mixed):
+    def outputs(session):
+        binding = session.io_binding()
+        for name, array in FEED.items():
+            binding.bind_cpu_input(name, array)
+        for name in "zmy":
+            binding.bind_output(name)
+        session.run_with_iobinding(binding)
+        values = binding.get_outputs()
+        return [[value.data_type() for value in values], values[0].numpy().copy(), binding.copy_outputs_to_cpu()]
+
+    same(outputs(InferenceSession(mixed)), outputs(ort.InferenceSession(mixed)))
 
 
 def test_a_standby_gets_a_model_that_was_bytes(negate, tagged, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""ONNX Runtime's `IOBinding`. One with a tensor in a GPU's memory is left to ONNX Runtime itself."""
+"""ONNX Runtime's `IOBinding`. One with a value that is no NumPy array of numbers is left to ONNX Runtime itself."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,11 @@ from . import _original
 
 if TYPE_CHECKING:
     from ._session import InferenceSession
+
+if TYPE_CHECKING or _original.package is None:  # noqa: SIM108 - mypy follows only the statement
+    _Base = object
+else:
+    _Base = _original.package.IOBinding
 
 # By their numbers in ONNX, from 1.
 _ELEMENTS = ("f4", "u1", "i1", "u2", "i2", "i4", "i8", "O", "?", "f2", "f8", "u4", "u8")
@@ -36,18 +41,32 @@ def _held(bound: _Bound) -> Any:
     )
 
 
-class IOBinding:
+class _Native:
+    """Stands for the `_iobinding` of ONNX Runtime's binding, from which libraries such as Optimum read the outputs."""
+
+    def __init__(self, binding: "IOBinding") -> None:
+        self.get_outputs = binding.get_outputs_as_ortvaluevector
+        self.copy_outputs_to_cpu = binding.copy_outputs_to_cpu
+        self.synchronize_inputs, self.synchronize_outputs = binding.synchronize_inputs, binding.synchronize_outputs
+        self.clear_binding_inputs = binding.clear_binding_inputs
+        self.clear_binding_outputs = binding.clear_binding_outputs
+
+
+class IOBinding(_Base):
     """From `InferenceSession.io_binding`."""
 
     def __init__(self, session: "InferenceSession") -> None:
         self._owner = session
         self._inputs: dict[str, _Bound] = {}
         self._outputs: dict[str, _Bound] = {}
+        # For outputs with no buffer: an array, or else the `OrtValue` that the program has, which later runs write into.
         self._results: dict[str, Any] = {}
-        # Those that the program has been given for outputs with no buffer. Later runs write into them.
-        self._given: dict[str, Any] = {}
         # ONNX Runtime's own, if that made the latest results.
         self._theirs: Any = None
+
+    @property
+    def _iobinding(self) -> _Native:
+        return _Native(self)
 
     def _bind_input(self, name: str, method: str, *arguments: Any) -> None:
         if name not in self._owner._described:
@@ -85,11 +104,10 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
         self._bind_output(name, "bind_ortvalue_output", ortvalue)
-        self._results[name] = ortvalue
 
     def _bind_output(self, name: str, method: str, *arguments: Any) -> None:
         self._outputs[name] = method, arguments
-        self._given.pop(name, None)
+        self._results.pop(name, None)
 
     def synchronize_inputs(self) -> None:
         """The processor's memory needs nothing, and ONNX Runtime waits for the inputs of a run that it is left."""
@@ -100,22 +118,41 @@ class IOBinding:
     def get_outputs(self) -> list[Any]:
         if self._theirs:
             return list(self._theirs.get_outputs())
-        for name, result in self._results.items():
-            if not _original.is_value(result):
-                self._results[name] = self._given[name] = _original.to_value(result)
-        return list(self._results.values())
+        return [self._value_of(name) for name in self._outputs]
+
+    def _output(self, name: str) -> Any:
+        """An array or an `OrtValue`. It is empty for an output that has no buffer, until the next run."""
+        method, arguments = bound = self._outputs[name]
+        held = arguments[0] if method == "bind_ortvalue_output" else _held(bound)
+        return self._results.get(name, np.empty(0, np.float32)) if held is None else held
+
+    def _value_of(self, name: str) -> Any:
+        if _original.is_value(output := self._output(name)):
+            return output
+        if name not in self._results:
+            return _original.require("an OrtValue").OrtValue.ortvalue_from_numpy(output)
+        self._results[name] = _original.to_value(output)
+        return self._results[name]
+
+    def get_outputs_as_ortvaluevector(self) -> Any:
+        if self._theirs:
+            return self._theirs.get_outputs_as_ortvaluevector()
+        values, vector = self.get_outputs(), _original.require("an OrtValue").capi._pybind_state.OrtValueVector()
+        for value in values:
+            vector.push_back(value._get_c_value())
+        return vector
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         if self._theirs:
             return list(self._theirs.copy_outputs_to_cpu())
-        return [(it.numpy() if _original.is_value(it) else it).copy() for it in self._results.values()]
+        return [(it.numpy() if _original.is_value(it) else it).copy() for it in map(self._output, self._outputs)]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
-        self._results, self._given, self._theirs = {}, {}, None
+        self._results, self._theirs = {}, None
 
     def _run(self, options: Any) -> None:
         if not self._outputs:
@@ -123,17 +160,28 @@ class IOBinding:
         try:
             feed = {name: _held(bound) for name, bound in self._inputs.items()}
             targets = {name: _held(bound) for name, bound in self._outputs.items()}
+            self._check_types()
         except UnsupportedError as why:
             return self._leave_to(self._owner._hand_over(why), options)
         try:
             results = self._owner.run(list(targets), feed, options)
         except Error as error:
             raise _original.catchable(error, "RuntimeError") from None
-        self._results, self._theirs = {}, None
+        self._theirs = None
         for (name, target), result in zip(targets.items(), results, strict=True):
-            self._results[name] = _place(name, target, result)
-            if (given := self._given.get(name)) is not None and given.shape() == list(result.shape):
-                self._results[name] = _place(name, given, result)
+            given = self._results.get(name)
+            if target is not None:
+                _place(name, target, result)
+            elif given is not None and _original.is_value(given) and tuple(given.shape()) == result.shape:
+                _place(name, given, result)
+            else:
+                self._results[name] = result
+
+    def _check_types(self) -> None:
+        """Only ONNX Runtime can make an `OrtValue` of strings, a sequence or a map."""
+        for spec in self._owner.model.outputs:
+            if _original.package and spec.name in self._outputs and spec.dtype.kind not in "biuf":
+                raise UnsupportedError(f'the bound output "{spec.name}" is not a tensor of one of NumPy\'s numbers')
 
     def _leave_to(self, session: Any, options: Any) -> None:
         theirs = session.io_binding()
@@ -146,9 +194,7 @@ class IOBinding:
         self._results, self._theirs = {}, theirs
 
 
-def _place(name: str, target: Any, result: Any) -> Any:
-    if target is None:
-        return result
+def _place(name: str, target: Any, result: Any) -> None:
     held = target.numpy() if _original.is_value(target) else target
     if (held.shape, held.dtype) != (result.shape, result.dtype):
         raise _refusal(
@@ -156,4 +202,3 @@ def _place(name: str, target: Any, result: Any) -> Any:
         )
     if result.size:
         (_original.memory_of(target, result.dtype) if _original.is_value(target) else target)[...] = result
-    return target

@@ -1,6 +1,8 @@
 """What ONNX Runtime's `SessionOptions` mean for infermux's engines."""
 
+import contextlib
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +13,7 @@ from . import _recording
 # A family, a key and a value.
 Suggestion = tuple[str, str, str]
 
-_ON_ONNX_RUNTIME = ("ORT", "CUDA", "VULKAN")
+ON_ONNX_RUNTIME = ("ORT", "CUDA", "VULKAN")
 _NUMBERS = (
     *("graph_optimization_level", "execution_mode", "inter_op_num_threads"),
     *("enable_cpu_mem_arena", "enable_mem_pattern", "use_deterministic_compute"),
@@ -21,6 +23,15 @@ _PREFIXES = {
     "add_free_dimension_override_by_name": "dimension:",
     "add_free_dimension_override_by_denotation": "denotation:",
 }
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+# Entries that say which files are read or written. infermux reads a model itself, and hands engines a copy.
+_OF_FILES = re.compile(r"^ep\.context|external_initializer|optimized_model|profil|compile_only")
+# Entries that change only threads, memory and logs, so that any engine may serve.
+_OF_NO_RESULT = re.compile(
+    r"session\.(int(ra|er)_op[._]|force_spinning_stop|dynamic_block_base|log_|disable_prepacking|load_model_format"
+    r"|use_env_allocators|use_device_allocator|use_ort_model_bytes|enable_cpu_mem_arena|enable_mem_pattern)"
+)
+_ALL_OPTIMISATIONS = 99
 
 
 class Options:
@@ -38,6 +49,16 @@ class Options:
             key.removeprefix("dimension:"): size for key, size in self._entries.items() if key.startswith("dimension:")
         }
         self.has_denotations = any(key.startswith("denotation:") for key in self._entries)
+        self.is_deterministic = bool(self._entries.get("use_deterministic_compute"))
+        # An option that can change results, and that only ONNX Runtime's engines follow.
+        self.needs_onnx_runtime = next(filter(self._changes_results, self._entries), None)
+
+    def _changes_results(self, key: str) -> bool:
+        if key == "graph_optimization_level":
+            return self._entries[key] != _ALL_OPTIMISATIONS
+        if key == "use_deterministic_compute":
+            return self.is_deterministic
+        return "." in key and not key.startswith(("dimension:", "denotation:")) and not _OF_NO_RESULT.match(key)
 
     def _read(self, given: Any, must_be_known: bool) -> None:
         for name in ("enable_profiling", "optimized_model_filepath"):
@@ -51,13 +72,20 @@ class Options:
             if must_be_known:
                 raise UnsupportedError(why)
             logger.warning("%s, and only their attributes are followed", why)
+            # An entry can be read back only by its name, and this one changes the weights.
+            with contextlib.suppress(RuntimeError):
+                calls = [
+                    ("add_session_config_entry", (_WEIGHTS_FOLDER, given.get_session_config_entry(_WEIGHTS_FOLDER)))
+                ]
         for method, arguments in calls or ():
             if method == "register_custom_ops_library":
                 self._libraries.append(os.fspath(arguments[0]))
             elif method not in _PREFIXES:
                 raise UnsupportedError(f"infermux does not follow SessionOptions.{method}")
             elif (
-                "=" in arguments[0] or "\n" in f"{arguments[0]}{arguments[1]}" or arguments[0].startswith("ep.context")
+                "=" in arguments[0]
+                or "\n" in f"{arguments[0]}{arguments[1]}"
+                or (method == "add_session_config_entry" and _OF_FILES.search(arguments[0]))
             ):
                 raise UnsupportedError(f"infermux does not follow SessionOptions.{method}{arguments}")
             # ONNX Runtime ignores an entry that it does not know, and each of its own has a dot.
@@ -67,7 +95,7 @@ class Options:
     def suggestions(self) -> list[Suggestion]:
         lines = "\n".join(f"{key}={value}" for key, value in self._entries.items())
         shared = {"session_options": lines, "custom_ops": ":".join(self._libraries)}
-        found = [(family, key, value) for family in _ON_ONNX_RUNTIME for key, value in shared.items() if value]
+        found = [(family, key, value) for family in ON_ONNX_RUNTIME for key, value in shared.items() if value]
         found.append(("ORT", "shared_threads", str(self.threads)))
         if 0 < self.threads < len(os.sched_getaffinity(0)):
             for family in ("OPENVINO", "CPU"):

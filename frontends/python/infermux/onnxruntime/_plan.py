@@ -9,6 +9,7 @@ from typing import Any
 from .. import _native
 from .._core import Core
 from .._errors import ForkedError, UnsupportedError
+from .._log import logger
 from .._model import Model
 from . import _original, _providers, _recording
 from ._described import ModelMetadata
@@ -62,10 +63,16 @@ class Plan:
             "is_list_tentative": not self._devices,
             "holds_files": True,
         }
-        devices = self._devices or _providers.device_string(core, self.providers, can_hand_over=self.can_hand_over)
+        devices = self._devices or _providers.device_string(
+            core, self.providers, self.options, can_hand_over=self.can_hand_over
+        )
         began = time.monotonic()
         with self.source.as_at_first() as source:
             model = core.compile_model(source, devices, **own)
+        if self._devices and (option := self.options.needs_onnx_runtime):
+            others = [it.name for it in model.stats().devices if not _providers.follows_options(it.name)]
+            if others:
+                logger.warning("%s was asked for by name, but does not follow %s", ", ".join(others), option)
         self.source.hold(model._handle.files())
         model._handle.postpone_races(_PATIENCE_SECONDS + _PATIENCE_IN_COMPILES * (time.monotonic() - began))
         return model

@@ -8,7 +8,7 @@ from .._core import Core
 from .._errors import UnsupportedError
 from .._log import logger
 from . import _original
-from ._options import Suggestion
+from ._options import ON_ONNX_RUNTIME, Options, Suggestion
 
 Providers = dict[str, dict[str, str]]
 
@@ -77,18 +77,33 @@ def _devices_of(core: Core, provider: str, options: dict[str, str]) -> list[str]
     return found + list(_PROCESSOR) * ("CPU" in kinds)
 
 
-def device_string(core: Core, providers: Providers, *, can_hand_over: bool) -> str:
+def follows_options(device: str) -> bool:
+    return device.partition(".")[0] in ON_ONNX_RUNTIME
+
+
+def _following(options: Options, provider: str, devices: list[str]) -> list[str]:
+    """Those of a provider's devices whose results are as the options ask."""
+    if not options.needs_onnx_runtime:
+        return devices
+    if devices and not any(map(follows_options, devices)):
+        raise UnsupportedError(f"infermux has no device for {provider} that follows {options.needs_onnx_runtime}")
+    return list(filter(follows_options, devices))
+
+
+def device_string(core: Core, providers: Providers, options: Options, *, can_hand_over: bool) -> str:
     if not providers:
-        return "MULTI"
+        return "MULTI:ORT" if options.needs_onnx_runtime else "MULTI"
     installed = _original.package.get_available_providers() if _original.package else []
     names: list[str] = []
     for provider in (name for name in providers if name != _IGNORED):
-        names += (found := _devices_of(core, provider, providers[provider]))
+        names += (found := _following(options, provider, _devices_of(core, provider, providers[provider])))
         if not found and can_hand_over and provider in installed:
             raise UnsupportedError(f"infermux has no device for {provider} here")
         if not found:
             logger.warning("infermux has no device for %s here, and goes on without it", provider)
-    return "MULTI:" + ",".join(dict.fromkeys(names or _PROCESSOR))
+    names = list(dict.fromkeys(names or _following(options, CPU, list(_PROCESSOR))))
+    # Two devices differ in their last digits.
+    return "MULTI:" + ",".join(names[:1] if options.is_deterministic else names)
 
 
 def suggestions(providers: Providers) -> list[Suggestion]:

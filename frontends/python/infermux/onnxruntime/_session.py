@@ -14,7 +14,7 @@ from .. import _exit, _native
 from .._errors import BadRequestError, CancelledError, Error, ForkedError, UnsupportedError
 from .._log import logger
 from .._model import Model
-from .._result import _opened
+from .._result import Result, _opened
 from . import _feeds, _original, _providers, _recording
 from ._binding import IOBinding
 from ._described import ModelMetadata, NodeArg
@@ -33,6 +33,8 @@ _ASYNC_THREADS = 64
 _THEIRS = ("_sess", "_input_meminfos", "_output_meminfos", "_input_epdevices", "_profiling_start_time_ns")
 # How ONNX Runtime begins to tell of a node that failed.
 _NODE_FAILED = "Non-zero status code"
+# How often a run looks at its terminate flag.
+_WATCH_SECONDS = 0.05
 
 _lock = threading.RLock()
 
@@ -179,7 +181,7 @@ class InferenceSession(_Base, metaclass=_Kind):
         arrays = _feeds.check(feed, model, self._described)
         if not model._inputs.colors and (outputs := self._runner.run(wanted, arrays, options)) is not None:
             return outputs
-        result = model(arrays)
+        result = model(arrays) if options is None else _run_until_terminated(model, arrays, options)
         return [copy.deepcopy(result[index]) for index in wanted]
 
     def _recover(self, error: Error, names: Sequence[str] | None, feed: Mapping[str, Any], options: Any) -> list[Any]:
@@ -328,6 +330,19 @@ class InferenceSession(_Base, metaclass=_Kind):
 
     def __repr__(self) -> str:
         return f"<infermux.InferenceSession of {name_of(vars(self).get('_model_path'))}>"
+
+
+def _run_until_terminated(model: Model, inputs: Mapping[str, Any], options: Any) -> Result:
+    pending = model.request()._fill(inputs)._hand_over()
+    try:
+        pending._open().start_elsewhere()
+        while not pending._open().wait(_WATCH_SECONDS):
+            if options.terminate:
+                raise CancelledError("the run's terminate flag was set")
+        return pending.wait()
+    except BaseException:
+        pending._abandon()
+        raise
 
 
 def announce(session: InferenceSession) -> None:
