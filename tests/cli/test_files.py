@@ -8,7 +8,7 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image
-from support import PHOTOS, command, evaluate, infermux, json_lines, one_node, refusal
+from support import PHOTOS, command, evaluate, from_text, infermux, json_lines, one_node, refusal
 
 
 def through(tmp_path, model, path, *options):
@@ -155,6 +155,20 @@ def test_scores_that_may_be_probabilities_get_no_softmax_unless_told(tmp_path, s
     done = infermux("run", "-m", model, "-i", tmp_path / "x.npy", "--labels", tmp_path / "labels.txt", "--json", *flags)
     assert json.loads(done.stdout)["top"][0]["score"] == best
     assert warning in done.stderr and bool(warning) == bool(done.stderr)
+
+
+@pytest.mark.parametrize(
+    "kind,zero,step,first",
+    [("int8", -128, 1 / 256, "Softmax"), ("uint8", 0, 1 / 256, "Softmax"), ("int8", 9, 0.125, "Identity")],
+)
+def test_quantised_scores_are_read_at_their_scale(tmp_path, kind, zero, step, first):
+    graph = f"""(float[1, 3] x) => ({kind}[1, 3] y) <float step = {{{step}}}, {kind} zero = {{{zero}}}> {{
+        scores = {first}(x) levels = QuantizeLinear(scores, step, zero) y = Flatten(levels) }}"""
+    (tmp_path / "labels.txt").write_text("a\nb\nc\n")
+    np.save(tmp_path / "x.npy", np.float32([2, 1, 0]))
+    arguments = ["-m", from_text(tmp_path, graph), "-d", "ORT", "-i", tmp_path / "x.npy"]
+    (line,) = json_lines("run", *arguments, "--labels", tmp_path / "labels.txt")
+    np.testing.assert_allclose([entry["score"] for entry in line["top"]], [0.665, 0.245, 0.09], atol=0.004)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tiff", "pgm"])

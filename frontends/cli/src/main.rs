@@ -10,6 +10,7 @@ mod files;
 mod flags;
 mod inspect;
 mod interrupt;
+mod levels;
 mod numbers;
 mod random_inputs;
 mod run;

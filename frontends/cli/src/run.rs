@@ -44,7 +44,11 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
         args.model.options(args.input.makes_floats() || args.labels.is_some()),
     )?;
     args.input.check_usable(&paths, &model)?;
-    let labels = args.labels.as_deref().map(|path| Labels::load(path, &model, args.scores)).transpose()?;
+    let labels = args
+        .labels
+        .as_deref()
+        .map(|path| Labels::load(path, &model, args.model.common_path(), args.scores))
+        .transpose()?;
     if let Some(folder) = &args.output {
         files::create_output_folder(folder)?;
     }

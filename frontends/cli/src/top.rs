@@ -1,7 +1,7 @@
 //! `--labels`: the five likeliest classes.
 
-use crate::{files, numbers};
-use infermux::{Completed, DType, Model};
+use crate::{files, levels, numbers};
+use infermux::{Completed, DType, Model, Quantization};
 use serde::Serialize;
 use std::io::Read;
 use std::path::Path;
@@ -12,6 +12,8 @@ const MAX_BYTES: u64 = 64 << 20;
 pub struct Labels {
     names: Vec<String>,
     output: usize,
+    /// What the output stands for, if it is quantised.
+    quantization: Option<Quantization>,
     scores: Option<Scores>,
     /// An assumption is told once.
     told: Once,
@@ -46,7 +48,7 @@ fn read_lines(path: &Path) -> Result<Vec<String>, String> {
 
 impl Labels {
     /// They belong to the first output that has a score for each.
-    pub fn load(path: &Path, model: &Model, kind: Option<Scores>) -> Result<Self, String> {
+    pub fn load(path: &Path, model: &Model, model_file: Option<&Path>, kind: Option<Scores>) -> Result<Self, String> {
         let names = read_lines(path).map_err(|why| format!("cannot read the labels {}: {why}", path.display()))?;
         let scores = |index: usize| {
             model.outputs()[index].dims().map(|dims| dims.iter().filter_map(|dim| dim.size()).product::<usize>())
@@ -65,17 +67,21 @@ impl Labels {
             names.len(),
             specs.join(", ")
         );
-        output.map(|output| Self { names, output, scores: kind, told: Once::new() }).ok_or(mismatch)
+        let output = output.ok_or(mismatch)?;
+        let spec = &model.outputs()[output];
+        let is_levels = matches!(spec.dtype(), DType::I8 | DType::U8 | DType::I16 | DType::U16);
+        let in_file = || levels::quantization_of(model_file.filter(|_| is_levels)?, spec.name());
+        Ok(Self { names, output, quantization: spec.quantization().or_else(in_file), scores: kind, told: Once::new() })
     }
 
     /// Scores that add up to 1 are probabilities, and so are those of a sigmoid, or of a softmax whose tail was rounded off.
-    fn guess(&self, scores: &[f64], are_floats: bool) -> Scores {
+    fn guess(&self, scores: &[f64], are_reals: bool) -> Scores {
         let are_shares = scores.iter().all(|score| (0.0..=1.001).contains(score));
         let assumed = match are_shares {
             true if (scores.iter().sum::<f64>() - 1.0).abs() >= 0.01 => {
                 "the scores lie from 0 to 1 but do not add up to 1; they are taken for probabilities: say --scores logits if they are not"
             }
-            false if !are_floats => {
+            false if !are_reals => {
                 "the scores are integers; they are taken for logits: say --scores probabilities to see them as they are"
             }
             _ => "",
@@ -91,8 +97,12 @@ impl Labels {
         // A map of classes has its scores last.
         let parts = files::parts("", tensor).unwrap_or_default();
         let tensor = parts.last().map_or(tensor, |(_, values)| values);
-        let scores: Vec<_> = numbers::floats(tensor).collect();
-        let kind = self.scores.unwrap_or_else(|| self.guess(&scores, tensor.dtype().is_float()));
+        let Quantization { scale, zero_point } =
+            self.quantization.unwrap_or(Quantization { scale: 1.0, zero_point: 0 });
+        let real = |level| (level - f64::from(zero_point)) * f64::from(scale);
+        let scores: Vec<_> = numbers::floats(tensor).map(real).collect();
+        let are_reals = tensor.dtype().is_float() || self.quantization.is_some();
+        let kind = self.scores.unwrap_or_else(|| self.guess(&scores, are_reals));
         let scores = if kind == Scores::Logits { softmax(scores) } else { scores };
         if scores.len() != self.names.len() {
             return Err(format!(
