@@ -1,10 +1,8 @@
-//! Decodes an image and fits it to a model's input.
+//! Fits an image to a model's input.
 
-use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
+use image::DynamicImage;
 use infermux::internal::Target;
 use infermux::{Color, DType, Frame, Preprocess, Request, Tensor, TensorSpec};
-use std::io::{self, Cursor, Read};
 use std::str::FromStr;
 use std::sync::Once;
 
@@ -13,9 +11,6 @@ pub const EXTENSIONS: &[&str] = &[
     "png", "jpg", "jpeg", "jpe", "jfif", "bmp", "gif", "tif", "tiff", "webp", "ppm", "pgm", "pnm", "heic", "heif",
     "avif",
 ];
-
-const MAX_PIXELS: u64 = infermux::internal::MAX_PIXELS as u64;
-const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// What `--preprocess` says.
 #[derive(Clone, Copy)]
@@ -32,62 +27,6 @@ impl FromStr for Preset {
     fn from_str(text: &str) -> infermux::Result<Self> {
         Ok(Self { preprocess: text.parse()?, is_raw: text == "raw", is_levels: text.starts_with("levels") })
     }
-}
-
-/// The decoder paints the missing part of a JPEG grey, and says nothing.
-fn jpeg_is_whole(bytes: &[u8]) -> bool {
-    const START_OF_SCAN: u8 = 0xda;
-    let mut rest = &bytes[2..];
-    loop {
-        // Segments are stepped over, because a thumbnail in one has an end marker of its own.
-        rest = match rest {
-            [0xff, START_OF_SCAN, scan @ ..] => return scan.windows(2).any(|pair| pair == [0xff, 0xd9]),
-            [0xff, 0xc0..=0xfe, high, low, ..] => {
-                rest.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..).unwrap_or_default()
-            }
-            [_, after @ ..] => after,
-            [] => return false,
-        };
-    }
-}
-
-/// As RGB, of 8 bits or of 16.
-pub fn decode(mut file: impl Read, length: u64, format: ImageFormat) -> Result<DynamicImage, String> {
-    if length > MAX_FILE_BYTES {
-        return Err("it is larger than the limit of 1 GiB for an image file".into());
-    }
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes).map_err(|why| format!("cannot read it: {why}"))?;
-    let kind = format!("{format:?}").to_uppercase();
-    let cut_off = || format!("not a whole {kind} file: it ends after {length} bytes");
-    let explain = |why| match why {
-        ImageError::IoError(why) if why.kind() == io::ErrorKind::UnexpectedEof => cut_off(),
-        ImageError::Limits(_) => {
-            format!("its header claims an image beyond the limit of {} megapixels", MAX_PIXELS / 1_000_000)
-        }
-        why => format!("cannot decode it as {kind}: {why}"),
-    };
-    let mut limits = Limits::default();
-    limits.max_alloc = Some(MAX_PIXELS * 8);
-    let mut reader = ImageReader::with_format(Cursor::new(&bytes), format);
-    reader.limits(limits);
-    let is_cut_off = format == ImageFormat::Jpeg && !jpeg_is_whole(&bytes);
-    let mut decoder = reader.into_decoder().map_err(|why| if is_cut_off { cut_off() } else { explain(why) })?;
-    let (width, height) = decoder.dimensions();
-    if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
-        return Err(format!(
-            "its header claims {width} x {height} pixels, and the limit is {} megapixels",
-            MAX_PIXELS / 1_000_000
-        ));
-    }
-    if is_cut_off {
-        return Err(cut_off());
-    }
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-    let mut image = DynamicImage::from_decoder(decoder).map_err(explain)?;
-    image.apply_orientation(orientation);
-    let is_deep = image.color().bytes_per_pixel() > image.color().channel_count();
-    Ok(if is_deep { image.into_rgb16().into() } else { image.into_rgb8().into() })
 }
 
 /// An input that takes images.

@@ -6,6 +6,7 @@ mod image;
 mod npy;
 mod npz;
 mod output;
+mod picture;
 
 pub use ahead::read_ahead;
 pub use output::{check_outputs, create_output_folder, outputs, parts, save};
@@ -155,7 +156,7 @@ impl InputFlags {
                 let format = ::image::guess_format(start)
                     .map_err(|_| "it is not a NumPy array, or an image in a known format")?;
                 let input = Box::new(ImageInput::new(input("an image")?, self.preprocess)?);
-                match image::decode(file, facts.len(), format)? {
+                match picture::decode(file, facts.len(), format)? {
                     image if image.as_bytes().len() <= MOST_WAITING_BYTES => Ok(Contents::Image(input, image)),
                     image => Ok(Contents::Tensors(vec![input.to_tensor(&image).map_err(|why| why.to_string())?])),
                 }
