@@ -46,12 +46,10 @@ def test_map_starts_more_before_it_waits(profile, negate, tagged):
 
 
 def test_map_gives_finished_results_before_it_asks_a_live_source_for_more(profile, negate, tagged):
-    model, seen = infermux.compile_model(negate, "GPU", simulate=profile({"GPU.0": 1}, extra="workers = 4")), []
+    model, seen = infermux.compile_model(negate, "GPU", simulate=profile({"GPU.0": 20}, extra="workers = 4")), []
 
     def camera():
-        model.pause("GPU")
         yield from map(tagged, range(2))
-        model.resume("GPU")
         while model.stats().in_flight:
             time.sleep(0.001)
         time.sleep(0.011)

@@ -293,17 +293,26 @@ def test_terminate_ends_a_run_that_is_waiting(negate, tagged):
     assert session.model.stats().cancelled == 1
 
 
-@pytest.mark.parametrize("more", [{}, {"zero": np.array(0, "f4")}])
-def test_terminate_ends_an_endless_run_after_quick_ones(tmp_path, more):
+def test_terminate_ends_an_endless_run_after_quick_ones(tmp_path, python):
     counter = """(int64 n, float zero) => (float y) <bool go = {1}, float zero = {0}> {
         y = Loop(n, go, zero) <body = step (int64 i, bool on, float before) => (bool still, float after) {
             still = Identity(on) after = Neg(before) }> }"""
-    session, options = InferenceSession(from_text(tmp_path, counter), devices="ORT"), ort.RunOptions()
-    for _ in range(20):
-        session.run(None, {"n": np.array(1)} | more, options)
-    threading.Timer(0.02, setattr, (options, "terminate", True)).start()
-    with pytest.raises(ort.capi.onnxruntime_pybind11_state.Fail, match="terminate"):
-        session.run(None, {"n": np.array(10**15)} | more, options)
+    # An optional input takes another path through the session.
+    script = """
+        import onnxruntime, os, threading
+        sessions = [infermux.InferenceSession(os.environ["COUNTER"], devices="ORT") for _ in range(2)]
+        for session, more in zip(sessions, [{}, {"zero": np.array(0, "f4")}]):
+            options = onnxruntime.RunOptions()
+            for _ in range(20):
+                session.run(None, {"n": np.array(1)} | more, options)
+            threading.Timer(0.02, setattr, (options, "terminate", True)).start()
+            try:
+                session.run(None, {"n": np.array(10**15)} | more, options)
+            except onnxruntime.capi.onnxruntime_pybind11_state.Fail as error:
+                print("terminate" in str(error), flush=True)
+        os._exit(0)
+    """
+    assert python(script, COUNTER=from_text(tmp_path, counter)).stdout == "True\nTrue\n"
 
 
 def bound(session):

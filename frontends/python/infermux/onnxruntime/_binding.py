@@ -59,7 +59,7 @@ class IOBinding(_Base):
         self._owner = session
         self._inputs: dict[str, _Bound] = {}
         self._outputs: dict[str, _Bound] = {}
-        # For outputs with no buffer: an array, or else the `OrtValue` that the program has, which later runs write into.
+        # For outputs with no buffer: an array, or the `OrtValue` that the program has, which later runs write into.
         self._results: dict[str, Any] = {}
         # ONNX Runtime's own, if that made the latest results.
         self._theirs: Any = None

@@ -8,6 +8,8 @@ use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 const END_MARKER: [u8; 2] = [0xff, 0xd9];
+/// The scan of a flat picture may end in this many zeros of its own.
+const MOST_OWN_ZEROS: usize = 2;
 
 /// Stray bytes between the header's segments are common, and harm no pixel.
 fn open(bytes: &[u8]) -> Result<JpegDecoder<ZCursor<&[u8]>>, DecodeErrors> {
@@ -35,7 +37,10 @@ fn ended_after_scan(bytes: &[u8], start: usize) -> Vec<u8> {
     let is_marker = |pair: &[u8]| pair[0] == 0xff && !matches!(pair[1], 0 | 0xd0..=0xd7);
     let scan = &bytes[start..];
     // An interrupted download leaves zeros, and those decode as pixels.
-    let before_zeros = || scan.windows(2).rposition(|pair| pair[0] == 0xff || pair[1] != 0).map_or(0, |at| at + 2);
+    let before_zeros = || {
+        let end = scan.windows(2).rposition(|pair| pair[0] == 0xff || pair[1] != 0).map_or(0, |at| at + 2);
+        if scan.len() - end > MOST_OWN_ZEROS { end } else { scan.len() }
+    };
     let length = scan.windows(2).position(is_marker).unwrap_or_else(before_zeros);
     [&bytes[..start + length], &END_MARKER].concat()
 }
