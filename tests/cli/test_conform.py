@@ -23,7 +23,7 @@ def unruly(tmp_path_factory):
 @pytest.mark.parametrize(
     "subject,more",
     [
-        ("CPU", {"answer", "bad-model", "bad-setting", "alignment"}),
+        ("CPU", {"answer", "bad-model", "bad-setting", "alignment", "stop"}),
         ("ORT", {"answer", "bad-model", "bad-setting", "alignment", "stop"}),
         (SAMPLES / "libinfermux_plugin_relu.so", {"bad-setting", "alignment"}),
         (SAMPLES / "libinfermux_plugin_jpeg.so", {"bad-setting", "lending"}),

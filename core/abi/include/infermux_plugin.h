@@ -49,6 +49,8 @@ typedef uint32_t InfermuxStatus;
 #define INFERMUX_STATUS_UNSUPPORTED 4
 /* A setting has a value that the device does not take. */
 #define INFERMUX_STATUS_BAD_SETTING 5
+/* There is too little memory for this. Another device is tried, and it is not held against this one. */
+#define INFERMUX_STATUS_EXHAUSTED 6
 
 /* The room for an error's message, with its NUL. */
 #define INFERMUX_ERROR_TEXT_BYTES 2048

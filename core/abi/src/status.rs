@@ -17,6 +17,8 @@ c_enum! {
         UNSUPPORTED = 4,
         /// A setting has a value that the device does not take.
         BAD_SETTING = 5,
+        /// There is too little memory for this. Another device is tried, and it is not held against this one.
+        EXHAUSTED = 6,
     }
 }
 

@@ -35,6 +35,7 @@ pub(crate) fn status_name(status: Status) -> Option<&'static str> {
         Status::LOST => "LOST",
         Status::UNSUPPORTED => "UNSUPPORTED",
         Status::BAD_SETTING => "BAD_SETTING",
+        Status::EXHAUSTED => "EXHAUSTED",
         _ => return None,
     })
 }

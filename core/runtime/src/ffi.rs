@@ -19,6 +19,7 @@ pub(crate) fn outcome(status: Status, message: impl FnOnce() -> String) -> Resul
         Status::LOST => ErrorKind::Lost,
         Status::UNSUPPORTED => ErrorKind::Unsupported,
         Status::BAD_SETTING => ErrorKind::BadConfig,
+        Status::EXHAUSTED => ErrorKind::Exhausted,
         _ => ErrorKind::Transient,
     };
     let message = message();

@@ -23,6 +23,7 @@ pub(crate) unsafe fn guard(message: *mut ErrorText, work: impl FnOnce() -> Resul
         ErrorKind::BadRequest | ErrorKind::BadModel => Status::BAD_REQUEST,
         ErrorKind::BadConfig => Status::BAD_SETTING,
         ErrorKind::Unsupported => Status::UNSUPPORTED,
+        ErrorKind::Exhausted => Status::EXHAUSTED,
         ErrorKind::Lost => Status::LOST,
         _ => Status::TRANSIENT,
     }

@@ -64,7 +64,7 @@ pub use infermux_types::{
 #[doc(hidden)]
 pub use infermux_types::{
     FIX_SHAPES_SETTING, Hardware, LEFT_OUT, MAX_BATCH_SETTING, NamedShapes, NestedWriter, OVERRIDES_SETTING,
-    SHARED_THREADS_SETTING, cache, elf,
+    SHARED_THREADS_SETTING, cache, elf, room,
 };
 pub use memory::{Blob, BlobOwner, Usage};
 pub use model::{CompileArgs, Model, ModelInfo};

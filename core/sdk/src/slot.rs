@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 /// One worker's own state. It makes one run at a time, though not always on the same thread.
 pub trait Slot: Send + 'static {
     /// Fills every output. Fail with `BadRequest` when the input is at fault, `Unsupported` when only this device
-    /// cannot take it, `Transient` when another try may work, and `Lost` when the device is gone.
+    /// cannot take it, `Exhausted` when it needs too much memory, `Transient` when another try may work, and `Lost` when
+    /// the device is gone.
     fn run(&mut self, request: &mut Request) -> Result<()>;
 
     /// Runs from 2 to [`ModelInfo::batch`](crate::ModelInfo::batch) requests in one go. The host passes whatever is

@@ -1,4 +1,4 @@
-use crate::{Result, error};
+use crate::{Result, error, room};
 use infermux_abi::BLOB_ALIGNMENT;
 use std::ops::{Deref, DerefMut};
 
@@ -11,6 +11,7 @@ pub struct AlignedBytes {
 impl AlignedBytes {
     /// Fails, and does not abort, when memory runs out.
     pub fn zeroed(bytes: usize) -> Result<Self> {
+        drop(room::reserve(bytes as u64)?);
         // Asking the allocator for the alignment would make it write the zeroes itself.
         let mut padded = bytemuck::allocation::try_zeroed_vec::<u8>(bytes.saturating_add(BLOB_ALIGNMENT))
             .map_err(|()| error!(Exhausted, "there is no memory for a tensor of {bytes} bytes"))?;

@@ -12,6 +12,7 @@ mod name;
 mod named_shapes;
 mod nested;
 mod phases;
+pub mod room;
 mod shape;
 mod spec;
 pub mod text;

@@ -1,7 +1,7 @@
 //! Moves tensors between the model's types and the four that rten has. A conversion counts as a copy.
 
 use half::{bf16, f16};
-use infermux_sdk::{DType, Element, Input, Output, Result, bail, error};
+use infermux_sdk::{DType, Element, Input, Output, Result, bail, error, room};
 use rten::{Value, ValueOrView, ValueView};
 use rten_tensor::{AsView, Layout, Tensor};
 
@@ -16,6 +16,7 @@ pub(crate) fn to_engine<'a>(input: &'a Input, copied_bytes: &mut u64) -> Result<
         };
     }
     fn converted<A: Element, B>(input: &Input, convert: impl Fn(A) -> B) -> Result<Tensor<B>> {
+        let _room = room::reserve((input.shape().elements() * size_of::<B>()) as u64)?;
         Ok(Tensor::from_data(&input.shape()[..], Vec::from_iter(input.data::<A>()?.iter().map(|&x| convert(x)))))
     }
     let value: Value = match input.dtype() {

@@ -1,13 +1,15 @@
 //! The `CPU` device: the rten engine, which is embedded and so needs nothing installed.
 //!
 //! rten computes in `f32`, `i32`, `i8` and `u8`, and is silently wrong in known places. [`prepare`] describes those to
-//! the guard, which repairs or refuses them, and [`convert`] moves the other types in and out.
+//! the guard, which repairs or refuses them, and [`convert`] moves the other types in and out. It aborts for want of
+//! memory, which [`steps`] forestalls.
 
 mod breakdown;
 mod convert;
 mod model;
 mod prepare;
 mod slot;
+mod steps;
 mod threads;
 
 use infermux_onnx::{Cores, available_cores};

@@ -1,9 +1,13 @@
 use crate::slot::CpuSlot;
+use crate::steps::{Plan, Runner};
 use crate::threads::Threads;
 use crate::{breakdown, prepare};
 use infermux_onnx::guard::{Checks, PROBES};
+use infermux_onnx::proto;
 use infermux_sdk::{Model, ModelInfo, Result, Signature, TensorSpec, error};
-use rten::{ModelOptions, NodeId};
+use prost::Message;
+use prost::bytes::Bytes;
+use rten::ModelOptions;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -13,11 +17,9 @@ pub struct CpuModel {
 }
 
 pub(crate) struct Graph {
-    pub(crate) engine: rten::Model,
+    /// It gives the model's outputs, and then any of its probes.
+    pub(crate) runner: Runner,
     pub(crate) signature: Signature,
-    pub(crate) inputs: Vec<NodeId>,
-    /// The model's outputs, and then any of its probes.
-    pub(crate) outputs: Vec<NodeId>,
     pub(crate) checks: Checks,
     pub(crate) threads: Threads,
     pub(crate) threads_each: usize,
@@ -34,6 +36,12 @@ impl CpuModel {
     pub fn load(path: &Path, threads: &Threads, threads_each: usize) -> Result<(Self, ModelInfo)> {
         let signature = infermux_onnx::read_signature(path)?;
         let (file, checks) = prepare::prepare(path, &signature)?;
+        let mut model = proto::Model::decode(Bytes::from(file)).map_err(|why| error!(Unsupported, "{why}"))?;
+        let inputs: Vec<_> = signature.inputs.iter().map(TensorSpec::name).collect();
+        let probes = (checks.probes() > 0).then_some(PROBES);
+        let outputs: Vec<_> = signature.outputs.iter().map(TensorSpec::name).chain(probes).collect();
+        let plan = Plan::take_from(&mut model, &inputs, &outputs)?;
+        let file = model.into_bytes();
         let load = || {
             let mut options = ModelOptions::with_all_ops();
             // Its optimiser gives wrong answers: it folds 1.0 / 255.0 to 0, and takes a tile for a repeat.
@@ -43,14 +51,10 @@ impl CpuModel {
         // If rten could not start the pool on which it packs weights, it then uses this one.
         let pool = breakdown::start_threads(1)?;
         let engine = breakdown::catch("while it read the model", || pool.run(load))?;
-        let id = |name| engine.node_id(name).map_err(|why| error!(Unsupported, "{why}"));
-        let inputs = signature.inputs.iter().map(TensorSpec::name).map(id).collect::<Result<_>>()?;
-        let probes = (checks.probes() > 0).then_some(PROBES);
-        let outputs = signature.outputs.iter().map(TensorSpec::name).chain(probes).map(id).collect::<Result<_>>()?;
+        let runner = Runner::new(engine, plan)?;
 
         let info = ModelInfo::new(signature.inputs.clone(), signature.outputs.clone());
-        let graph =
-            Arc::new(Graph { engine, signature, inputs, outputs, checks, threads: threads.clone(), threads_each });
+        let graph = Arc::new(Graph { runner, signature, checks, threads: threads.clone(), threads_each });
         Ok((Self { graph }, info))
     }
 }
@@ -59,6 +63,6 @@ impl Model for CpuModel {
     type Slot = CpuSlot;
 
     fn create_slot(&self) -> Result<CpuSlot> {
-        Ok(CpuSlot { graph: self.graph.clone() })
+        Ok(CpuSlot { graph: self.graph.clone(), is_stopped: Arc::default() })
     }
 }

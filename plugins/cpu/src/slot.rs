@@ -1,22 +1,23 @@
 use crate::model::Graph;
+use crate::steps::Context;
 use crate::{breakdown, convert};
-use infermux_sdk::{Error, Request, Result, Slot, error};
-use rten::{RunError, RunOptions};
+use infermux_sdk::{Request, Result, Slot, Stopper};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 /// One worker.
 pub struct CpuSlot {
     pub(crate) graph: Arc<Graph>,
-}
-
-/// rten reports its own limits as it does a bad input, so another device gets to try.
-fn refusal(why: RunError) -> Error {
-    error!(Unsupported, "{why}")
+    pub(crate) is_stopped: Arc<AtomicBool>,
 }
 
 impl Slot for CpuSlot {
     fn run(&mut self, request: &mut Request) -> Result<()> {
         self.evaluate(request, false)
+    }
+
+    fn stopper(&self) -> Option<Arc<dyn Stopper>> {
+        Some(self.is_stopped.clone())
     }
 }
 
@@ -25,16 +26,14 @@ impl CpuSlot {
     pub fn evaluate(&mut self, request: &mut Request, in_place: bool) -> Result<()> {
         let graph = &*self.graph;
         graph.checks.before(request.inputs)?;
-        let mut inputs = Vec::with_capacity(graph.inputs.len());
-        for ((&id, spec), input) in graph.inputs.iter().zip(&graph.signature.inputs).zip(request.inputs) {
+        let mut inputs = Vec::with_capacity(request.inputs.len());
+        for (spec, input) in graph.signature.inputs.iter().zip(request.inputs) {
             let value = convert::to_engine(input, &mut request.copied_bytes);
-            inputs.push((id, value.map_err(|why| why.about(format_args!("input {:?}", spec.name())))?));
+            inputs.push(value.map_err(|why| why.about(format_args!("input {:?}", spec.name())))?);
         }
         let mut values = graph.threads.lend(graph.threads_each, |pool| {
-            let options = RunOptions::default().with_thread_pool(Some(pool));
-            breakdown::catch("on this input", || {
-                graph.engine.run(inputs, &graph.outputs, Some(options)).map_err(refusal)
-            })
+            let context = Context { pool: &pool, threads: graph.threads_each, is_stopped: &self.is_stopped };
+            breakdown::catch("on this input", || pool.run(|| graph.runner.run(inputs, &context)))
         })?;
         if let Some(probes) = values.split_off(request.outputs.len()).pop() {
             graph.checks.after(&probes.into_tensor::<f32>().map(|probes| probes.into_data()).unwrap_or_default())?;

@@ -32,10 +32,13 @@ unsafe fn tensor_over(api: &Api, dtype: DType, shape: &[usize], memory: *const [
 /// OpenVINO gives every failure one code, so words must tell a device's from a request's.
 pub(crate) fn classify(why: Error) -> Error {
     const DEVICE_IS_GONE: [&str; 3] = ["ZE_RESULT_ERROR_DEVICE_LOST", "CL_OUT_OF_RESOURCES", "CL_DEVICE_NOT_AVAILABLE"];
-    const DEVICE_FAILED: [&str; 4] = ["bad_alloc", "Failed to allocate", "ZE_RESULT_ERROR", "error code: -"];
+    const DEVICE_FAILED: [&str; 2] = ["ZE_RESULT_ERROR", "error code: -"];
+    const TOO_LARGE: [&str; 5] =
+        ["bad_alloc", "Failed to allocate", "OUT_OF_DEVICE_MEMORY", "OUT_OF_HOST_MEMORY", "Exceeded max size"];
     let says = |words: &[&str]| words.iter().any(|words| why.to_string().contains(words));
     match () {
         () if says(&DEVICE_IS_GONE) => error!(Lost, "{why}"),
+        () if says(&TOO_LARGE) => error!(Exhausted, "out of memory: {why}"),
         () if says(&DEVICE_FAILED) => error!(Transient, "{why}"),
         () => why,
     }

@@ -178,14 +178,40 @@ fn kind_of(code: i32, message: &str) -> ErrorKind {
     use OrtErrorCode::*;
     const DEVICE_IS_GONE: [&str; 5] =
         ["device lost", "device is lost", "device_lost", "illegal memory access", "unspecified launch failure"];
-    const DEVICE_FAILED: [&str; 6] =
-        ["bad_alloc", "failed to allocate", "out of memory", "cuda failure", "cudnn failure", "cublas failure"];
+    const TOO_LARGE: [&str; 10] = [
+        "available memory of",
+        "bad_alloc",
+        "bad_array_new_length",
+        "failed to allocate",
+        "integer overflow",
+        "larger than max_size",
+        "narrowing_error",
+        "out of memory",
+        "out_of_device_memory",
+        "size overflow",
+    ];
+    const DEVICE_FAILED: [&str; 3] = ["cuda failure", "cudnn failure", "cublas failure"];
+    /// What a kernel says of operands that ONNX allows, and that another engine may take.
+    const OWN_LIMIT: [&str; 9] = [
+        "currently",
+        "implemented",
+        "must be a scalar or",
+        "not defined for",
+        "pad reflect",
+        "support ",
+        "supported",
+        "supports",
+        "not yet",
+    ];
     let (message, is) = (message.to_lowercase(), |known: OrtErrorCode| code == known as i32);
     let says = |words: &[&str]| words.iter().any(|words| message.contains(words));
+    // The node's name comes before this, and may hold any word.
+    let cause = message.rsplit("status message:").next().unwrap_or_default();
     match () {
         () if is(ORT_DEVICE_RESET) || says(&DEVICE_IS_GONE) => ErrorKind::Lost,
+        () if says(&TOO_LARGE) => ErrorKind::Exhausted,
         () if is(ORT_EP_FAIL) || is(ORT_ENGINE_ERROR) || says(&DEVICE_FAILED) => ErrorKind::Transient,
-        () if is(ORT_NOT_IMPLEMENTED) => ErrorKind::Unsupported,
+        () if is(ORT_NOT_IMPLEMENTED) || OWN_LIMIT.iter().any(|words| cause.contains(words)) => ErrorKind::Unsupported,
         () => ErrorKind::BadRequest,
     }
 }
@@ -221,7 +247,10 @@ mod tests {
             (ORT_FAIL, "Reshape: the input cannot be reshaped", ErrorKind::BadRequest),
             (ORT_EP_FAIL, "it gave up", ErrorKind::Transient),
             (ORT_ENGINE_ERROR, "it gave up", ErrorKind::Transient),
-            (ORT_RUNTIME_EXCEPTION, "Failed to allocate memory", ErrorKind::Transient),
+            (ORT_RUNTIME_EXCEPTION, "Failed to allocate memory", ErrorKind::Exhausted),
+            (ORT_FAIL, "CUDA failure 2: out of memory", ErrorKind::Exhausted),
+            (ORT_FAIL, "Status Message: Dilation not supported for AutoPadType::SAME_UPPER", ErrorKind::Unsupported),
+            (ORT_FAIL, "Name:'supported' Status Message: indices element out of data bounds", ErrorKind::BadRequest),
             (ORT_FAIL, "CUDA failure 700: an illegal memory access was encountered", ErrorKind::Lost),
             (ORT_NOT_IMPLEMENTED, "no kernel", ErrorKind::Unsupported),
         ] {

@@ -152,7 +152,7 @@ impl Slot for OrtSlot {
         let shrinks = self.sizes.call_for_shrinking(bytes);
         let mut result = self.attempt(request, self.trusts_shapes, shrinks);
         // A build that has no arena refuses those options.
-        if result.is_err() && shrinks {
+        if shrinks && result.as_ref().is_err_and(|why| why.kind() != ErrorKind::Exhausted) {
             result = self.attempt(request, self.trusts_shapes, false);
         }
         let any_in_place =
@@ -165,6 +165,10 @@ impl Slot for OrtSlot {
         }
         self.values.clear();
         result.map_err(|why| match why.kind() {
+            ErrorKind::Exhausted => {
+                self.sizes.shrink_next();
+                why.about("out of memory")
+            }
             ErrorKind::BadRequest if !is_about_operands(&why) => error!(Transient, "{why}"),
             // A provider reports its own limits as it does a bad input, so another device gets to try.
             ErrorKind::BadRequest if self.session.provider.is_some() => error!(Unsupported, "{why}"),
@@ -180,7 +184,7 @@ impl Slot for OrtSlot {
 /// ONNX Runtime gives one code to a node that finds fault with its operands, and to a failure of its own.
 fn is_about_operands(why: &Error) -> bool {
     const WORDS: &str = "axes axis bound broadcast dim empty expect false index indices input invalid length match must \
-        negative positive range rank shape should size support zero";
+        negative positive range rank shape should size zero";
     let message = why.to_string().to_lowercase();
     let cause = message.rsplit("status message:").next().unwrap_or_default();
     WORDS.split(' ').any(|word| cause.contains(word))

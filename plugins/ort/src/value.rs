@@ -3,7 +3,7 @@
 use crate::library::{Runtime, ort};
 use crate::model::Session;
 use infermux_sdk::glue::abi::MAX_RANK;
-use infermux_sdk::{DType, Input, NestedWriter, Output, Result, Shape, bail, error, text};
+use infermux_sdk::{DType, Input, NestedWriter, Output, Result, Shape, bail, error, room, text};
 use ort_sys::{ONNXTensorElementDataType as OnnxType, ONNXType, OrtValue};
 use std::ffi::c_char;
 use std::ptr::{self, NonNull};
@@ -105,6 +105,8 @@ impl Value {
         let mut length = 0;
         // SAFETY: the value is a string tensor.
         unsafe { ort!(self.runtime, GetStringTensorDataLength(self.handle, &mut length))? };
+        // They are copied twice, and each has an offset.
+        let _room = room::reserve((2 * length + 9 * count) as u64)?;
         let (mut bytes, mut starts) = (vec![0u8; length], vec![length; count + 1]);
         // SAFETY: both buffers have the stated room.
         unsafe {
@@ -131,7 +133,11 @@ impl Value {
                 match shape.bytes(dtype)? {
                     _ if dtype == DType::String => to.tensor(dtype, &shape, &self.packed_strings(shape.elements())?),
                     0 => to.tensor(dtype, &shape, &[]),
-                    bytes => to.tensor(dtype, &shape, NonNull::slice_from_raw_parts(self.data()?, bytes).as_ref()),
+                    bytes => {
+                        let grows = to.0.capacity() - to.0.len() <= bytes;
+                        let _room = room::reserve(if grows { 2 * (to.0.len() + bytes) as u64 } else { 0 })?;
+                        to.tensor(dtype, &shape, NonNull::slice_from_raw_parts(self.data()?, bytes).as_ref())
+                    }
                 }
                 return Ok(());
             }

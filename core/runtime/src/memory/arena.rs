@@ -2,7 +2,7 @@
 
 use crate::fork::Process;
 use crate::lock;
-use infermux_types::{Error, Result, error};
+use infermux_types::{Error, Result, error, room};
 use rustix::fs::{FallocateFlags, MemfdFlags};
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags};
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,8 @@ impl Arena {
     }
 
     pub(crate) fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Mapping> {
+        // A shared page that cannot be had is a SIGBUS, when it is touched.
+        drop(room::reserve(bytes as u64)?);
         let mut end = lock(&self.end);
         let region = Region { offset: *end, bytes: bytes.max(1) };
         *end += (region.bytes as u64).next_multiple_of(GRAIN);
