@@ -1,4 +1,5 @@
 use crate::ffi;
+use crate::fork::NoFork;
 use crate::memory::domain::Domain;
 use crate::plugin::{Origin, Plugin, required};
 use infermux_abi::{self as abi, Opaque};
@@ -92,6 +93,7 @@ fn describe(plugin: &Plugin, name: &DeviceName) -> Result<Hardware> {
 impl Device {
     /// At least one device of a family, by index, or the reason that there is none.
     pub(crate) fn list(plugin: &Arc<Plugin>, family: &str) -> Result<Vec<Arc<Self>>> {
+        let _no_fork = NoFork::enter_engine()?;
         let mut listing = Listing { family, devices: Vec::new() };
         let sink = abi::DeviceSink { context: (&raw mut listing).cast(), add };
         let c_family = ffi::c_string(family)?;

@@ -43,7 +43,7 @@ pub use child::serve;
 pub use compiling::{CompileArgs, ModelInfo, Progress};
 pub use convert::Conversion;
 pub use device::{Device, Listed};
-pub use fork::{Process, was_forked_while_compiling};
+pub use fork::{NoFork, Process, was_forked_while_compiling};
 pub use memory::blob::Usage;
 pub use memory::device_tensor::{self, DeviceTensor};
 pub use memory::domain::Domain;

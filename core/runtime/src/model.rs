@@ -1,6 +1,6 @@
 use crate::compiling::{CompileArgs, ModelInfo, Progress};
 use crate::device::Device;
-use crate::fork::Compiling;
+use crate::fork::NoFork;
 use crate::memory::blob::Usage;
 use crate::memory::domain::Domain;
 use crate::native::NativeModel;
@@ -50,7 +50,7 @@ impl Model {
     ) -> Result<Arc<Self>> {
         Ok(Arc::new(match isolator {
             None => {
-                let _compiling = Compiling::begin();
+                let _no_fork = NoFork::enter_engine()?;
                 let (model, info) = NativeModel::compile(device, args, progress)?;
                 Self { info, domain: device.domain.clone(), location: device.location, place: Place::Native(model) }
             }

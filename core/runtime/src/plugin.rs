@@ -1,4 +1,5 @@
 use crate::ffi;
+use crate::fork::NoFork;
 use crate::host::HOST;
 use abi_stable::abi_stability::check_layout_compatibility;
 use infermux_abi::{self as abi, ErrorText, Opaque, Status, layout};
@@ -76,6 +77,7 @@ impl Plugin {
     /// Loads a shared library, which is never unloaded: its threads may outlive any handle.
     pub fn load(path: &Path) -> Result<Arc<Self>> {
         let load = || {
+            let _no_fork = NoFork::enter_engine()?;
             // The loader searches for a name that has no slash.
             let path = std::path::absolute(path).map_err(|why| error!(BadConfig, "{why}"))?;
             if elf::is_cut_off(&path).map_err(|why| error!(BadConfig, "{why}"))? {
@@ -104,6 +106,7 @@ impl Plugin {
         origin: Origin,
         entry: impl FnOnce(&mut *const abi::Plugin, &mut ErrorText) -> Status,
     ) -> Result<Arc<Self>> {
+        let _no_fork = NoFork::begin();
         // SAFETY: the caller's promise.
         unsafe { Self::start(origin, None, entry) }
     }
@@ -192,6 +195,7 @@ impl Plugin {
 impl Drop for Plugin {
     fn drop(&mut self) {
         if let Some(release) = self.table.release {
+            let _no_fork = NoFork::begin();
             // SAFETY: every model and blob holds an `Arc` of the plugin, so none is left.
             unsafe { release(self.state()) };
         }

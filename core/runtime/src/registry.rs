@@ -1,7 +1,8 @@
 use crate::device::Device;
+use crate::fork::{NoFork, was_forked_while_compiling};
 use crate::plugin::Plugin;
 use crate::{lock, trial};
-use infermux_types::{DeviceKind, DeviceName, Error, Hardware, Result, bail, error, text};
+use infermux_types::{DeviceKind, DeviceName, Error, ErrorKind, Hardware, Result, bail, error, text};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -64,6 +65,7 @@ impl Family {
             *failure = list().map(|devices| drop(self.devices.set(devices))).err();
         }
         match &*failure {
+            Some(why) if why.kind() == ErrorKind::Forked => Err(why.clone()),
             Some(why) => Err(error!(Lost, "{why}")),
             None => Ok(self.devices.get().expect("they have been listed")),
         }
@@ -151,7 +153,10 @@ impl Registry {
     fn all(&self) -> impl Iterator<Item = &Family> {
         let discover = || {
             let mut families = Vec::<Family>::new();
-            for (name, plugin) in self.discover.iter().flat_map(|discover| discover()) {
+            let _no_fork = NoFork::begin();
+            for (name, plugin) in
+                self.discover.iter().filter(|_| !was_forked_while_compiling()).flat_map(|discover| discover())
+            {
                 let is_taken = self.families.iter().chain(&families).any(|family| family.name == name);
                 if is_taken || self.reserved.contains(&name) {
                     tracing::warn!("a second family named {name} is left out");

@@ -4,7 +4,8 @@ use crate::profile::{Cost, Fault, Profile};
 use crate::world::{Fate, World};
 use infermux_cpu::{CpuModel, CpuSlot, Threads};
 use infermux_sdk::{Model, Request, Result, Slot, Stopper, TensorSpec, bail, error};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Sleeps overrun by about this much, so the last stretch is waited awake.
@@ -200,18 +201,16 @@ impl SimSlot {
     fn note_pace(&mut self, computing: Duration, service: f64) {
         /// Once or twice may be a busy machine.
         const OVERRUNS_IN_A_ROW: u32 = 5;
-        static WARNED: Once = Once::new();
+        static WARNED: AtomicBool = AtomicBool::new(false);
         let device = &self.machine.profile.devices[self.device];
         let is_overrun = computing.as_secs_f64() > 2.0 * service + 0.005;
         self.overruns = if is_overrun { self.overruns.saturating_add(1) } else { 0 };
-        if self.overruns == OVERRUNS_IN_A_ROW {
-            WARNED.call_once(|| {
-                tracing::warn!(
-                    "computing the model takes {computing:.0?}, so the simulated {} is slower than its profile: use a \
+        if self.overruns == OVERRUNS_IN_A_ROW && !WARNED.swap(true, Relaxed) {
+            tracing::warn!(
+                "computing the model takes {computing:.0?}, so the simulated {} is slower than its profile: use a \
                      smaller model, or compute = false",
-                    device.name
-                )
-            });
+                device.name
+            );
         }
     }
 

@@ -3,6 +3,7 @@
 use crate::compiling::{CompileArgs, ModelInfo, Progress};
 use crate::device::Device;
 use crate::ffi;
+use crate::fork::NoFork;
 use crate::plugin::{Plugin, required};
 use infermux_abi::{self as abi, MAX_RANK, Opaque};
 use infermux_types::{
@@ -100,6 +101,7 @@ impl NativeModel {
 impl Drop for NativeModel {
     fn drop(&mut self) {
         if let Some(release) = self.plugin.table.release_model {
+            let _no_fork = NoFork::begin();
             // SAFETY: every slot and given output holds an `Arc` of the model, so none is left.
             unsafe { release(self.handle) };
         }

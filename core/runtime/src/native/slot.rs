@@ -4,6 +4,7 @@ use super::model::NativeModel;
 use super::submit::Waiter;
 use crate::compiling::ModelInfo;
 use crate::ffi;
+use crate::fork::NoFork;
 use crate::memory::blob::{Blob, Owner};
 use crate::memory::tensor::{Address, Tensor};
 use crate::plugin::required;
@@ -31,6 +32,7 @@ unsafe impl Send for NativeSlot {}
 
 impl NativeSlot {
     pub(crate) fn new(native: &Arc<NativeModel>, info: &ModelInfo) -> Result<Self> {
+        let _no_fork = NoFork::enter_engine()?;
         let mut handle = ptr::null_mut();
         let plugin = &native.plugin;
         let signature = &info.signature;
@@ -213,6 +215,7 @@ fn accept_on_device(raw: &abi::Tensor, dtype: DType, location: Location, given: 
 
 impl Drop for NativeSlot {
     fn drop(&mut self) {
+        let _no_fork = NoFork::begin();
         self.stopper.iter().for_each(Stopper::disconnect);
         if let Some(release) = self.model.plugin.table.release_slot {
             // SAFETY: the slot is not running, and its model is alive.

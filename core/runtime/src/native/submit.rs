@@ -1,6 +1,7 @@
 //! Waits for a plugin that ends its requests by calling back. It is given a number and not a pointer, so one that
 //! completes twice, or late, harms nothing.
 
+use crate::fork::NoFork;
 use crate::plugin::Origin;
 use crate::{ffi, lock};
 use infermux_abi::{Completion, Status};
@@ -12,6 +13,11 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 /// By the upper half of a ticket. The lower half counts a slot's requests.
 static SLOTS: Mutex<BTreeMap<u32, Arc<Shared>>> = Mutex::new(BTreeMap::new());
+
+fn with_slots<T>(work: impl FnOnce(&mut BTreeMap<u32, Arc<Shared>>) -> T) -> T {
+    let _no_fork = NoFork::begin();
+    work(&mut lock(&SLOTS))
+}
 
 struct Shared {
     origin: Origin,
@@ -35,7 +41,7 @@ pub(crate) struct Waiter {
 unsafe extern "C" fn complete(ticket: u64, status: Status, message: *const c_char) {
     // SAFETY: a plugin passes null or a C string.
     let result = ffi::outcome(status, || unsafe { ffi::string(message) }.unwrap_or_default());
-    let shared = lock(&SLOTS).get(&((ticket >> 32) as u32)).cloned();
+    let shared = with_slots(|slots| slots.get(&((ticket >> 32) as u32)).cloned());
     if let Some(shared) = &shared {
         let mut state = lock(&shared.state);
         if state.awaited.take_if(|awaited| *awaited == ticket).is_some() {
@@ -53,7 +59,7 @@ impl Waiter {
         static NEXT_SLOT: AtomicU32 = AtomicU32::new(1);
         let slot = NEXT_SLOT.fetch_add(1, Relaxed);
         let shared = Arc::new(Shared { origin: origin.clone(), state: Mutex::default(), completed: Condvar::new() });
-        lock(&SLOTS).insert(slot, shared.clone());
+        with_slots(|slots| slots.insert(slot, shared.clone()));
         Self { slot, requests: 0, shared }
     }
 
@@ -70,6 +76,6 @@ impl Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        lock(&SLOTS).remove(&self.slot);
+        with_slots(|slots| slots.remove(&self.slot));
     }
 }
