@@ -53,7 +53,8 @@ SQUARES = [
     COUNTS % "k = Constant<value_int = 999>() s = Mul(n, k) r = Range(zero, s, one) y = Cast<to = 1>(r)",
     COUNTS
     % """c = Greater(n, zero)
-    y = If(c) <then_branch = a () => (float[] b) { b = Expand(w, x) }, else_branch = c () => (float[] b) { b = Neg(w) }>""",
+    y = If(c) <then_branch = a () => (float[] b) { b = Expand(w, x) },
+        else_branch = c () => (float[] b) { b = Neg(w) }>""",
     COUNTS
     % """y = Loop(n, , w) <body = twice (int64 i, bool on, float[] before) => (bool still, float[] after) {
         still = Identity(on)
