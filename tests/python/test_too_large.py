@@ -106,9 +106,13 @@ print(refusal(model, column))
 
 def test_a_long_chain_of_operators_does_not_overflow_the_stack(limited):
     script = """
-nodes = " ".join(f"v{index + 1} = Neg(v{index})" for index in range(20_001))
-model = compile(f"(float[1, 8] v0) => (float[1, 8] v20001) {{ {nodes} }}")
-print([float(model(x)[0].sum()) for _ in range(2)])
+nodes = " ".join(f"v{index + 1} = Neg(v{index})" for index in range(5001))
+model = compile(f"(float[1, 8] v0) => (float[1, 8] v5001) {{ {nodes} }}")
+import threading
+threading.stack_size(256 << 10)
+caller = threading.Thread(target=lambda: print([float(model(x)[0].sum()) for _ in range(2)]))
+caller.start()
+caller.join()
 """
     assert limited(script).stdout == "[-8.0, -8.0]\n"
 
