@@ -104,17 +104,12 @@ print(refusal(model, column))
     assert limited(script).stdout == "(4000, 4000)\nTrue\n"
 
 
-def test_a_long_chain_of_operators_does_not_overflow_the_stack(limited):
-    script = """
-nodes = " ".join(f"v{index + 1} = Neg(v{index})" for index in range(5001))
-model = compile(f"(float[1, 8] v0) => (float[1, 8] v5001) {{ {nodes} }}")
-import threading
-threading.stack_size(256 << 10)
-caller = threading.Thread(target=lambda: print([float(model(x)[0].sum()) for _ in range(2)]))
-caller.start()
-caller.join()
-"""
-    assert limited(script).stdout == "[-8.0, -8.0]\n"
+def test_a_long_chain_of_operators_does_not_overflow_the_stack(tmp_path):
+    """An isolated device's threads have the smallest stacks."""
+    nodes = " ".join(f"v{index + 1} = Neg(v{index})" for index in range(15_001))
+    path = from_text(tmp_path, f"(float[1] v0) => (float[1] v15001) {{ {nodes} }}")
+    with infermux.compile_model(path, "CPU", {"CPU": {"isolate": True}}) as model:
+        assert [model(np.float32([1]))[0][0] for _ in range(2)] == [-1, -1]
 
 
 def test_subgraphs_that_are_run_step_by_step_give_onnx_runtime_s_answers(tmp_path):
