@@ -2,7 +2,7 @@
 
 use crate::proto::{Attribute, Function, Graph, Model, Node, Tensor};
 use infermux_sdk::{Result, bail};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 /// A function that calls itself, or each of many that call the next twice, would never be written out.
@@ -22,13 +22,16 @@ impl Model {
         }
         // Before version 4, each weight must be an input too.
         model.ir_version = model.ir_version.max(4);
-        Inliner { functions: &functions, calls: 0 }.simplify(model.graph.get_or_insert_default(), 0)?;
+        let functions =
+            functions.iter().rev().map(|it| ([&it.domain, &it.name, &it.overload].map(String::clone), it)).collect();
+        Inliner { functions, calls: 0 }.simplify(model.graph.get_or_insert_default(), 0)?;
         Ok(model)
     }
 }
 
 struct Inliner<'a> {
-    functions: &'a [Function],
+    /// By domain, name and overload.
+    functions: HashMap<[String; 3], &'a Function>,
     calls: usize,
 }
 
@@ -54,10 +57,11 @@ impl Inliner<'_> {
             let weights: HashSet<_> = graph.weights.iter().map(|weight| &weight.name).collect();
             graph.inputs.retain(|input| !weights.contains(&input.name));
         }
-        std::mem::take(&mut graph.nodes).into_iter().try_for_each(|node| self.add(graph, node, depth))
+        let outputs = graph.outputs.iter().map(|output| output.name.clone()).collect();
+        std::mem::take(&mut graph.nodes).into_iter().try_for_each(|node| self.add(graph, &outputs, node, depth))
     }
 
-    fn add(&mut self, graph: &mut Graph, mut node: Node, depth: usize) -> Result<()> {
+    fn add(&mut self, graph: &mut Graph, outputs: &HashSet<String>, mut node: Node, depth: usize) -> Result<()> {
         if depth > MAX_DEPTH || self.calls > MAX_CALLS {
             bail!(
                 Unsupported,
@@ -65,19 +69,17 @@ impl Inliner<'_> {
                 node.label()
             );
         }
-        let is_called =
-            |it: &&Function| (&it.domain, &it.name, &it.overload) == (&node.domain, &node.kind, &node.overload);
-        if let Some(function) = self.functions.iter().find(is_called) {
+        if let Some(&function) = self.functions.get(&[&node.domain, &node.kind, &node.overload].map(String::clone)) {
             self.calls += 1;
             let mut body = function.nodes.clone();
             Call { node: &node, function, number: self.calls }.bind(&mut body);
-            return body.into_iter().try_for_each(|node| self.add(graph, node, depth + 1));
+            return body.into_iter().try_for_each(|node| self.add(graph, outputs, node, depth + 1));
         }
         if let ("Constant", [attribute], [output]) = (node.standard_kind(), &node.attributes[..], &node.outputs[..])
             && let Some(value) = constant(attribute)?
         {
             // Not every engine lets a weight be an output.
-            let is_output = graph.outputs.iter().any(|value| value.name == *output);
+            let is_output = outputs.contains(output);
             let name = if is_output { format!("{output}#value") } else { output.clone() };
             graph.nodes.extend(is_output.then(|| Node::new("Identity", &[&name], output)));
             graph.weights.push(Tensor { name, ..value });

@@ -4,6 +4,7 @@ use crate::library::Runtime;
 use crate::network::Network;
 use infermux_onnx::proto::{Graph, Model, Value};
 use infermux_sdk::{Dim, Result, Shape, bail};
+use std::collections::HashSet;
 
 /// Those whose result can be empty though their operands are not.
 const EMPTYING: [&str; 11] =
@@ -16,13 +17,11 @@ fn refusal(name: &str) -> Result<()> {
 
 /// An empty weight may stand for an operand that is left out.
 fn check_weights(graph: &Graph) -> Result<()> {
-    let is_empty =
-        |name: &&String| graph.weights.iter().any(|weight| weight.name == **name && weight.dims.contains(&0));
-    let has_empty = graph.weights.iter().any(|weight| weight.dims.contains(&0));
+    let empty: HashSet<_> = graph.weights.iter().filter(|weight| weight.dims.contains(&0)).map(|it| &it.name).collect();
     for node in &graph.nodes {
         let takes_lists = node.kind.starts_with("Reduce") || matches!(&*node.kind, "Resize" | "Reshape" | "Expand");
-        let mut operands = node.inputs.iter().take(if takes_lists { 1 } else { usize::MAX }).filter(|_| has_empty);
-        operands.find(is_empty).map_or(Ok(()), |name| refusal(name))?;
+        let mut operands = node.inputs.iter().take(if takes_lists { 1 } else { usize::MAX });
+        operands.find(|name| empty.contains(name)).map_or(Ok(()), |name| refusal(name))?;
         node.subgraphs().try_for_each(check_weights)?;
     }
     Ok(())
