@@ -1,4 +1,4 @@
-.PHONY: engines-test differences
+.PHONY: engines-test differences allowed
 
 MORE_STEPS += engines-test
 
@@ -11,3 +11,6 @@ engines-test: assets python-link
 
 differences: assets python-link ## Compare DEVICES with ONNX Runtime on COUNT random graphs from SEED, and shrink what differs
 	PYTHONPATH=frontends/python:tests/cli $(VENV)/bin/python tests/differences/compare.py $(DEVICES) $(COUNT) $(SEED)
+
+allowed: assets python-link ## Write the guard's list of what is allowed, from the differential tests
+	PYTHONPATH=frontends/python:tests/cli $(VENV)/bin/python tests/differences/allowed.py

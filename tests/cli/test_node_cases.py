@@ -39,16 +39,13 @@ def agree(got, expected):
 class Case:
     def __init__(self, folder):
         self.name, self.model = folder.name, folder / "model.onnx"
-        graph = onnx.load(self.model).graph
-        self.is_tensors = all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output])
-        if self.is_tensors:
-            data = folder / "test_data_set_0"
-            self.feed = {v.name: read(data / f"input_{i}.pb", v) for i, v in enumerate(graph.input)}
-            self.expected = {v.name: read(data / f"output_{i}.pb", v) for i, v in enumerate(graph.output)}
-            try:
-                self.by_onnxruntime = reference(self.model, self.feed)
-            except Exception:
-                self.by_onnxruntime = None
+        graph, data = onnx.load(self.model).graph, folder / "test_data_set_0"
+        self.feed = {v.name: read(data / f"input_{i}.pb", v) for i, v in enumerate(graph.input)}
+        self.expected = {v.name: read(data / f"output_{i}.pb", v) for i, v in enumerate(graph.output)}
+        try:
+            self.by_onnxruntime = reference(self.model, self.feed)
+        except Exception:
+            self.by_onnxruntime = None
 
     def run(self, folder, device):
         (folder / self.name).mkdir()
@@ -56,14 +53,23 @@ class Case:
         return evaluate(folder / self.name, self.model, feed, device, environment_for(device))
 
 
-@pytest.fixture(scope="module", name="cases")
-def cases_fixture():
+def is_of_tensors(folder):
+    graph = onnx.load(folder / "model.onnx").graph
+    return all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output])
+
+
+def tensor_cases():
     if not CASES.is_dir():
         assert not os.environ.get("CI"), "CI must have libonnx-testdata"
         pytest.skip("ONNX's node tests were NOT run: install libonnx-testdata")
     # A random operator is right only by chance. The file of the cast truncates, where ONNX now says to round.
     fair = [it for it in CASES.iterdir() if "bernoulli" not in it.name and it.name != "test_cast_FLOAT_to_BFLOAT16"]
-    return [case for case in map(Case, sorted(fair)) if case.is_tensors]
+    return sorted(filter(is_of_tensors, fair))
+
+
+@pytest.fixture(scope="module", name="cases")
+def cases_fixture():
+    return list(map(Case, tensor_cases()))
 
 
 def answers(cases, folder, device):

@@ -1,9 +1,11 @@
 """Runs random graphs on devices, and compares their answers with ONNX Runtime's.
 
 usage: compare.py DEVICE[,DEVICE...] COUNT [FIRST_SEED]
+       compare.py DEVICE[,DEVICE...] witnesses      the graphs that give the guard's list
 
-A graph counts only if ONNX Runtime and ONNX's reference evaluator agree on it. Each that is answered wrongly is shrunk
-and printed. The status is 1 if there was one, or if a process crashed.
+A graph of several steps counts only if ONNX Runtime and ONNX's reference evaluator agree on it. For a single step, ONNX
+Runtime decides, or the evaluator where ONNX Runtime has no kernel. Each graph that is answered wrongly is shrunk and
+printed. The status is 1 if there was one, or if a process crashed.
 """
 
 import json
@@ -21,14 +23,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnx
-import onnxruntime
 import steps
 from engines import environment_for
-from graphs import assemble
+from graphs import assemble, run_onnx_runtime
 
 import infermux
 
-BATCH = 250
+BATCH = 1000
+WITNESSES = Path(__file__).with_name("witnesses.txt")
 # For each size of float: how near the two references must be, and how near a device must come to them.
 TOLERANCES = {2: (2e-3, 2e-2), 4: (1e-5, 1e-3), 8: (1e-12, 1e-9)}
 
@@ -46,20 +48,27 @@ def narrowest_float(case):
     return min((value.itemsize for value in case.values.values() if value.dtype.kind == "f"), default=8)
 
 
+def is_disputed(node):
+    """ONNX Runtime is itself wrong for some of these, so the evaluator must agree even on a single step."""
+    if node.op_type.endswith("Pool"):
+        return {"auto_pad", "dilations"} <= {attribute.name for attribute in node.attribute}
+    return node.op_type in ("ConvInteger", "MatMulInteger", "MeanVarianceNormalization")
+
+
 def agreed_answers(case):
-    """ONNX Runtime's, or None if it has none or the reference evaluator has others."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    try:
-        answers = onnxruntime.InferenceSession(case.model.SerializeToString(), options).run(None, case.feed)
-    except Exception:
+    """The right answers, or None if it cannot be told which those are."""
+    evaluated = [case.values[output.name] for output in case.model.graph.output]
+    if not case.feed or not evaluated:
         return None
-    pairs = zip(answers, (case.values[output.name] for output in case.model.graph.output), strict=True)
-    return (
-        answers
-        if case.feed and answers and all(is_close(*pair, narrowest_float(case), False) for pair in pairs)
-        else None
-    )
+    try:
+        answers = run_onnx_runtime(case.model, case.feed)
+    except Exception as error:
+        lacks_kernel = "Could not find an implementation" in str(error) or "Dilation not supported" in str(error)
+        return evaluated if case.is_single and lacks_kernel else None
+    if case.is_single and not any(map(is_disputed, case.model.graph.node)):
+        return answers
+    pairs = zip(answers, evaluated, strict=True)
+    return answers if all(is_close(*pair, narrowest_float(case), False) for pair in pairs) else None
 
 
 def judge(core, device, case, answers, folder):
@@ -76,7 +85,8 @@ def judge(core, device, case, answers, folder):
         if not is_close(value, wanted, narrowest_float(case), True):
             places = slice(None)
             if value.shape == wanted.shape:
-                places = ~np.isclose(value.astype(float), wanted.astype(float), 1e-9, 0, equal_nan=True).ravel()
+                share = TOLERANCES[narrowest_float(case)][True] * (value.dtype.kind == "f")
+                places = ~np.isclose(value.astype(float), wanted.astype(float), share, share / 10, True).ravel()
             return (
                 "wrong",
                 f"it gave {value.shape} {value.ravel()[places][:6]}, not {wanted.shape} {wanted.ravel()[places][:6]}",
@@ -90,11 +100,14 @@ def shrink(core, device, case, folder):
         case.model,
         any(dim.dim_param for it in case.model.graph.input for dim in it.type.tensor_type.shape.dim),
     )
-    for node in [node for node in model.graph.node if node.op_type != "Constant"][::-1]:
+
+    def of_nodes(nodes):
+        opset = model.opset_import[0].version
+        return assemble(nodes, model.graph.initializer, model.functions, opset, case.values, is_dynamic, case.is_single)
+
+    for node in [node for node in model.graph.node if node.op_type != "Constant" and not case.is_single][::-1]:
         rest = [other for other in case.model.graph.node if other != node]
-        smaller = assemble(
-            rest, model.graph.initializer, model.functions, model.opset_import[0].version, case.values, is_dynamic
-        )
+        smaller = of_nodes(rest)
         if (answers := agreed_answers(smaller)) and judge(core, device, smaller, answers, folder)[0] == "wrong":
             case = smaller
     used = {name for node in case.model.graph.node for name in node.input}
@@ -105,9 +118,7 @@ def shrink(core, device, case, folder):
         or node.output[0] in used
         or any(a.g.node for other in case.model.graph.node for a in other.attribute)
     ]
-    case = assemble(
-        nodes, model.graph.initializer, model.functions, model.opset_import[0].version, case.values, is_dynamic
-    )
+    case = of_nodes(nodes)
     said = judge(core, device, case, agreed_answers(case), folder)[1]
     text = " ".join(onnx.printer.to_text(case.model.graph).split())
     feed = {name: value.ravel()[:12].tolist() for name, value in case.feed.items()}
@@ -144,27 +155,42 @@ def try_in_a_process(devices, seeds):
     assert process.exitcode < 0, "the test itself failed"
     seed, culprit, *_ = lines[-1]
     verdicts += [[seed, culprit, "wrong", f"its process died of signal {-process.exitcode}"]] * (culprit in devices)
-    return verdicts + try_in_a_process(devices, range(seed + 1, seeds.stop))
+    return verdicts + try_in_a_process(devices, seeds[seeds.index(seed) + 1 :])
+
+
+def witnesses():
+    return [int(seed) for line in WITNESSES.read_text().splitlines()[1:] for seed in line.split()]
+
+
+def compare_seeds(devices, seeds):
+    """Each device's verdicts, with one process for each core."""
+    verdicts, workers = defaultdict(list), len(os.sched_getaffinity(0))
+    size = min(BATCH, len(seeds) // workers + 1)
+    batches = [seeds[start : start + size] for start in range(0, len(seeds), size)]
+    with ThreadPoolExecutor(workers) as threads:
+        for found in threads.map(lambda batch: try_in_a_process(devices, batch), batches):
+            for seed, device, verdict, said in found:
+                verdicts[device].append((seed, verdict, said))
+    return verdicts
 
 
 def compare(devices, count, first_seed=0):
     """Each device's verdicts on this many graphs."""
-    verdicts, workers = defaultdict(list), len(os.sched_getaffinity(0))
-    with ThreadPoolExecutor(workers) as threads:
-        while (missing := count - len(verdicts[devices[0]])) > 0:
-            # About one graph in four does not count.
-            seeds = range(first_seed, first_seed := first_seed + missing * 4 // 3 + 20)
-            size = min(BATCH, len(seeds) // workers + 1)
-            batches = [seeds[start : start + size] for start in range(0, len(seeds), size)]
-            for found in threads.map(lambda batch: try_in_a_process(devices, batch), batches):
-                for seed, device, verdict, said in found:
-                    verdicts[device].append((seed, verdict, said))
+    verdicts = {device: [] for device in devices}
+    while (missing := count - len(verdicts[devices[0]])) > 0:
+        # About one graph in six does not count.
+        seeds = range(first_seed, first_seed := first_seed + missing * 6 // 5 + 20)
+        for device, found in compare_seeds(devices, seeds).items():
+            verdicts[device] += found
     return {device: found[:count] for device, found in verdicts.items()}
 
 
 def main(devices, count, first_seed="0"):
-    is_wrong = False
-    for device, verdicts in compare(devices.split(","), int(count), int(first_seed)).items():
+    is_wrong, devices = False, devices.split(",")
+    found = (
+        compare_seeds(devices, witnesses()) if count == "witnesses" else compare(devices, int(count), int(first_seed))
+    )
+    for device, verdicts in found.items():
         for seed, verdict, said in verdicts:
             if verdict == "wrong":
                 print(f"{device} is wrong for seed {seed}, {said}")

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 TYPES = {"float32": 44, "int64": 16, "int32": 12, "bool": 6, "uint8": 5, "float16": 5, "int8": 3, "float64": 3}
 TYPES |= {"int16": 2, "uint16": 1, "uint32": 2, "uint64": 1}
-OPSETS = [9, 10, 11, 12, 13, 13, 14, 16, 17, 17, 18, 19, 20, 21]
+EVEN_TYPES = dict.fromkeys(TYPES, 1) | {"float32": 4, "float16": 2}
+OPSETS = [9, 10, 11, 12, 13, 13, 14, 16, 17, 17, 18, 19, 20, 21, 23]
+ALL_OPSETS = range(7, 28)
+MICROSOFT = "com.microsoft"
 FLOAT_EDGES = [0.0, -0.0, 0.5, -0.5, 1.5, 2.5, 41, 255, 1e-7, 1e-30, 100, -100, 65504, 2**24, 1e9, 1e30, -3e38]
 FLOAT_EDGES += [np.nan, np.inf, -np.inf]
 INTEGER_EDGES = [0, -1, 41, 127, 255, 46341, 100_000, 2**24 + 1, 2**31 - 1, -(2**31), 2**31, 2**40 + 1]
@@ -30,6 +34,8 @@ class Case:
     feed: dict
     # Every tensor of the main graph, as ONNX's reference evaluator has it.
     values: dict
+    # It is one step, on values that are no edge cases.
+    is_single: bool = False
 
 
 class Unfit(Exception):
@@ -37,14 +43,17 @@ class Unfit(Exception):
 
 
 class Builder:
-    def __init__(self, seed, opset=None, parent=None):
+    def __init__(self, seed, is_single=False, parent=None):
         self.parent, self.root = parent, parent.root if parent else self
         self.random = parent.random if parent else random.Random(seed)
-        self.opset = parent.opset if parent else opset or self.random.choice(OPSETS)
+        self.is_single = parent.is_single if parent else is_single
+        self.opset = parent.opset if parent else self.random.choice(ALL_OPSETS if is_single else OPSETS)
         self.values = dict(parent.values) if parent else {}
         self.live = list(parent.live) if parent else []
         self.nodes, self.weights, self.feed, self.functions, self.count = [], [], {}, [], 0
-        self.has_edges = parent.has_edges if parent else self.random.random() < 0.35
+        self.has_edges = parent.has_edges if parent else self.chance(0.35) and not is_single
+        # The type of the floats that a step makes for itself.
+        self.real = "float16" if self.chance(0.3 if is_single else 0.1) else "float32"
 
     def name(self, stem):
         self.root.count += 1
@@ -54,11 +63,13 @@ class Builder:
         return self.random.random() < share
 
     def dtype(self):
-        return self.random.choices(list(TYPES), list(TYPES.values()))[0]
+        types = EVEN_TYPES if self.is_single else TYPES
+        return self.random.choices(list(types), list(types.values()))[0]
 
     def shape(self):
         rank = self.random.choices(range(6), [1, 4, 6, 4, 4, 1])[0]
-        return [0 if self.chance(0.01) else self.random.choice([1, 2, 2, 3, 3, 4, 5]) for _ in range(rank)]
+        empty = 0 if self.is_single else 0.01
+        return [0 if self.chance(empty) else self.random.choice([1, 2, 2, 3, 3, 4, 5]) for _ in range(rank)]
 
     def array(self, dtype, shape):
         dtype, draw = np.dtype(dtype), self.random
@@ -91,9 +102,12 @@ class Builder:
     def integers(self, *values):
         return self.constant(values, np.int64)
 
+    def index_type(self):
+        return np.int32 if self.chance(0.25) else np.int64
+
     def given(self, value):
         """An input of the model, or now and then a weight."""
-        if self.parent or self.feed and self.chance(0.5):
+        if self.parent or self.feed and self.chance(0.25 if self.is_single else 0.5):
             return self.constant(value)
         name = self.name("x")
         self.feed[name] = self.values[name] = value
@@ -130,29 +144,40 @@ class Builder:
             raise Unfit
 
     def node(self, kind, *inputs, outputs=1, **attributes):
-        names = [self.name("t") for _ in range(outputs)]
+        """`outputs` is their number, or says of each whether it is wanted."""
+        names = [self.name("t") if it else "" for it in ([1] * outputs if isinstance(outputs, int) else outputs)]
         return self.add(helper.make_node(kind, inputs, names, **attributes))
 
-    def add(self, node, **options):
-        read = [name for name in self.values if name in node.input or any(a.g.node for a in node.attribute)]
-        ends = (
-            [declare(name, self.values[name]) for name in read],
-            map(helper.make_empty_tensor_value_info, node.output),
-        )
+    def add(self, *nodes, **options):
+        """Only the last node's results are kept, so the others may make what is no tensor."""
+        read, last = set().union(*map(names_read, nodes)), nodes[-1]
+        feed = {name: value for name, value in self.values.items() if name in read}
+        made = [name for name in last.output if name]
+        ends = [declare(*item) for item in feed.items()], list(map(helper.make_empty_tensor_value_info, made))
         try:
-            if not node.domain:
+            for node in nodes:
                 check_types(node, self.opset, self.values)
-            graph = helper.make_graph([node], "step", ends[0], list(ends[1]))
-            evaluator = ReferenceEvaluator(graph, opsets={"": self.opset, "local": 1}, **options)
-            results = list(map(np.asarray, evaluator.run(None, {name: self.values[name] for name in read})))
+            results = list(map(np.asarray, self.evaluate(helper.make_graph(nodes, "step", *ends), feed, options)))
         except Exception as error:
             raise Unfit from error
-        if any(result.size > 2000 or result.ndim > 6 or result.dtype.kind not in "fiub" for result in results):
+        most = 50_000 if self.is_single else 2000
+        if any(result.size > most or result.ndim > 6 or result.dtype.kind not in "fiub" for result in results):
             raise Unfit
-        self.nodes.append(node)
-        self.values |= zip(node.output, results, strict=True)
-        self.live += node.output
-        return node.output[0]
+        self.nodes += nodes
+        self.values |= zip(made, results, strict=True)
+        self.live += made
+        return made[0]
+
+    def evaluate(self, graph, feed, options):
+        if is_onnx_runtimes_own(graph.node[0]):
+            return run_onnx_runtime(model_of(graph, self.opset), feed)
+        try:
+            return ReferenceEvaluator(graph, opsets={"": self.opset, "local": 1}, **options).run(None, feed)
+        except Exception:
+            # The evaluator lacks many old versions, and some attributes.
+            if not self.is_single:
+                raise
+            return run_onnx_runtime(model_of(graph, self.opset), feed)
 
     def grow(self, steps, count):
         """Adds this many steps, each drawn by its weight."""
@@ -168,17 +193,34 @@ class Builder:
                 break
 
 
+def is_onnx_runtimes_own(node):
+    return node.domain == MICROSOFT or node.op_type == "SimplifiedLayerNormalization"
+
+
+def model_of(graph, opset, functions=()):
+    domains = {"": opset} | {node.domain: 1 for node in graph.node if node.domain}
+    opsets = [helper.make_opsetid(*item) for item in domains.items()]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8, functions=functions)
+
+
+def run_onnx_runtime(model, feed):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0).run(None, feed)
+
+
 def check_types(node, opset, values):
+    if node.domain or is_onnx_runtimes_own(node):
+        return
     schema = onnx.defs.get_schema(node.op_type, opset)
-    spelling = {"float32": "float", "float64": "double"}
+    spelling, bound = {"float32": "float", "float64": "double"}, {}
     for index, name in enumerate(node.input):
-        dtype = name and values[name].dtype.name
-        if (
-            name
-            and f"tensor({spelling.get(dtype, dtype)})" not in schema.inputs[min(index, len(schema.inputs) - 1)].types
-        ):
-            raise Unfit
-    if {attribute.name for attribute in node.attribute} - set(schema.attributes):
+        if name in values:
+            formal, dtype = schema.inputs[min(index, len(schema.inputs) - 1)], values[name].dtype.name
+            is_other = formal.is_homogeneous and bound.setdefault(formal.type_str, dtype) != dtype
+            if is_other or f"tensor({spelling.get(dtype, dtype)})" not in formal.types:
+                raise Unfit
+    if schema.deprecated or {attribute.name for attribute in node.attribute} - set(schema.attributes):
         raise Unfit
 
 
@@ -187,7 +229,7 @@ def names_read(node):
     return {*node.input, *inner}
 
 
-def assemble(nodes, weights, functions, opset, values, is_dynamic):
+def assemble(nodes, weights, functions, opset, values, is_dynamic, is_single):
     """A model of these nodes. What none makes is an input, and what none reads is an output."""
     read = set().union(*map(names_read, nodes))
     made = [name for node in nodes for name in node.output]
@@ -196,7 +238,6 @@ def assemble(nodes, weights, functions, opset, values, is_dynamic):
     is_constant = {node.output[0] for node in nodes if node.op_type == "Constant"}
     named = lambda name: [f"{name}_{axis}" for axis in range(values[name].ndim)] if is_dynamic else None  # noqa: E731
     inputs = [declare(name, value, named(name)) for name, value in feed.items()]
-    outputs = [declare(name, values[name], named(name)) for name in made if name not in read | is_constant]
-    opsets = [helper.make_opsetid("", opset), *[helper.make_opsetid("local", 1)] * bool(functions)]
+    outputs = [declare(name, values[name], named(name)) for name in made if name in values.keys() - read - is_constant]
     graph = helper.make_graph(nodes, "random", inputs, outputs, weights)
-    return Case(helper.make_model(graph, opset_imports=opsets, ir_version=8, functions=functions), feed, values)
+    return Case(model_of(graph, opset, functions), feed, values, is_single)

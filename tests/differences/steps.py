@@ -2,8 +2,9 @@
 
 import numpy as np
 from graphs import Builder, Unfit, assemble, code, declare
+from layer_steps import LAYER_STEPS
 from onnx import helper, numpy_helper
-from rare_steps import RARE_STEPS
+from rare_steps import RARE_STEPS, some
 
 STEPS = {}
 UNARY = [
@@ -42,6 +43,7 @@ RARE_UNARY = [
     "IsNaN",
     "IsInf",
     "Gelu",
+    "Swish",
 ]
 REDUCTIONS = ["Sum", "Sum", "Mean", "Mean", "Max", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
 
@@ -52,7 +54,8 @@ def step(weight):
 
 @step(16)
 def unary(b):
-    b.node(b.random.choice(RARE_UNARY if b.chance(0.2) else UNARY), b.pick("fiu"))
+    kind = b.random.choice(RARE_UNARY if b.chance(0.2) else UNARY)
+    b.node(kind, b.pick("f" if kind == "Erf" else "fiu"))
 
 
 @step(4)
@@ -63,9 +66,11 @@ def activation(b):
             b.node("PRelu", x, b.constant(b.array(b.values[x].dtype, b.values[x].shape[-1:])))
         case "Softmax" | "LogSoftmax" as kind:
             x = b.pick("f", range(1, 7))
-            b.node(kind, x, axis=b.axis(x))
+            b.node(kind, x, **{"axis": b.axis(x)} if b.chance(0.8) else {})
+        case "HardSigmoid":
+            b.node("HardSigmoid", x, **some(b, alpha=[0.1, 0.25, 1.0], beta=[0.0, 0.6]))
         case kind:
-            b.node(kind, x, alpha=b.random.choice([0.1, 0.25, 1.0]))
+            b.node(kind, x, **some(b, alpha=[0.1, 0.25, 1.0, 0.0, -0.5]))
 
 
 @step(22)
@@ -79,7 +84,8 @@ def arithmetic(b):
     y, is_float = b.partner(x), b.values[x].dtype.kind == "f"
     if kind == "Pow" and b.chance(0.8):
         y = b.constant(
-            b.random.choice([2, 2, 3, 0, 1, *[0.5, -1] * is_float]), b.random.choice([b.values[x].dtype, "int64"])
+            b.random.choice([2, 2, 3, 0, 1, *[0.5, -1] * is_float]),
+            b.random.choice([b.values[x].dtype, b.values[x].dtype, "int64", "int32", "float32"]),
         )
     x, y = (x, y) if kind == "Pow" or b.chance(0.75) else (y, x)
     # ONNX Runtime's process would end.
@@ -116,13 +122,17 @@ def clip(b):
     x = b.pick("fiu")
     low, high = sorted(b.random.sample(range(7), 2))
     if b.opset < 11:
-        return b.node("Clip", x, min=float(low), max=float(high))
+        return b.node(
+            "Clip",
+            x,
+            **some(b, min=[float(low), -7.0], max=[float(high)]) if low else {"min": -7.0, "max": -(high % 2) * 1.0},
+        )
     b.node("Clip", x, *[b.constant(bound, b.values[x].dtype) if b.chance(0.85) else "" for bound in (low, high)])
 
 
 @step(8)
 def reduction(b):
-    x, kind = b.pick("fiu", range(1, 7)), "Reduce" + b.random.choice(REDUCTIONS)
+    x, kind = b.pick(ranks=range(1, 7)), "Reduce" + b.random.choice(REDUCTIONS)
     keepdims, axes = b.random.randint(0, 1), [b.axis(x)]
     if b.chance(0.2):
         b.node(kind, x, keepdims=keepdims)
@@ -138,11 +148,15 @@ def ranking(b):
     axis = b.axis(x)
     match b.random.choice(["ArgMax", "ArgMin", "TopK", "CumSum"]):
         case "TopK":
-            b.since(11)
-            k = b.integers(b.random.randint(1, max(1, b.values[x].shape[axis])))
-            b.node("TopK", x, k, axis=axis, largest=b.random.randint(0, 1), outputs=2)
+            k = b.random.randint(1, max(1, b.values[x].shape[axis]))
+            if b.opset < 10:
+                return b.node("TopK", x, k=k, axis=axis, outputs=2)
+            # Several that are not sorted may come in any order.
+            how = some(b, largest=[0, 1], sorted=[int(k > 1)]) if b.opset >= 11 else {}
+            b.node("TopK", x, b.integers(k), axis=axis, outputs=2, **how)
         case "CumSum":
-            b.node("CumSum", x, b.constant(axis, np.int64), exclusive=int(b.chance(0.3)), reverse=int(b.chance(0.3)))
+            along = b.constant(axis, b.index_type())
+            b.node("CumSum", x, along, exclusive=int(b.chance(0.3)), reverse=int(b.chance(0.3)))
         case kind:
             b.node(
                 kind,
@@ -165,9 +179,12 @@ def reshaping(b):
                 "Reshape",
                 x,
                 b.integers(*b.random.choice([[-1], [0, -1], value.shape[::-1], [1, 1, -1, value.shape[-1]]])),
+                **{"allowzero": 1} if b.chance(0.15) else {},
             )
         case "Transpose":
-            b.node("Transpose", x, perm=b.random.sample(range(value.ndim), value.ndim))
+            b.node("Transpose", x, **{"perm": b.random.sample(range(value.ndim), value.ndim)} if b.chance(0.9) else {})
+        case "Squeeze" if b.chance(0.2):
+            b.node("Squeeze", x)
         case "Unsqueeze" | "Squeeze" as kind:
             b.node(kind, x, b.integers(axis)) if b.opset >= 13 else b.node(kind, x, axes=[axis])
         case "Expand":
@@ -179,7 +196,7 @@ def reshaping(b):
         case "Concat":
             b.node("Concat", x, x if b.chance(0.3) else b.given(b.array(value.dtype, value.shape)), axis=axis)
         case "Split" if value.shape[axis] > 1:
-            sizes = [1, value.shape[axis] - 1]
+            sizes = b.random.choice([[1, value.shape[axis] - 1]] * 9 + [[0, value.shape[axis]]])
             b.node(
                 "Split",
                 x,
@@ -196,11 +213,11 @@ def reshaping(b):
 def indexing(b):
     x = b.pick(ranks=range(1, 7))
     value, axis = b.values[x], b.axis(x)
-    size = value.shape[axis] or 1
+    size, index_type = value.shape[axis] or 1, b.index_type()
 
     def indices(shape):
         places = [b.random.randrange(-size * (b.opset >= 11), size) for _ in range(int(np.prod(shape)))]
-        return b.constant(np.reshape(places, shape), np.int64)
+        return b.constant(np.reshape(places, shape), index_type)
 
     match b.random.choice(
         ["Slice", "Slice", "Gather", "Gather", "GatherElements", "ScatterElements", "Pad", "Trilu", "NonZero"]
@@ -209,23 +226,30 @@ def indexing(b):
             ends = [-size - 1, -1, 0, 1, 2, size, 2**63 - 1, -(2**63), 2**31 - 1]
             stride = b.random.choice([1, 1, 2, -1, -2])
             start, end = b.random.choice([0, 1, -2] if stride > 0 else [-1, size, 2]), b.random.choice(ends)
-            b.node("Slice", x, *[b.integers(number) for number in (start, end, axis, stride)])
+            limits = np.iinfo(index_type)
+            numbers = start, min(max(end, limits.min), limits.max), axis, stride
+            b.node("Slice", x, *[b.constant([number], index_type) for number in numbers])
         case "Slice":
-            b.node("Slice", x, starts=[b.random.randint(0, 1)], ends=[b.random.choice([-1, 2**63 - 1])], axes=[axis])
+            start, end = b.random.randint(-2, 2), b.random.choice([-1, 0, 1, 2**63 - 1])
+            b.node("Slice", x, starts=[start], ends=[end], axes=[axis - value.ndim * b.chance(0.2)])
         case "Gather":
             b.node("Gather", x, indices(b.random.choice([[], [2], [2, 2]])), axis=axis)
         case "GatherElements":
             b.node("GatherElements", x, indices(value.shape), axis=axis)
         case "ScatterElements":
             shape = [1 if at == axis % value.ndim else each for at, each in enumerate(value.shape)]
-            how = {"reduction": b.random.choice(["add", "mul"])} if b.chance(0.4) else {}
-            b.node("ScatterElements", x, indices(shape), b.given(b.array(value.dtype, shape)), axis=axis, **how)
+            how = {"reduction": b.random.choice(["add", "mul", "max", "min"][: 2 if b.opset < 18 else 4])}
+            kind, how = "Scatter" if b.opset < 11 else "ScatterElements", how if b.chance(0.4) else {}
+            b.node(kind, x, indices(shape), b.given(b.array(value.dtype, shape)), axis=axis, **how)
         case "Pad":
             pads, mode = (
                 [b.random.randint(0, 1) for _ in 2 * value.shape],
                 b.random.choice(["constant", "edge", "reflect"]),
             )
-            b.node("Pad", x, b.integers(*pads), mode=mode) if b.opset >= 11 else b.node("Pad", x, pads=pads, mode=mode)
+            if b.opset >= 11:
+                return b.node("Pad", x, b.integers(*pads), mode=mode)
+            pads[-1] += b.random.randint(-2, 2)
+            b.node("Pad", x, pads=pads, mode=mode, **some(b, value=[1.5, -2.0]))
         case "Trilu":
             b.node(
                 "Trilu",
@@ -257,7 +281,7 @@ def product(b):
     x = b.pick("fi", range(1, 5))
     value = b.values[x]
     weights = b.given(b.array(value.dtype, [value.shape[-1], b.random.randint(1, 4)]))
-    if value.ndim == 2 and b.chance(0.5):
+    if value.ndim == 2 and value.dtype.kind == "f" and b.chance(0.5):
         return b.node("Gemm", x, weights, b.constant(b.array(value.dtype, [1])), alpha=b.random.choice([1.0, 0.5]))
     b.node("MatMul", x, weights)
 
@@ -311,29 +335,37 @@ def image(b):
         case "Global":
             b.node(draw.choice(["GlobalAveragePool", "GlobalMaxPool"]), x)
         case "Resize":
-            b.since(13)
+            b.since(11)
+            # Before opset 13, what is left out is an empty tensor.
+            nothing = "" if b.opset >= 13 else b.constant([], np.float32)
             modes = {"mode": draw.choice(["nearest", "nearest", "linear"])}
             modes["coordinate_transformation_mode"] = draw.choice(
                 ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"]
+                + ["tf_half_pixel_for_nn"] * (b.opset < 13)
             )
             modes["nearest_mode"] = draw.choice(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
             if b.chance(0.5):
                 b.node(
                     "Resize",
                     x,
-                    "",
+                    nothing,
                     b.constant([1, 1, *draw.choices([1, 2, 3, 1.5, 0.5, 0.6], k=2)], np.float32),
                     **modes,
                 )
             else:
                 b.node(
-                    "Resize", x, "", "", b.integers(*value.shape[:2], draw.randint(1, 7), draw.randint(1, 15)), **modes
+                    "Resize",
+                    x,
+                    nothing,
+                    nothing,
+                    b.integers(*value.shape[:2], draw.randint(1, 7), draw.randint(1, 15)),
+                    **modes,
                 )
         case "Batch":
             b.since(14)
             b.node("BatchNormalization", x, *[positive(channels) for _ in range(4)])
         case "Instance":
-            b.node("InstanceNormalization", x, positive(channels), positive(channels))
+            b.node("InstanceNormalization", x, positive(channels), positive(channels), **some(b, epsilon=[0.1]))
         case _:
             b.node("LayerNormalization", x, positive(value.shape[-1]), positive(value.shape[-1]))
 
@@ -344,8 +376,8 @@ def quantisation(b):
     if b.chance(0.25):
         return b.node("DynamicQuantizeLinear", x, outputs=3)
     steps = (
-        b.constant(b.random.choice([0.1, 0.5, 1 / 3]), np.float32),
-        b.constant(3, b.random.choice([np.uint8, np.int8])),
+        b.constant(b.random.choice([0.1, 0.5, 1 / 3]), b.values[x].dtype),
+        b.constant(3, b.random.choice([np.uint8, np.int8] * 2 + [np.uint16, np.int16])),
     )
     b.node("DequantizeLinear", b.node("QuantizeLinear", x, *steps), *steps)
 
@@ -363,7 +395,7 @@ def inner_graph(b, start):
 
 @step(2)
 def branch(b):
-    x, graphs = b.pick("fiu"), {}
+    x, graphs = b.pick(), {}
     for name in ("then_branch", "else_branch"):
         inner, result = inner_graph(b, x)
         graphs[name] = helper.make_graph(inner.nodes, name, [], [declare(result, inner.values[result])], inner.weights)
@@ -372,7 +404,7 @@ def branch(b):
 
 @step(2)
 def loop(b):
-    x, outer = b.pick("fiu"), Builder(None, parent=b)
+    x, outer = b.pick(), Builder(None, parent=b)
     turn, going, state, still = (b.name(stem) for stem in ("turn", "going", "state", "still"))
     outer.values[state] = b.values[x]
     inner, result = inner_graph(outer, state)
@@ -397,12 +429,19 @@ def function(b):
     b.functions.append(local)
 
 
+def is_single(seed):
+    return seed % 5 == 1
+
+
 def make(seed):
-    b = Builder(seed)
+    """Of five seeds, one has a rare step among others, and one a single step, of any type and opset."""
+    b = Builder(seed, is_single(seed))
     b.given(b.array(b.dtype(), b.shape()))
-    if seed % 5:
+    if b.is_single:
+        b.grow(b.random.choice([STEPS, STEPS, RARE_STEPS, LAYER_STEPS]), 1)
+    elif seed % 5:
         b.grow(STEPS, b.random.randint(1, 6))
     else:
         for steps, count in (STEPS, b.random.randint(0, 2)), (RARE_STEPS, 1), (STEPS, b.random.randint(0, 2)):
             b.grow(steps, count)
-    return assemble(b.nodes, b.weights, b.functions, b.opset, b.values, b.chance(0.35))
+    return assemble(b.nodes, b.weights, b.functions, b.opset, b.values, b.chance(0.35), b.is_single)

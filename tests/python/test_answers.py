@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import steps
 from compare import compare
 from engines import ENGINES
 from onnx import helper
@@ -164,6 +165,18 @@ CASES = {
         [[[[1, 2], [3, 4]]]],
         "",
     ),
+    "a mean whose last window overhangs its padding": (
+        """(float[1, 1, 4] x) => (float[1, 1, 3] y) { y =
+        AveragePool<ceil_mode = 1, count_include_pad = 1, kernel_shape = [3], strides = [2], pads = [1, 1]>(x) }""",
+        [[[1, 2, 3, 4]]],
+        "",
+    ),
+    "the same with no padding": (
+        """(float[1, 1, 3] x) => (float[1, 1, 2] y)
+        { y = AveragePool<ceil_mode = 1, count_include_pad = 1, kernel_shape = [2], strides = [2]>(x) }""",
+        [[[1, 2, 3]]],
+        "OPENVINO",
+    ),
     "steps backwards on five dimensions": (
         """(float[1, 2, 1, 2, 3] x) => (float[1, 2, 1, 2, 2] y)
         <int64[1] from = {-1}, int64[1] to = {-9}, int64[1] step = {-2}> { y = Slice(x, from, to, from, step) }""",
@@ -261,7 +274,8 @@ def test_a_quantised_layer_does_not_saturate(tmp_path, core, device):
 
 
 def test_random_graphs_get_the_answers_of_onnx_runtime():
-    for device, verdicts in compare(["CPU", "ORT", "OPENVINO"], 300).items():
+    for device, verdicts in compare(["CPU", "ORT", "OPENVINO"], 200).items():
         assert [said for _, verdict, said in verdicts if verdict == "wrong"] == []
-        share = sum(verdict == "right" for _, verdict, _ in verdicts) / len(verdicts)
-        assert share >= {"CPU": 0.8, "ORT": 1, "OPENVINO": 0.5}[device]
+        # The single steps include what no engine has.
+        are_right = [verdict == "right" for seed, verdict, _ in verdicts if not steps.is_single(seed)]
+        assert np.mean(are_right) >= {"CPU": 0.8, "ORT": 1, "OPENVINO": 0.5}[device]

@@ -86,6 +86,15 @@ impl Value {
     }
 }
 
+impl Attribute {
+    /// Its integers or floats, whether it has one or a list. A writer may leave a single 0 out.
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = f64> {
+        let integers = self.int.or((self.kind == INT).then_some(0)).into_iter().chain(self.ints.iter().copied());
+        let floats = self.float.or((self.kind == FLOAT).then_some(0.0)).into_iter().chain(self.floats.iter().copied());
+        integers.map(|integer| integer as f64).chain(floats.map(f64::from))
+    }
+}
+
 impl Node {
     /// One with no attributes.
     pub fn new(kind: &str, inputs: &[&str], output: &str) -> Self {

@@ -1,7 +1,10 @@
 //! How OpenVINO differs from ONNX without saying.
 
-use crate::rewrites::{is_weights, rewrite};
-use infermux_onnx::guard::{Editor, Engine, Grade, Need, Scope, is_ieee_arithmetic, is_noisy, rounds_sums_of_float16};
+use crate::rewrites::{counts_padding_and_may_overhang, is_weights, rewrite};
+use infermux_onnx::guard::{
+    Editor, Engine, Grade, Need, Scope, is_ieee_arithmetic, is_noisy, may_skip_a_reductions_steps, resize,
+    rounds_sums_of_float16,
+};
 use infermux_onnx::proto::Node;
 use infermux_sdk::DType;
 
@@ -32,17 +35,30 @@ impl Engine for Flaws {
             "LSTM" if node.input(7).is_some() || is_set("input_forget") => {
                 "OpenVINO would ignore the peepholes, or input_forget"
             }
+            "GRU" | "LSTM" | "RNN" if node.input(4).is_some() => "OpenVINO may ignore sequence_lens",
+            "" if node.kind == "Attention" && node.attribute("scale").is_some() => "OpenVINO would ignore scale",
+            "" if node.kind == "RotaryEmbedding" && node.int("rotary_embedding_dim").is_some_and(|size| size > 0) => {
+                "OpenVINO would ignore rotary_embedding_dim"
+            }
+            "SplitToSequence" => "OpenVINO is wrong for some splits",
             "Resize" if ignores_how_to_resize(node) => {
                 "OpenVINO would ignore antialias, axes, exclude_outside or keep_aspect_ratio_policy"
             }
             "Resize" if node.text("coordinate_transformation_mode") == Some("tf_crop_and_resize") => {
                 "OpenVINO may crash on cropping"
             }
+            "Resize" if operand.is_integer() && resize::interpolates(node) => "OpenVINO rounds integers otherwise",
             "MaxPool" if is_set("storage_order") => "OpenVINO would ignore storage_order",
             "MaxPool" | "AveragePool" if may_pool_only_padding(node) => "OpenVINO may add a window of only padding",
+            "AveragePool" if counts_padding_and_may_overhang(node) && is_padded(node) => {
+                "OpenVINO would count what a window overhangs as padding"
+            }
+            _ if may_skip_a_reductions_steps(node, scope) => "OpenVINO does nothing at all for no axes",
             "ConvTranspose" if node.text("auto_pad").is_some_and(|how| how.starts_with("SAME")) => {
                 "OpenVINO would ignore auto_pad"
             }
+            "ConvTranspose" if node.attribute("output_shape").is_some() => "OpenVINO may crop at the other end",
+            "OneHot" if operand.is_float() => "OpenVINO is wrong for some indices that are floats",
             "DFT" if is_set("onesided") => "OpenVINO gives a one-sided result another shape",
             "BitShift" if node.text("direction") == Some("LEFT") => "OpenVINO would keep the bits that are shifted out",
 
@@ -149,6 +165,10 @@ fn may_pool_only_padding(node: &Node) -> bool {
     node.int("ceil_mode") == Some(1) && kernel.iter().enumerate().any(overshoots)
 }
 
+fn is_padded(node: &Node) -> bool {
+    node.ints("pads").iter().any(|&pad| pad != 0) || node.text("auto_pad").is_some_and(|how| how.starts_with("SAME"))
+}
+
 fn ignores_how_to_resize(node: &Node) -> bool {
     node.int("antialias") == Some(1)
         || !node.ints("axes").is_empty()
@@ -160,5 +180,6 @@ fn ignores_how_to_resize(node: &Node) -> bool {
 fn can_quantize(node: &Node, scope: &Scope) -> bool {
     let operand = scope.input(node, 0);
     scope.output_type(node).is_some_and(|dtype| dtype.size() == 1)
+        && operand.dtype == Some(DType::F32)
         && (operand.grade == Grade::Noisy || is_weights(operand) || scope.input(node, 1).scalar().is_some())
 }

@@ -9,6 +9,12 @@ pub(crate) fn is_weights(facts: &Facts) -> bool {
     !facts.is_data && facts.dims.is_some() && facts.constant.is_none()
 }
 
+/// Whether a mean counts its padding, while `ceil_mode` may let its last window reach past that padding.
+pub(crate) fn counts_padding_and_may_overhang(pool: &Node) -> bool {
+    let is_set = |name| pool.int(name) == Some(1);
+    is_set("count_include_pad") && is_set("ceil_mode") && pool.ints("strides").iter().any(|&stride| stride > 1)
+}
+
 pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
     let (operand, result) = (scope.input(&node, 0), scope.output_type(&node));
     let (Some(x), Some(output)) = (node.input(0).map(String::from), node.output(0).map(String::from)) else {
@@ -30,13 +36,13 @@ pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
         // It joins the next operator to a reduction that drops an axis, and then takes the wrong one for the channels.
         (kind, ..) if kind.starts_with("Reduce") && node.int("keepdims") == Some(0) && !axes.is_empty() => {
             let kept = editor.add(node.with_int("keepdims", 1));
-            with_axes("Squeeze", &kept, axes, scope, editor);
+            editor.with_axes("Squeeze", &kept, axes, scope);
         }
         // It moves the `Abs` within a `ReduceL1` in front of a `Concat` of vectors, where every other reader sees it too.
         ("Concat", Some(axis @ (0 | -1)), _) if is_data && (axis == 0 || !is_network) => {
-            node.inputs.iter_mut().for_each(|input| *input = with_axes("Unsqueeze", input, vec![0], scope, editor));
+            node.inputs.iter_mut().for_each(|input| *input = editor.with_axes("Unsqueeze", input, vec![0], scope));
             let joined = editor.add(node.with_int("axis", if axis == 0 { 1 } else { -1 }));
-            with_axes("Squeeze", &joined, vec![0], scope, editor);
+            editor.with_axes("Squeeze", &joined, vec![0], scope);
         }
         // With four or five axes it may have the channels last, and forget that.
         (kind @ ("Tile" | "Expand"), ..)
@@ -44,9 +50,13 @@ pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
         {
             let ones = editor.weight(Tensor::of_integers(&[2], vec![1, 1]));
             let longer = editor.add(Node::new("Concat", &[&ones, &node.inputs[1]], "").with_int("axis", 0));
-            let raised = with_axes("Unsqueeze", &x, vec![0, 1], scope, editor);
+            let raised = editor.with_axes("Unsqueeze", &x, vec![0, 1], scope);
             let repeated = editor.op(kind, &[&raised, &longer]);
-            with_axes("Squeeze", &repeated, vec![0, 1], scope, editor);
+            editor.with_axes("Squeeze", &repeated, vec![0, 1], scope);
+        }
+        // It would count what a window overhangs as padding. There is no other padding here.
+        ("AveragePool", ..) if counts_padding_and_may_overhang(&node) => {
+            return editor.push(node.without("count_include_pad"));
         }
         // It crashes while it makes up a bound for a tensor whose type it could not work out.
         ("Clip", ..) if scope.opset >= 11 && (node.input(1).is_none() || node.input(2).is_none()) => {
@@ -130,14 +140,6 @@ pub(crate) fn keep_each_abs(model: &mut Model) {
             graph.weights.push(Tensor { name: axes, ..Tensor::of_integers(&[2], vec![0, 1]) });
         }
     });
-}
-
-fn with_axes(kind: &str, x: &str, axes: Vec<i64>, scope: &Scope, editor: &mut Editor) -> String {
-    if scope.opset < 13 {
-        return editor.add(Node::new(kind, &[x], "").with_ints("axes", axes));
-    }
-    let axes = editor.weight(Tensor::of_integers(&[axes.len() as i64], axes));
-    editor.op(kind, &[x, &axes])
 }
 
 /// Rounds down, to a whole number from `first` to `last`. Returns that, and a function's value there.

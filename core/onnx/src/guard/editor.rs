@@ -1,6 +1,6 @@
 //! Adds nodes and probes to one graph.
 
-use super::Range;
+use super::{Range, Scope};
 use crate::proto::{Node, Tensor};
 use crate::tensor::code_of;
 use infermux_sdk::DType;
@@ -74,6 +74,15 @@ impl Editor {
     pub fn with_float(&mut self, kind: &str, input: &str, value: f32) -> String {
         let value = self.float(value);
         self.op(kind, &[input, &value])
+    }
+
+    /// A `Squeeze` or an `Unsqueeze`, whose axes are an attribute in some opsets and an input in others.
+    pub fn with_axes(&mut self, kind: &str, input: &str, axes: Vec<i64>, scope: &Scope) -> String {
+        if scope.opset < 13 {
+            return self.add(Node::new(kind, &[input], "").with_ints("axes", axes));
+        }
+        let axes = self.weight(Tensor::of_integers(&[axes.len() as i64], axes));
+        self.op(kind, &[input, &axes])
     }
 
     /// The same elements in another type.

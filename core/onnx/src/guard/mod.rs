@@ -1,7 +1,8 @@
 //! Makes an engine right or silent: it follows every value through the whole graph, and refuses by name what the engine
 //! would answer wrongly.
 //!
-//! Engines hold integers and `float64` in fewer bits, lose NaN, and round otherwise than ONNX says. Each describes
+//! An engine gets only the operators, types and attributes that the differential tests exercise, which `allowed.txt`
+//! lists. Within those, engines hold integers and `float64` in fewer bits, lose NaN, and round otherwise than ONNX says. Each describes
 //! itself as an [`Engine`]. From each tensor's type and the range that it can have, the guard then does the least that
 //! is enough:
 //!
@@ -12,10 +13,13 @@
 //! | only the values can tell | adds a probe, or checks an input; either refuses the request |
 //! | it is always wrong | refuses the model |
 
+mod allowed;
 mod checks;
 mod editor;
 mod facts;
+mod known;
 mod operators;
+mod quantized;
 mod ranges;
 pub mod resize;
 mod rules;
@@ -26,7 +30,7 @@ mod walk;
 pub use checks::Checks;
 pub use editor::Editor;
 pub use facts::{Facts, Grade, Range};
-pub use operators::{is_ieee_arithmetic, is_noisy, rounds_sums_of_float16};
+pub use operators::{is_ieee_arithmetic, is_noisy, may_skip_a_reductions_steps, rounds_sums_of_float16};
 pub use walk::Scope;
 
 use crate::proto::{Model, Node};
@@ -88,12 +92,7 @@ pub trait Engine {
     fn wraps(dtype: DType) -> bool;
 
     /// Adds the node to the graph, or others that it gets right in its place. It may add probes of its own.
-    fn rewrite(node: Node, scope: &Scope, editor: &mut Editor) {
-        if resize::may_have_ties(&node, scope) {
-            resize::probe_resize_ties(&node, Self::NAME, editor);
-        }
-        editor.push(node);
-    }
+    fn rewrite(node: Node, scope: &Scope, editor: &mut Editor);
 }
 
 /// Guards a model from [`Model::load`], or refuses it. Each request must then pass the checks.

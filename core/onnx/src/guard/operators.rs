@@ -104,6 +104,7 @@ pub fn is_noisy(node: &Node) -> bool {
             | "DFT"
             | "DynamicQuantizeLSTM"
             | "Einsum"
+            | "FusedMatMul"
             | "GRU"
             | "Gemm"
             | "GroupQueryAttention"
@@ -126,6 +127,13 @@ pub fn rounds_sums_of_float16(node: &Node, scope: &Scope) -> bool {
     let is_such =
         |index| (scope.input(node, index).dtype, scope.input(node, index).grade) == (Some(DType::F16), Grade::Noisy);
     rounds && (is_such(0) || node.kind == "Mod" && is_such(1))
+}
+
+/// Whether it may reduce over no axes, and must then still take each element's size, square or logarithm.
+pub fn may_skip_a_reductions_steps(node: &Node, scope: &Scope) -> bool {
+    matches!(node.standard_kind(), "ReduceL1" | "ReduceL2" | "ReduceLogSum" | "ReduceLogSumExp" | "ReduceSumSquare")
+        && node.int("noop_with_empty_axes").is_some_and(|noop| noop != 0)
+        && scope.input(node, 1).constant.as_ref().is_none_or(Vec::is_empty)
 }
 
 /// For an operator whose integer result can outgrow its operands: which inputs those are.

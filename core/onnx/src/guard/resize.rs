@@ -18,6 +18,11 @@ pub struct ResizedAxis {
     scale: String,
 }
 
+/// Whether a node is a `Resize` that works new pixels out, and does not pick old ones.
+pub fn interpolates(node: &Node) -> bool {
+    node.standard_kind() == "Resize" && node.text("mode").is_some_and(|mode| mode != "nearest")
+}
+
 /// Whether a node is a nearest `Resize` that may have ties, in a form that [`ResizedAxis`] knows.
 pub fn may_have_ties(node: &Node, scope: &Scope) -> bool {
     let transformation = node.text("coordinate_transformation_mode").unwrap_or("half_pixel");

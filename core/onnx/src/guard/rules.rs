@@ -31,7 +31,7 @@ impl<E: Engine> Walk<E> {
 
     /// The place of one of the model's inputs, unless a subgraph needs it, which may not run.
     fn input_index(&self, name: &str) -> Option<usize> {
-        self.inputs.iter().position(|input| input == name).filter(|_| self.depth == 1)
+        self.inputs.get(name).copied().filter(|_| self.depth == 1)
     }
 
     /// From here on the tensor is within `range`, or the request is refused.
@@ -49,10 +49,10 @@ impl<E: Engine> Walk<E> {
                 editor.probe_range(&values, probed, reason());
             }
         }
-        self.scope.facts.entry(name.into()).and_modify(|facts| facts.range = facts.range.and(range));
+        self.scope.facts.change(name, |facts| facts.range = facts.range.and(range));
         // So that a hard swish, which clips x + 3 and goes on with x, is probed in a network's first layer only.
         if let Some(source) = self.scope.of(name).shows_nan_of.clone() {
-            self.scope.facts.entry(source).and_modify(|facts| facts.range.has_nan &= range.has_nan);
+            self.scope.facts.change(&source, |facts| facts.range.has_nan &= range.has_nan);
         }
         Ok(())
     }
@@ -62,7 +62,7 @@ impl<E: Engine> Walk<E> {
         let facts = self.scope.of(name);
         let rounded = || format!("{user} takes float64 beyond the float32 in which {} computes", E::NAME);
         let beyond = || format!("{user} takes an integer beyond {}", Self::integer_bits());
-        match (facts.doubt, self.inputs.iter().position(|input| input == name)) {
+        match (facts.doubt, self.inputs.get(name).copied()) {
             (Doubt::None, _) => return Ok(()),
             (Doubt::Rounded, Some(index)) => {
                 self.checks.inputs.push(InputCheck { index, demand: Demand::FitsFloat32, reason: rounded() });
@@ -74,10 +74,10 @@ impl<E: Engine> Walk<E> {
                 let near = Range::new(-self.scope.integer_limit / 2.0, self.scope.integer_limit / 2.0);
                 let values = editor.cast(name, DType::F32);
                 editor.probe_range(&values, near, beyond());
-                self.scope.facts.entry(name.into()).and_modify(|facts| facts.range = facts.range.and(near));
+                self.scope.facts.change(name, |facts| facts.range = facts.range.and(near));
             }
         }
-        self.scope.facts.entry(name.into()).and_modify(|facts| facts.doubt = Doubt::None);
+        self.scope.facts.change(name, |facts| facts.doubt = Doubt::None);
         Ok(())
     }
 
@@ -85,6 +85,12 @@ impl<E: Engine> Walk<E> {
     fn passed_doubt(&self, node: &Node, index: usize) -> Option<Doubt> {
         let (doubt, to) = (self.scope.input(node, index).doubt, self.scope.output_type(node));
         let is_small = |index| self.scope.input(node, index).range.magnitude() < self.scope.integer_limit / 1024.0;
+        let is_bias = || {
+            let (levels, zero) = (self.scope.input(node, 0), self.scope.input(node, 2));
+            levels.dtype == Some(DType::I32)
+                && levels.dims.is_some()
+                && (node.input(2).is_none() || zero.range.magnitude() == 0.0)
+        };
         match (doubt, node.standard_kind(), index) {
             (Doubt::None, ..) => Some(Doubt::None),
             (Doubt::Clamped, "Slice", 1 | 2) | (Doubt::Clamped, "Loop", 0) => Some(Doubt::None),
@@ -94,13 +100,13 @@ impl<E: Engine> Walk<E> {
             (Doubt::Clamped, "Clip", 2) if self.scope.input(node, 2).range.low > 0.0 && E::CLAMPS_INTEGERS => {
                 Some(Doubt::None)
             }
+            // A quantised layer's bias: engines store `int32` whole, and it is `float32` before they compute on it.
+            (Doubt::Clamped, "Cast" | "DequantizeLinear", 0) if to == Some(DType::F32) && is_bias() => {
+                Some(Doubt::None)
+            }
             (Doubt::Rounded, "Cast" | "CastLike", 0) if to == Some(DType::F32) => Some(Doubt::None),
             // An input is checked at once, while that is still cheap.
-            (Doubt::Rounded, ..)
-                if node.input(index).is_some_and(|name| self.inputs.iter().any(|input| input == name)) =>
-            {
-                None
-            }
+            (Doubt::Rounded, ..) if node.input(index).is_some_and(|name| self.inputs.contains_key(name)) => None,
             _ if moved_inputs(node).contains(&index) => Some(doubt),
             (Doubt::Clamped | Doubt::Overflowed, "Cast" | "CastLike", 0) if to == Some(DType::I64) => Some(doubt),
             // An attention's table of positions takes the logarithm of 0, and then leaves that out.
@@ -288,12 +294,11 @@ impl<E: Engine> Walk<E> {
         };
         let wraps = E::wraps(dtype) && matches!(node.standard_kind(), "Add" | "Sub" | "Mul");
         let source = node.input(0).unwrap_or_default();
-        if let Some(facts) =
-            self.scope.facts.get_mut(source).filter(|it| is_cast && it.is_float() && it.grade == Grade::Noisy)
-        {
+        let operand = self.scope.of(source);
+        if is_cast && operand.is_float() && operand.grade == Grade::Noisy {
             // A network's range is only assumed.
-            facts.range = Range { has_nan: facts.range.has_nan, ..Range::ANY };
-            result.range = facts.range;
+            result.range = Range { has_nan: operand.range.has_nan, ..Range::ANY };
+            self.scope.facts.change(source, |facts| facts.range = result.range);
         }
         match growing_operands(node) {
             _ if is_cast && self.scope.of(source).is_float() && dtype == DType::I64 && E::CLAMPS_INTEGERS => {

@@ -52,11 +52,11 @@ impl<E: Engine> Walk<E> {
 
     /// Returns the facts of its outputs too. What it has made sure of does not hold outside, since it may not run.
     fn visit_subgraph(&mut self, node: &Node, subgraph: &mut Graph) -> Result<(Editor, Vec<Facts>)> {
-        let outside = self.scope.facts.clone();
+        self.scope.facts.enter_subgraph();
         self.learn_body_inputs(node, subgraph);
         let editor = self.enter(subgraph)?;
         let facts = subgraph.outputs.iter().map(|output| self.scope.of(&output.name).clone()).collect();
-        self.scope.facts = outside;
+        self.scope.facts.leave_subgraph();
         Ok((editor, facts))
     }
 

@@ -9,6 +9,10 @@ pub(super) fn output_type(node: &Node, output: usize, scope: &Scope) -> Option<D
     let of_input = |index| scope.input(node, index).dtype;
     let stated = |name| node.int(name).and_then(dtype_of);
     match (node.standard_kind(), output) {
+        _ if node.kind == "QGemm" => of_input(8).or(Some(DType::F32)),
+        _ if node.kind == "QLinearConcat" => of_input(1),
+        ("", _) if node.kind.starts_with("QLinear") => of_input(0),
+        ("LayerNormalization", 1..) => Some(DType::F32),
         ("And" | "Equal" | "Greater" | "GreaterOrEqual" | "IsInf" | "IsNaN" | "Less" | "LessOrEqual" | "Not", _)
         | ("Or" | "Xor" | "OptionalHasElement" | "RegexFullMatch", _)
         | ("Dropout", 1) => Some(DType::Bool),

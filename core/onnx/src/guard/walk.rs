@@ -2,12 +2,13 @@
 
 use super::checks::{Demand, InputCheck};
 use super::facts::{Doubt, fits_float32};
+use super::known::Known;
 use super::operators::{
     emptied_by, ignores_values, is_elementary, is_exact_in_any_precision, is_noisy, jump, moved_inputs,
 };
 use super::ranges::output_range;
 use super::types::output_type;
-use super::{Checks, Editor, Engine, Facts, Grade, PROBES, Range};
+use super::{Checks, Editor, Engine, Facts, Grade, PROBES, Range, allowed, quantized};
 use crate::proto::{Graph, Node, Tensor, Value};
 use crate::tensor::dtype_of;
 use infermux_sdk::{DType, Result, bail};
@@ -20,7 +21,7 @@ pub struct Scope {
     pub opset: i64,
     /// The largest integer that the engine holds.
     pub(super) integer_limit: f64,
-    pub(super) facts: HashMap<String, Facts>,
+    pub(super) facts: Known,
     decisive: HashSet<String>,
     /// The tensors that a long sum reads, as they are or as the reals that they stand for.
     pub(super) summed: HashSet<String>,
@@ -39,7 +40,12 @@ impl Scope {
 
     /// The type of a node's first output.
     pub fn output_type(&self, node: &Node) -> Option<DType> {
-        output_type(node, 0, self)
+        self.type_of(node, 0)
+    }
+
+    /// The type of any of a node's outputs.
+    pub fn type_of(&self, node: &Node, output: usize) -> Option<DType> {
+        output_type(node, output, self)
     }
 
     /// Whether the last bit of a node's result can later decide a rounding or a comparison.
@@ -84,7 +90,7 @@ fn find_summed(graph: &Graph, summed: &mut HashSet<String>) {
     for node in graph.nodes.iter().rev() {
         let passes_on = node.kind == "DequantizeLinear" || !moved_inputs(node).is_empty();
         if is_noisy(node)
-            || node.kind.starts_with("QLinear")
+            || quantized::plain_kind(node).is_some()
             || passes_on && node.outputs.iter().any(|output| summed.contains(output))
         {
             summed.extend(node.inputs.iter().cloned());
@@ -96,8 +102,8 @@ fn find_summed(graph: &Graph, summed: &mut HashSet<String>) {
 pub(super) struct Walk<E> {
     pub(super) scope: Scope,
     pub(super) checks: Checks,
-    /// The model's own inputs, whose checks need no probe.
-    pub(super) inputs: Vec<String>,
+    /// The places of the model's own inputs, whose checks need no probe.
+    pub(super) inputs: HashMap<String, usize>,
     /// How many graphs have been entered, and how many of those not yet left.
     graphs: usize,
     pub(super) depth: usize,
@@ -111,9 +117,9 @@ impl<E: Engine> Walk<E> {
         find_decisive(graph, &mut decisive);
         let integer_limit = 2f64.powi(E::INTEGER_BITS as i32) - 1.0;
         let mut walk = Self {
-            scope: Scope { opset, integer_limit, facts: HashMap::new(), decisive, summed },
+            scope: Scope { opset, integer_limit, facts: Known::default(), decisive, summed },
             checks: Checks::default(),
-            inputs: graph.inputs.iter().map(|input| input.name.clone()).collect(),
+            inputs: graph.inputs.iter().map(|input| input.name.clone()).zip(0..).collect(),
             graphs: 0,
             depth: 0,
             engine: PhantomData,
@@ -176,7 +182,11 @@ impl<E: Engine> Walk<E> {
         graph.weights.iter().for_each(|weight| self.learn_weight(&weight.name, weight));
         for node in std::mem::take(&mut graph.nodes) {
             editor.origin = format!(" for {}", node.label().replace('"', "'"));
-            self.visit(node, &mut editor)?;
+            allowed::check(&node, &self.scope, E::NAME)?;
+            match quantized::plain_kind(&node) {
+                Some(kind) => self.visit_quantized(&node, kind, &mut editor)?,
+                None => self.visit(node, &mut editor)?,
+            }
         }
         editor.origin.clear();
         for output in &graph.outputs {
@@ -191,12 +201,16 @@ impl<E: Engine> Walk<E> {
         graph.weights.extend(editor.weights);
     }
 
+    fn visit_quantized(&mut self, node: &Node, kind: &str, editor: &mut Editor) -> Result<()> {
+        let (nodes, weights) = (editor.nodes.len(), editor.weights.len());
+        quantized::write_out(node, kind, &self.scope, editor)?;
+        editor.weights[weights..].iter().for_each(|weight| self.learn_weight(&weight.name, weight));
+        editor.nodes.split_off(nodes).into_iter().try_for_each(|node| self.visit(node, editor))
+    }
+
     fn visit(&mut self, node: Node, editor: &mut Editor) -> Result<()> {
         if let Some(flaw) = E::flaw(&node, &self.scope) {
             bail!(Unsupported, "the operator {} is not supported: {flaw}", node.label());
-        }
-        if let ("Cast", Some(code @ 17..)) = (node.standard_kind(), node.int("to")) {
-            bail!(Unsupported, "{} makes ONNX's element type {code}, in which {} may be wrong", node.label(), E::NAME);
         }
         let doubt = self.check_operands(&node, editor)?;
         if node.subgraphs().next().is_some() {
@@ -209,7 +223,9 @@ impl<E: Engine> Walk<E> {
         }
         let outputs = node.outputs.clone();
         E::rewrite(node, &self.scope, editor);
-        self.scope.facts.extend(outputs.into_iter().zip(results).filter(|(name, _)| !name.is_empty()));
+        for (name, facts) in outputs.into_iter().zip(results).filter(|(name, _)| !name.is_empty()) {
+            self.scope.facts.insert(name, facts);
+        }
         Ok(())
     }
 

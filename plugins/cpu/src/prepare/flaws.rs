@@ -2,7 +2,7 @@
 
 use super::byte_products::{has_known_types, may_saturate};
 use super::rewrites::{lower_pads, pads_at_the_start};
-use infermux_onnx::guard::{Grade, Need, Scope, is_noisy};
+use infermux_onnx::guard::{Grade, Need, Scope, is_noisy, may_skip_a_reductions_steps};
 use infermux_onnx::proto::Node;
 use infermux_sdk::DType;
 
@@ -21,12 +21,9 @@ pub(super) fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
         }
         "Pad" if has_input(3) => "rten takes no axes",
         "QuantizeLinear" if quantizes_widely() => "rten quantises only to 8 bits",
-        "BitCast"
-            if scope
-                .output_type(node)
-                .is_some_and(|to| !matches!(to, DType::F32 | DType::I32 | DType::I8 | DType::U8)) =>
-        {
-            "rten holds that type in other bits"
+        "ReduceL2" if may_skip_a_reductions_steps(node, scope) => "rten does nothing at all for no axes",
+        "SequenceInsert" if has_input(2) && scope.input(node, 2).range.low < 0.0 => {
+            "rten is off by one for a place that is counted from the end"
         }
         "Dropout" if has_input(2) && scope.input(node, 2).scalar() != Some(0.0) => "rten does not train",
         _ if may_saturate(node, scope) && !has_known_types(node, scope) => "rten's sums saturate on this processor",

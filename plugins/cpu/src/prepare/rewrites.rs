@@ -2,7 +2,7 @@
 
 use super::byte_products;
 use super::missing::write_out;
-use infermux_onnx::guard::resize::{ResizedAxis, may_have_ties, resized_shapes};
+use infermux_onnx::guard::resize::{ResizedAxis, interpolates, may_have_ties, resized_shapes};
 use infermux_onnx::guard::{Editor, Grade, Scope};
 use infermux_onnx::proto::{Node, Tensor};
 use infermux_sdk::DType;
@@ -29,6 +29,14 @@ pub(super) fn rewrite(node: Node, scope: &Scope, editor: &mut Editor) {
             repair(wide, scope, editor);
             editor.cast(&computed, result);
             editor.finish_as(&node.outputs[0]);
+        }
+        ([output], Some(result)) if is_byte(0) && picks_pixels(&node) => {
+            let mut wide = Node { outputs: vec![editor.name()], ..node.clone() };
+            wide.inputs[0] = editor.cast(&node.inputs[0], DType::F32);
+            let computed = wide.outputs[0].clone();
+            repair(wide, scope, editor);
+            editor.cast(&computed, result);
+            editor.finish_as(output);
         }
         // A network's own `float16` stays in `float32` between its layers, as it does in ONNX Runtime.
         ([output], Some(result))
@@ -61,6 +69,11 @@ fn drop_the_vectors_axis(operands: &[String], editor: &mut Editor) {
     let (rank, shape) = (editor.op("Where", &[&is_vector, &fewer, &all]), editor.op("Shape", &[&product]));
     let shape = editor.op("Slice", &[&shape, &zero, &rank]);
     editor.add(Node::new("Reshape", &[&product, &shape], "").with_int("allowzero", 1));
+}
+
+/// A quantised network leaves its levels as they are for these, which rten has only for floats.
+fn picks_pixels(node: &Node) -> bool {
+    matches!(node.standard_kind(), "DepthToSpace" | "MaxPool" | "Resize") && !interpolates(node)
 }
 
 fn computes_on_elements(node: &Node) -> bool {

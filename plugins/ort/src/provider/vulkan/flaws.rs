@@ -1,10 +1,19 @@
 //! How the WebGPU provider differs from ONNX without saying.
 
-use infermux_onnx::guard::{Engine, Grade, Need, Scope, is_ieee_arithmetic, is_noisy, rounds_sums_of_float16};
+use super::widening::push_widened;
+use infermux_onnx::guard::{
+    Editor, Engine, Grade, Need, Scope, is_ieee_arithmetic, is_noisy, may_skip_a_reductions_steps, resize,
+    rounds_sums_of_float16,
+};
 use infermux_onnx::proto::Node;
 use infermux_sdk::DType;
 
 pub(crate) struct Flaws;
+
+fn is_whole_or_depthwise(convolution: &Node, scope: &Scope) -> bool {
+    let groups = convolution.int("group").unwrap_or(1);
+    groups == 1 || scope.input(convolution, 1).dims.as_ref().is_some_and(|dims| dims.starts_with(&[groups, 1]))
+}
 
 impl Engine for Flaws {
     const NAME: &str = "WebGPU";
@@ -18,8 +27,15 @@ impl Engine for Flaws {
     fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
         Some(match node.standard_kind() {
             "Pow" if scope.input(node, 0).is_integer() => "WebGPU raises integers in float32",
-            _ if rounds_sums_of_float16(node, scope) => "WebGPU adds float16 in too few bits for it",
-            "ThresholdedRelu" if scope.input(node, 0).dtype == Some(DType::F16) => "WebGPU fails for float16",
+            _ if rounds_sums_of_float16(node, scope) => "WebGPU rounds float16 at other steps, which can tip it",
+            _ if may_skip_a_reductions_steps(node, scope) => "WebGPU does nothing at all for no axes",
+            _ if node.kind.ends_with("Attention") && node.float("softcap").is_some_and(|cap| cap != 0.0) => {
+                "WebGPU would ignore softcap"
+            }
+            "ConvTranspose" if !is_whole_or_depthwise(node, scope) => "WebGPU is wrong for some groups of channels",
+            "Resize" if scope.input(node, 0).is_integer() && resize::interpolates(node) => {
+                "WebGPU rounds integers otherwise"
+            }
             "Slice" if node.input(4).is_some() && scope.input(node, 4).range.low < 0.0 => {
                 "WebGPU is wrong for some steps backwards"
             }
@@ -67,5 +83,12 @@ impl Engine for Flaws {
 
     fn wraps(_dtype: DType) -> bool {
         false
+    }
+
+    fn rewrite(node: Node, scope: &Scope, editor: &mut Editor) {
+        if resize::may_have_ties(&node, scope) {
+            resize::probe_resize_ties(&node, Self::NAME, editor);
+        }
+        push_widened(node, scope, editor);
     }
 }

@@ -7,6 +7,7 @@ mod adapter;
 mod branches;
 mod flaws;
 mod layer;
+mod widening;
 
 pub(super) use branches::keep_on_processor;
 pub(super) use flaws::Flaws;

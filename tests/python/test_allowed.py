@@ -1,0 +1,146 @@
+"""An engine with a guard gets only what the differential tests exercise, and that covers ordinary models."""
+
+import allowed
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from engines import ENGINES, vulkan
+from onnx import numpy_helper
+from onnxruntime import quantization
+from support import evaluate, reference
+
+import infermux
+
+
+@pytest.fixture(scope="module")
+def core():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INFERMUX_ENGINE_PATH", ENGINES["INFERMUX_ENGINE_PATH"])
+        yield infermux.Core()
+
+
+def save(folder, graph, opset=17, **weights):
+    head = f'<ir_version: 8, opset_import: ["": {opset}, "com.microsoft": 1, "ai.onnx.ml": 2, "local": 1]> test '
+    model = onnx.parser.parse_model(head + graph)
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in weights.items())
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_list_is_what_the_tests_exercise():
+    assert allowed.is_current(), "the steps, ONNX or the list have changed: run `make allowed`"
+
+
+FUSED = "com.microsoft.FusedMatMul<transBatchA = 1>(x, x)"
+BRANCH = f"g () => (float[2, 2, 2] z) {{ z = {FUSED} }}"
+UNTESTED = {
+    "a domain": ("y = ai.onnx.ml.Binarizer(x) }", 17, "ai.onnx.ml.Binarizer"),
+    "an operator": ("y = com.microsoft.Inverse(x) }", 17, "com.microsoft.Inverse"),
+    "an opset": ("y = Neg(x) }", 5, "it in opset 5"),
+    "a type": ("n = Cast<to = 6>(x) e = Erf(n) y = Cast<to = 1>(e) }", 12, "int32 as its input 0"),
+    "an input": ("y = com.microsoft.QuickGelu(x, x) }", 17, "float32 as its input 1"),
+    "an output": ("y, m = com.microsoft.SkipLayerNormalization(x, x, x) }", 17, "float32 as its output 1"),
+    "an attribute": ("y = Softmax<temperature = 2.0>(x) }", 17, "its attribute temperature"),
+    "a number": (f"y = {FUSED} }}", 17, "transBatchA=1"),
+    "a float": ("y = HardSigmoid<alpha = 0.0>(x) }", 17, "alpha=0"),
+    "a text": ('y = Gelu<approximate = "sigmoid">(x) }', 20, "approximate=sigmoid"),
+    "a subgraph": (
+        f"c = Constant<value = bool {{1}}>() y = If(c) <then_branch = {BRANCH}, else_branch = {BRANCH}> }}",
+        17,
+        "transBatchA=1",
+    ),
+    "a function": (
+        """y = local.F<how = 1>(x) } <domain: "local", opset_import: ["com.microsoft": 1]>
+        F <how> (a) => (b) { b = com.microsoft.FusedMatMul<transBatchB: int = @how>(a, a) }""",
+        17,
+        "transBatchB=1",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", UNTESTED)
+def test_what_no_test_exercises_is_refused_by_name(tmp_path, core, case):
+    nodes, opset, name = UNTESTED[case]
+    path = save(tmp_path, "(float[2, 2, 2] x) => (float[2, 2, 2] y) { " + nodes, opset)
+    # OpenVINO takes no subgraph at all.
+    for device in ["CPU", "OPENVINO"][: 1 if case == "a subgraph" else 2]:
+        with pytest.raises(infermux.UnsupportedError, match=f"is not tested with {name}"):
+            core.compile_model(path, device)
+
+
+@pytest.mark.parametrize("kind", ["L1", "L2", "LogSum", "LogSumExp", "SumSquare"])
+def test_a_reduction_over_no_axes_still_takes_its_other_steps(tmp_path, core, kind):
+    graph = f"(float[2] x) => (float[2] y) {{ y = Reduce{kind}<noop_with_empty_axes = 1>(x, axes) }}"
+    path, x = save(tmp_path, graph, 18, axes=np.int64([])), np.float32([-2, 3])
+    with core.compile_model(path, "MULTI:OPENVINO,CPU,ORT", policy="priority") as model:
+        model.wait_for_devices()
+        result = model(x)
+        assert result.device == ("ORT" if kind == "L2" else "CPU")
+        np.testing.assert_allclose(result["y"], reference(path, {"x": x})["y"], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "node,x,w",
+    [
+        ("ConvTranspose<strides = [2]>(x, w)", noise(1, 1, 1500), noise(1, 1, 4)),
+        ("MatMul(x, w)", np.ones((1, 1, 5000)), np.full((5000, 1), 0.3)),
+    ],
+)
+def test_vulkan_counts_and_adds_float16_past_2048(tmp_path, node, x, w):
+    path = save(tmp_path, f"(float16[1, 1, n] x) => (float16[1, 1, m] y) {{ y = {node} }}", w=np.float16(w))
+    feed = {"x": np.float16(x)}
+    got = evaluate(tmp_path, path, feed, "VULKAN", vulkan())
+    np.testing.assert_allclose(got["y"], reference(path, feed)["y"], rtol=2e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "node,reason",
+    [
+        ("y = ConvTranspose<group = 2>(x, w)", "groups"),
+        ("y = ReduceL1<noop_with_empty_axes = 1>(x)", "no axes"),
+        ("y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, softcap = 1.0>(x, x, x)", "softcap"),
+    ],
+)
+def test_vulkan_refuses_what_it_would_get_wrong(tmp_path, node, reason):
+    path = save(tmp_path, f"(float[1, 4, 8] x) => (float[1, c, n] y) {{ {node} }}", 18, w=noise(4, 1, 2))
+    assert reason in evaluate(tmp_path, path, {"x": noise(1, 4, 8)}, "VULKAN", vulkan()).split("WebGPU")[1]
+
+
+RESIDUAL = """(float[1, 3, 8, 8] x) => (float[1, 5] y) {
+    first = Conv<pads = [1, 1, 1, 1]>(x, w1, b1) a = Relu(first)
+    pooled = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(a)
+    second = Conv(pooled, w2, b2) sum = Add(second, pooled) mean = GlobalAveragePool(sum)
+    flat = Flatten(mean) y = Gemm<transB = 1>(flat, w3, b3) }"""
+
+
+class Pictures(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.feeds = iter([{"x": noise(1, 3, 8, 8, seed=seed)} for seed in range(4)])
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+@pytest.mark.parametrize(
+    "form,per_channel,opset",
+    [("QDQ", True, 17), ("QOperator", False, 17), ("QOperator", True, 17), ("QOperator", True, 12)],
+)
+def test_what_onnx_runtimes_quantiser_writes_is_run(tmp_path, core, form, per_channel, opset):
+    weights = {"w1": noise(4, 3, 3, 3), "w2": noise(4, 4, 1, 1), "w3": noise(5, 4), "b1": noise(4), "b2": noise(4)}
+    # Tiny weights have a tiny scale, in steps of which the bias is past 24 bits.
+    weights["w2"] *= np.float32([[[[5e-6]]], [[[1]]], [[[1]]], [[[1]]]]) if per_channel else 5e-6
+    source, path = save(tmp_path, RESIDUAL, opset, b3=noise(5), **weights), tmp_path / "quantised.onnx"
+    how = {"per_channel": per_channel, "reduce_range": True, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(source, path, Pictures(), quant_format=quantization.QuantFormat[form], **how)
+    stored = {weight.name: numpy_helper.to_array(weight) for weight in onnx.load(path).graph.initializer}
+    assert abs(stored["b2_quantized"]).max() > 2**24
+    feed = {"x": noise(1, 3, 8, 8)}
+    for device in "CPU", "OPENVINO":
+        got = core.compile_model(path, device)(feed)["y"]
+        np.testing.assert_allclose(got, reference(path, feed)["y"], rtol=0, atol=1.01 * stored["y_scale"])
