@@ -14,6 +14,7 @@ FAKES = ROOT / "target" / "fakes"
 TINY = FAKES / "tiny.xmodel"
 SHAPE = (1, 4, 6, 3)
 SIZE = 72
+IN_PROCESS = ["--set", "DPU:isolate=false"]
 
 needs_card = pytest.mark.skipif(
     not (FAKES / "dpu.env").exists() and not os.environ.get("CI"),
@@ -94,7 +95,7 @@ def test_tensors_are_int8_with_their_scale_and_a_batch_of_one(tmp_path):
 @pytest.mark.parametrize("cards, batch", [(1, 1), (1, 3), (2, 1)])
 def test_every_core_works_and_nothing_is_copied(tmp_path, cards, batch):
     card = Card(tmp_path, cards=cards, batch=batch, job_us=200)
-    figures = card.bench("-d", "MULTI:DPU", "--policy", "round-robin", count=600)
+    figures = card.bench("-d", "MULTI:DPU", "--policy", "round-robin", *IN_PROCESS, count=600)
     assert (figures["completed"], figures["copied_bytes"], figures["simulated"]) == (600, 0, True)
     jobs = Counter(card.events("job"))
     assert sorted(jobs) == list(range(2 * cards)) and min(jobs.values()) > 10
@@ -128,10 +129,10 @@ def test_batches_fill_under_load_and_never_wait(tmp_path, isolate):
 @pytest.mark.parametrize(
     "model, options, copies",
     [
-        (TINY, [], 0),
-        (xmodel("old"), [], 1),
-        (TINY, ["--set", "DPU:lend_mb=0"], 2),
-        (TINY, ["--set", "DPU:isolate=true"], 2),
+        (TINY, IN_PROCESS, 0),
+        (xmodel("old"), IN_PROCESS, 1),
+        (TINY, [*IN_PROCESS, "--set", "DPU:lend_mb=0"], 2),
+        (TINY, [], 2),
     ],
 )
 @pytest.mark.parametrize("cards", [1, 2])
@@ -185,9 +186,9 @@ def test_floats_are_rounded_and_saturated(tmp_path):
     assert list(output["y"].flat[[8, 25, 42]]) == [1, 127 / 32, 0]
 
 
-def test_an_abort_under_isolate_loses_nothing(tmp_path):
+def test_an_abort_loses_nothing(tmp_path):
     card = Card(tmp_path, abort_at=30)
-    lines = card.run_exactly(TINY, "-d", "MULTI:DPU", "--set", "DPU:isolate=true")
+    lines = card.run_exactly(TINY, "-d", "MULTI:DPU")
     assert max(line["attempts"] for line in lines) > 1
 
 
@@ -231,7 +232,8 @@ def test_cores_that_vart_is_told_to_leave_get_no_work(tmp_path):
 
 def test_lending_counts_the_padding_of_each_buffer(tmp_path):
     card = Card(tmp_path, memory_mb=2)
-    figures = card.bench("-d", "DPU.0(1)", "-nireq", 32, "--set", "DPU:lend_mb=1", model=xmodel("large"), count=64)
+    options = ["-d", "DPU.0(1)", "-nireq", 32, "--set", "DPU:lend_mb=1", *IN_PROCESS]
+    figures = card.bench(*options, model=xmodel("large"), count=64)
     assert figures["completed"] == 64 and figures["copied_bytes"] > 0
 
 
@@ -275,7 +277,7 @@ def test_a_frame_is_quantised_straight_into_the_cards_memory(tmp_path, devices, 
     for index, frame in enumerate(frames):
         Image.fromarray(frame).save(tmp_path / f"{index:02}.png")
     files = ["-m", net, "-m", f"DPU={TINY}", "-i", tmp_path, "-o", tmp_path / "out", "--preprocess", "unit"]
-    lines = json_lines("run", *files, "-d", devices, "--strict", *flags, env=Card(tmp_path).env)
+    lines = json_lines("run", *files, "-d", devices, "--strict", *flags, *IN_PROCESS, env=Card(tmp_path).env)
     assert any(line["device"] == "DPU.0" for line in lines)
     for line, frame in zip(lines, frames, strict=True):
         steps = frame / 255 * 16 if line["device"] == "CPU" else np.round(frame / 255 * 16)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import infermux, json_lines, refusal
-from test_dpu import TINY, Card, dpus, needs_card, xmodel
+from test_dpu import IN_PROCESS, TINY, Card, dpus, needs_card, xmodel
 
 pytestmark = needs_card
 
@@ -113,7 +113,7 @@ def test_real_models(tmp_path, name):
     card = Card(tmp_path, fingerprint=fingerprint)
     assert "it has 2 DPU subgraphs" in (message := refused(card, model)) and "DPU 2: " in message
     for number, tensors in enumerate(subgraphs, 1):
-        options = ["-d", "DPU", "--set", f"DPU:subgraph={number}"]
+        options = ["-d", "DPU", "--set", f"DPU:subgraph={number}", *IN_PROCESS]
         [seen] = json_lines("inspect", "-m", model, *options, env=card.env)
         assert tuple([(t["shape"], t["scale"]) for t in seen[side]] for side in ["inputs", "outputs"]) == tensors
         assert card.bench(*options, model=model, count=4)["copied_bytes"] == 0

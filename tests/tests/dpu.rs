@@ -55,6 +55,10 @@ fn compile(files: impl Into<ModelFiles>, devices: &str, options: CompileOptions)
     core.compile_with(files, devices, options.strict(true).policy(Policy::RoundRobin))
 }
 
+fn in_process() -> CompileOptions {
+    CompileOptions::new().set("DPU", "isolate", false)
+}
+
 fn tiny(options: CompileOptions) -> Model {
     compile(fake("tiny.xmodel"), "MULTI:DPU", options).unwrap()
 }
@@ -96,7 +100,7 @@ fn stream(model: &Model, count: usize, mut each: impl FnMut(Completed, usize)) {
 }
 
 fn a_thousand_are_exact_and_in_place() {
-    let model = tiny(CompileOptions::new());
+    let model = tiny(in_process());
     let (copies, mut held) = (events("copy").len(), HashSet::new());
     stream(&model, 1000, |done, tag| {
         assert!(is_exact(&done, tag), "request {tag} is wrong");
@@ -126,7 +130,7 @@ fn batches_of_three() {
 }
 
 fn none_is_exact() {
-    stream(&tiny(CompileOptions::new()), 50, |done, tag| assert!(!is_exact(&done, tag)));
+    stream(&tiny(in_process()), 50, |done, tag| assert!(!is_exact(&done, tag)));
 }
 
 #[test]
@@ -142,7 +146,7 @@ fn without_the_sync_after_a_job_every_answer_is_wrong() {
 #[test]
 fn writing_into_a_result_spoils_no_later_one() {
     on_card(&[], || {
-        stream(&tiny(CompileOptions::new()), 200, |mut done, tag| {
+        stream(&tiny(in_process()), 200, |mut done, tag| {
             assert!(is_exact(&done, tag), "request {tag} is wrong");
             done.take_output("y").unwrap().bytes_mut().fill(0xee);
         });
@@ -152,8 +156,7 @@ fn writing_into_a_result_spoils_no_later_one() {
 #[test]
 fn results_can_be_held_past_the_cards_memory_and_past_the_model() {
     on_card(&[("BATCH", 3), ("MEMORY_MB", 2)], || {
-        let (model, mut held, mut copied) =
-            (tiny(CompileOptions::new().set("DPU", "lend_mb", 1)), Vec::new(), Vec::new());
+        let (model, mut held, mut copied) = (tiny(in_process().set("DPU", "lend_mb", 1)), Vec::new(), Vec::new());
         stream(&model, 1000, |mut done, _| {
             copied.push(done.copied_bytes());
             held.push(done.take_output("y").unwrap());
@@ -172,7 +175,7 @@ fn a_blob_that_was_made_for_another_layout_is_copied() {
     on_card(&[], || {
         let files = ModelFiles::from(fake("tiny.xmodel")).with("DPU.1", fake("dpu/moved.xmodel"));
         let mut copied = HashSet::new();
-        stream(&compile(files, "MULTI:DPU", CompileOptions::new()).unwrap(), 100, |done, tag| {
+        stream(&compile(files, "MULTI:DPU", in_process()).unwrap(), 100, |done, tag| {
             assert!(is_exact(&done, tag));
             copied.insert(done.copied_bytes());
         });
@@ -183,13 +186,13 @@ fn a_blob_that_was_made_for_another_layout_is_copied() {
 #[test]
 fn models_are_still_tried_while_the_application_has_the_card() {
     on_card(&[], || {
-        let (model, folder) = (tiny(CompileOptions::new()), tempfile::tempdir().unwrap());
+        let (model, folder) = (tiny(in_process()), tempfile::tempdir().unwrap());
         // XIR reads this, and VART aborts when it makes a runner.
         let mut bytes = fs::read(fake("tiny.xmodel")).unwrap();
         let at = bytes.windows(7).position(|window| window == b"mc_code").unwrap();
         bytes[at] = b'X';
         fs::write(folder.path().join("no_code.xmodel"), bytes).unwrap();
-        let refusal = compile(folder.path().join("no_code.xmodel"), "DPU", CompileOptions::new()).err().unwrap();
+        let refusal = compile(folder.path().join("no_code.xmodel"), "DPU", in_process()).err().unwrap();
         assert!(refusal.to_string().contains("crashed"), "{refusal}");
         assert!(is_exact(&start(&model, 1).wait().unwrap(), 1));
     });
@@ -200,7 +203,7 @@ fn a_second_process_is_told_who_has_the_card_until_it_is_free() {
     on_card(&[], || {
         let other = |arguments: &[&str]| Command::new(built("infermux")).args(arguments).output().unwrap();
         let bench = || other(&["bench", "-m", fake("tiny.xmodel").to_str().unwrap(), "-d", "DPU", "-niter", "1"]);
-        let model = tiny(CompileOptions::new());
+        let model = tiny(in_process());
         assert!(String::from_utf8_lossy(&other(&["devices"]).stdout).contains("DPU.1"));
         let refusal = String::from_utf8(bench().stderr).unwrap();
         assert!(refusal.contains(&format!("process {} is using the card", process::id())), "{refusal}");
@@ -212,7 +215,7 @@ fn a_second_process_is_told_who_has_the_card_until_it_is_free() {
 #[test]
 fn isolated_cores_share_the_card_with_their_trials_and_come_back_from_aborts() {
     on_card(&[("CORES", 3), ("ABORT_AT", 60)], || {
-        let (model, mut retried) = (tiny(CompileOptions::new().set("DPU", "isolate", true)), false);
+        let (model, mut retried) = (tiny(CompileOptions::new()), false);
         stream(&model, 100, |done, tag| {
             assert!(is_exact(&done, tag) && done.copied_bytes() >= 2 * SIZE as u64);
             retried |= done.attempts() > 1;
@@ -222,10 +225,20 @@ fn isolated_cores_share_the_card_with_their_trials_and_come_back_from_aborts() {
 }
 
 #[test]
+fn a_program_that_mixes_isolated_models_with_others_is_told_what_to_set() {
+    on_card(&[], || {
+        let _first = tiny(CompileOptions::new());
+        let refusal = compile(fake("tiny.xmodel"), "DPU", in_process()).err().unwrap().to_string();
+        assert!(refusal.contains("set DPU:isolate=false for them all"), "{refusal}");
+        assert!(is_exact(&start(&tiny(CompileOptions::new()), 1).wait().unwrap(), 1));
+    });
+}
+
+#[test]
 fn two_isolated_models_share_the_card_and_one_restart_brings_both_back() {
     on_card(&[("ABORT_AT", 60)], || {
         let core = Core::builder().plugin_path(built("libinfermux_plugin_dpu.so")).build().unwrap();
-        let options = CompileOptions::new().strict(true).policy(Policy::RoundRobin).set("DPU", "isolate", true);
+        let options = CompileOptions::new().strict(true).policy(Policy::RoundRobin);
         let models = [(); 2].map(|()| core.compile_with(fake("tiny.xmodel"), "MULTI:DPU", options.clone()).unwrap());
         // Enough for one child to abort, and too few for the next.
         for tag in 0..45 {

@@ -184,11 +184,16 @@ typedef struct InfermuxTensor {
 /* It takes time but its outputs mean nothing, so only benchmarks may use it. */
 #define INFERMUX_DEVICE_TIMING_ONLY 4
 
+/* Its runtime may end the process during a run. The host keeps it in a child process, unless the user sets
+ * `isolate=false`. */
+#define INFERMUX_DEVICE_ISOLATED_BY_DEFAULT 8
+
 /* One device of a family. */
 typedef struct InfermuxDeviceInfo {
     /* The 1 of `DLA.1`, or INFERMUX_NO_INDEX. No two devices of a family have the same. */
     int32_t index;
-    /* Any of INFERMUX_DEVICE_CAN_HANG, INFERMUX_DEVICE_SIMULATED and INFERMUX_DEVICE_TIMING_ONLY. Other bits are 0. */
+    /* Any of INFERMUX_DEVICE_CAN_HANG, INFERMUX_DEVICE_SIMULATED, INFERMUX_DEVICE_TIMING_ONLY and
+     * INFERMUX_DEVICE_ISOLATED_BY_DEFAULT. Other bits are 0. */
     uint32_t flags;
     /* Memory beyond the CPU's reach in which it also takes and leaves tensors, or zeroes if there is none. */
     InfermuxLocation location;

@@ -10,13 +10,17 @@ pub const DEVICE_CAN_HANG: u32 = 1;
 pub const DEVICE_SIMULATED: u32 = 2;
 /// It takes time but its outputs mean nothing, so only benchmarks may use it.
 pub const DEVICE_TIMING_ONLY: u32 = 4;
+/// Its runtime may end the process during a run. The host keeps it in a child process, unless the user sets
+/// `isolate=false`.
+pub const DEVICE_ISOLATED_BY_DEFAULT: u32 = 8;
 
 c_struct! {
     /// One device of a family.
     pub struct DeviceInfo {
         /// The 1 of `DLA.1`, or [`NO_INDEX`]. No two devices of a family have the same.
         pub index: i32,
-        /// Any of [`DEVICE_CAN_HANG`], [`DEVICE_SIMULATED`] and [`DEVICE_TIMING_ONLY`]. Other bits are 0.
+        /// Any of [`DEVICE_CAN_HANG`], [`DEVICE_SIMULATED`], [`DEVICE_TIMING_ONLY`] and
+        /// [`DEVICE_ISOLATED_BY_DEFAULT`]. Other bits are 0.
         pub flags: u32,
         /// Memory beyond the CPU's reach in which it also takes and leaves tensors, or zeroes if there is none.
         pub location: Location,

@@ -40,6 +40,8 @@ pub struct Listed {
     pub simulated: bool,
     /// Whether its outputs mean nothing.
     pub timing_only: bool,
+    /// Whether it runs in a child process unless the user says otherwise.
+    pub isolated_by_default: bool,
     memory_domain: Option<String>,
     fault_domain: Option<String>,
 }
@@ -71,6 +73,7 @@ unsafe extern "C" fn add(listing: *mut Opaque, info: *const abi::DeviceInfo) {
             can_hang: info.flags & abi::DEVICE_CAN_HANG != 0,
             simulated: info.flags & abi::DEVICE_SIMULATED != 0,
             timing_only: info.flags & abi::DEVICE_TIMING_ONLY != 0,
+            isolated_by_default: info.flags & abi::DEVICE_ISOLATED_BY_DEFAULT != 0,
             memory_domain: ffi::string(info.memory_domain),
             fault_domain: ffi::string(info.fault_domain),
         });

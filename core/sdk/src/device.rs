@@ -35,6 +35,8 @@ pub struct Device {
     pub simulated: bool,
     /// Whether its outputs mean nothing, so that only benchmarks may use it.
     pub timing_only: bool,
+    /// Whether a run may end the process, so that it belongs in a child unless the user sets `isolate=false`.
+    pub isolated_by_default: bool,
 }
 
 impl Device {
@@ -66,7 +68,8 @@ impl Device {
             index: self.index.map_or(abi::NO_INDEX, |index| index as i32),
             flags: flag(self.can_hang, abi::DEVICE_CAN_HANG)
                 | flag(self.simulated, abi::DEVICE_SIMULATED)
-                | flag(self.timing_only, abi::DEVICE_TIMING_ONLY),
+                | flag(self.timing_only, abi::DEVICE_TIMING_ONLY)
+                | flag(self.isolated_by_default, abi::DEVICE_ISOLATED_BY_DEFAULT),
             location: Location::to_abi(self.location),
             description: description.as_ptr(),
             memory_domain: or_null(&memory_domain),

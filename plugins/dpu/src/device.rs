@@ -102,11 +102,13 @@ fn device(own_name: &str, description: String) -> Device {
     });
     device.engine = Some("VART".into());
     device.kind = Some(DeviceKind::Fpga);
-    // One process has all the cards, so under `isolate` they must share a child.
+    // One process has all the cards, so they must share a child.
     device.fault_domain = Some("VART".into());
     device.formats = vec!["xmodel".into()];
     device.settings = vec!["subgraph".into(), "lend_mb".into()];
     device.can_hang = true;
+    // VART aborts when a job times out.
+    device.isolated_by_default = true;
     // The variable makes XRT itself emulate every card.
     device.simulated = own_name.contains("simulated") || env::var_os("XCL_EMULATION_MODE").is_some();
     device

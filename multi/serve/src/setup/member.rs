@@ -107,7 +107,7 @@ pub(super) fn member(
     let files = [path].into_iter().chain(weight_files.iter().map(PathBuf::as_path));
     let files = Arc::new(Files::new(files.map(|file| absolute(file).into())));
     let watched = device.can_hang || [settings.hang_after, settings.timeout].iter().flatten().any(|&it| it != NEVER);
-    Ok(Member {
+    let mut member = Member {
         label: device.name.to_string(),
         named: choice.named,
         has_common_file,
@@ -128,5 +128,9 @@ pub(super) fn member(
             ..MemberConfig::default()
         },
         device,
-    })
+    };
+    if member.device.isolated_by_default && !settings.is_isolate_given {
+        member.isolate();
+    }
+    Ok(member)
 }
