@@ -205,6 +205,18 @@ def test_a_stale_entry_is_not_used(machine, tmp_path):
         assert builds(2) == 1 and machine.stderr == ""
 
 
+def test_weights_behind_a_link_that_leaves_the_folder_are_refused(machine, tmp_path):
+    (folder := tmp_path / "download").mkdir()
+    x, y = ([tensor(name, np.float32, ("batch", 8))] for name in "xy")
+    apart = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    nodes, weights = [helper.make_node("Add", ["x", "w"], ["y"])], {"w": np.ones((1, 8), np.float32)}
+    model = save_model(folder / "m.onnx", nodes, x, y, weights, **apart)
+    machine.notes(model, "GPU")
+    (folder / "weights").rename(tmp_path / "weights")
+    (folder / "weights").symlink_to("../weights")
+    assert "outside its folder" in machine.refusal(model, "GPU")
+
+
 def test_processes_that_start_together_build_once_and_a_killed_one_blocks_nobody(machine, model):
     machine.log.write_text("")
     machine.set(build_ms=600_000)

@@ -23,15 +23,14 @@ def test_an_engine_that_the_first_release_cached_is_found_and_runs(machine):
     assert machine.calls("build") == []
 
 
-def test_a_gpu_engine_of_the_first_release_runs_until_fp32_is_insisted_on(machine):
+def test_a_gpu_engine_of_the_first_release_runs_only_where_tf32_is_allowed(machine):
     shutil.copytree(FROZEN.parent / "gpu-engine-1", machine.cache)
     model = one_node(machine.folder / "sigmoid.onnx", "Sigmoid")
-    machine.run(model, "GPU", feeds(1))
-    assert machine.calls("build") == [] and "may multiply in TF32" in machine.stderr
+    machine.run(model, "GPU", feeds(1), *settings("GPU", precision="tf32"))
+    assert machine.calls("build") == [] and machine.stderr == ""
+    assert machine.notes(model, "GPU") == "FP32, built now"
+    assert machine.notes(model, "GPU", *settings("GPU", precision="fp32")) == "FP32, from the cache"
     assert machine.notes(model, "GPU", *settings("GPU", precision="tf32")) == "TF32, from the cache"
-    assert machine.stderr == ""
-    assert machine.notes(model, "GPU", *settings("GPU", precision="fp32")) == "FP32, built now"
-    assert machine.notes(model, "GPU") == "FP32, from the cache"
 
 
 def test_timings_of_the_first_format_are_used(machine):

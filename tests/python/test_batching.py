@@ -9,6 +9,8 @@ from support import MODELS, from_text, reference
 import infermux
 
 ROWS = "(float[n, 8] x) => (float[n, 8] y)"
+# It gives x again as h, by a way that the reading of the graph does not follow. Only real batches can then tell.
+HIDDEN = "s = Shape(x) once = Constant<value_ints = [1]>() t = Tile(s, once) h = Reshape(x, t)"
 
 
 def all_at_once(model, inputs, device="ORT"):
@@ -46,9 +48,9 @@ def test_sentences_of_several_lengths_get_the_answers_that_they_get_alone():
         ("(float[1, 8] x) => (float[1, 8] y) { y = Neg(x) }", "its first dimension is fixed"),
         ("(float[n, 8] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }", "it has no rows"),
         ("(float[n, 8] x) => (uint8[n, 8] y) { y, s, z = DynamicQuantizeLinear(x) }", "its DynamicQuantizeLinear"),
-        ("(float[n, 8] x) => (float[m, k] y) { y = Transpose(x) }", "has the shape [8, "),
-        (f"{ROWS} {{ y = Softmax<axis = 0>(x) }}", "differs in a batch"),
-        (f"{ROWS} {{ m = ReduceMax(x) y = Div(x, m) }}", "differs in a batch"),
+        (f"(float[n, 8] x) => (float[m, k] y) {{ {HIDDEN} y = Transpose(h) }}", "has the shape [8, "),
+        (f"{ROWS} {{ {HIDDEN} y = Softmax<axis = 0>(h) }}", "differs in a batch"),
+        (f"{ROWS} {{ {HIDDEN} m = ReduceMax<axes = [0, 1]>(h) y = Div(x, m) }}", "differs in a batch"),
     ],
 )
 @pytest.mark.parametrize("rows", [1, 3])
@@ -79,7 +81,7 @@ def test_one_bad_request_in_a_batch_costs_only_itself(tmp_path):
 
 def test_an_input_that_varies_does_not_vouch_for_one_that_has_not(tmp_path):
     tensors = "(float[n, 8] x, int64[n] id) => (float[n, 8] y, int64[n] o)"
-    graph = tensors + " { m = ReduceMax<axes = [0]>(x) y = Sub(x, m) o = Neg(id) }"
+    graph = f"{tensors} {{ {HIDDEN} m = ReduceMax<axes = [0]>(h) y = Sub(x, m) o = Neg(id) }}"
     with infermux.compile_model(from_text(tmp_path, graph), "ORT", batching=True) as model:
         for rows in [[np.zeros((1, 8), np.float32)] * 20, random_rows(8)]:
             feeds = [{"x": x, "id": np.array([place])} for place, x in enumerate(rows)]

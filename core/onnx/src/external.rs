@@ -1,28 +1,70 @@
 //! Weights in other files. They are read into the model, so that no later change to a file can reach an engine.
 
-use crate::proto::{Model, Tensor};
+use crate::proto::{Attribute, Graph, Model, SparseTensor, Tensor};
 use infermux_sdk::{Result, bail, error};
 use prost::bytes::Bytes;
 use std::collections::HashMap;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
-fn read_in(tensor: &mut Tensor, folder: &Path, files: &mut HashMap<String, Bytes>) -> Result<()> {
+/// The file that a model names for its weights, with every link followed.
+///
+/// The rule is ONNX Runtime's. The file must be in the model's folder. If the model is itself a link, it may be in the
+/// folder of the real file instead, since Hugging Face's cache links both into one store.
+pub fn locate_weights(model: &Path, location: &Path) -> Result<PathBuf> {
+    let folder = model.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let outside = || error!(BadModel, "the model's weights are in {location:?}, which is outside its folder");
+    if location.has_root() {
+        return Err(outside());
+    }
+    let path = folder.join(location);
+    let real =
+        path.canonicalize().map_err(|why| match location.components().any(|part| part == Component::ParentDir) {
+            true => outside(),
+            false => error!(BadModel, "cannot read the weights in {}: {why}", path.display()),
+        })?;
+    let real_folder = model.canonicalize().ok().and_then(|model| Some(model.parent()?.to_owned()));
+    if !folder.canonicalize().into_iter().chain(real_folder).any(|allowed| real.starts_with(allowed)) {
+        let remedy = "put the file itself there, or link the model from the same folder";
+        return Err(if path.is_symlink() {
+            error!(BadModel, "{}, through a link: {remedy}", outside())
+        } else {
+            outside()
+        });
+    }
+    // A pipe or a device might never end.
+    if !real.is_file() {
+        bail!(BadModel, "the model's weights are in {location:?}, which is not a regular file");
+    }
+    Ok(real)
+}
+
+/// The size of an element, also for ONNX's types that infermux does not pass.
+fn bits_of(tensor: &Tensor) -> Option<usize> {
+    match tensor.element {
+        17..=20 | 24 => Some(8),
+        21..=23 => Some(4),
+        25 | 26 => Some(2),
+        _ => tensor.dtype().map(|dtype| 8 * dtype.size()),
+    }
+}
+
+/// `files` holds those that have been read, by their real paths.
+fn read_in(tensor: &mut Tensor, model: &Path, files: &mut HashMap<PathBuf, Bytes>) -> Result<()> {
+    if !tensor.is_external {
+        return Ok(());
+    }
     let entry = |key: &str| tensor.external.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
-    let location = entry("location").cloned().unwrap_or_default();
-    let path = folder.join(&location);
-    if !files.contains_key(&location) {
-        if !Path::new(&location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            bail!(BadModel, "the model's weights are in {location:?}, which is outside its folder");
-        }
+    let path = locate_weights(model, entry("location").map_or("", String::as_str).as_ref())?;
+    if !files.contains_key(&path) {
         let bytes = std::fs::read(&path)
             .map_err(|why| error!(BadModel, "cannot read the weights in {}: {why}", path.display()))?;
-        files.insert(location.clone(), bytes.into());
+        files.insert(path.clone(), bytes.into());
     }
-    let bytes = &files[&location];
+    let bytes = &files[&path];
     let number = |key| entry(key).map(|text| text.parse().unwrap_or(usize::MAX));
     let offset = number("offset").unwrap_or(0);
     let elements = tensor.dims.iter().fold(1usize, |count, &size| count.saturating_mul(size as usize));
-    let by_shape = tensor.dtype().map(|dtype| elements.saturating_mul(dtype.size()));
+    let by_shape = bits_of(tensor).map(|bits| elements.saturating_mul(bits).div_ceil(8));
     let length =
         number("length").filter(|&length| length > 0).or(by_shape).unwrap_or(bytes.len().saturating_sub(offset));
     if offset.saturating_add(length) > bytes.len() {
@@ -37,7 +79,33 @@ fn read_in(tensor: &mut Tensor, folder: &Path, files: &mut HashMap<String, Bytes
 impl Model {
     /// `path` is the model's own.
     pub fn read_external_weights(&mut self, path: &Path) -> Result<()> {
-        let (folder, mut files) = (path.parent().unwrap_or(path), HashMap::new());
-        self.each_tensor(&mut |tensor| if tensor.is_external { read_in(tensor, folder, &mut files) } else { Ok(()) })
+        let mut files = HashMap::new();
+        let read = &mut |tensor: &mut Tensor| read_in(tensor, path, &mut files);
+        for function in &mut self.functions {
+            let attributes = function.nodes.iter_mut().flat_map(|node| &mut node.attributes);
+            attributes.chain(&mut function.defaults).try_for_each(|attribute| in_attribute(attribute, read))?;
+        }
+        self.graph.iter_mut().try_for_each(|graph| in_graph(graph, read))
     }
+}
+
+type Visit<'a> = &'a mut dyn FnMut(&mut Tensor) -> Result<()>;
+
+fn parts(sparse: &mut SparseTensor) -> impl Iterator<Item = &mut Tensor> {
+    sparse.values.iter_mut().chain(&mut sparse.indices)
+}
+
+fn in_graph(graph: &mut Graph, visit: Visit) -> Result<()> {
+    graph.weights.iter_mut().chain(graph.sparse_weights.iter_mut().flat_map(parts)).try_for_each(&mut *visit)?;
+    graph
+        .nodes
+        .iter_mut()
+        .flat_map(|node| &mut node.attributes)
+        .try_for_each(|attribute| in_attribute(attribute, visit))
+}
+
+fn in_attribute(attribute: &mut Attribute, visit: Visit) -> Result<()> {
+    let sparse = attribute.sparse_tensor.as_deref_mut().into_iter().flat_map(parts);
+    sparse.chain(attribute.tensor.as_deref_mut()).try_for_each(&mut *visit)?;
+    attribute.graph.as_deref_mut().map_or(Ok(()), |graph| in_graph(graph, visit))
 }

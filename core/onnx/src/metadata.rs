@@ -30,21 +30,12 @@ impl Metadata {
                 (4, Span(end)) => found.domain = reader.text(end)?,
                 (5, Number(version)) => found.version = Some(version as i64),
                 (6, Span(end)) => found.description = reader.text(end)?,
-                (7, Span(end)) => [found.graph_name, found.graph_description] = texts(reader, end, [2, 10])?,
-                (14, Span(end)) => found.custom.push(texts(reader, end, [1, 2])?.into()),
+                (7, Span(end)) => [found.graph_name, found.graph_description] = reader.texts(end, [2, 10])?,
+                (14, Span(end)) => found.custom.push(reader.texts(end, [1, 2])?.into()),
                 _ => {}
             }
             Ok(())
         })?;
         if has_graph { Ok(found) } else { Err(io::ErrorKind::InvalidData.into()) }
     }
-}
-
-fn texts(reader: &mut Reader<impl Read + Seek>, end: u64, fields: [u64; 2]) -> io::Result<[String; 2]> {
-    let mut texts = <[String; 2]>::default();
-    reader.fields(end, |reader, field, value| match (fields.iter().position(|&wanted| wanted == field), value) {
-        (Some(place), Span(end)) => reader.text(end).map(|text| texts[place] = text),
-        _ => Ok(()),
-    })?;
-    Ok(texts)
 }

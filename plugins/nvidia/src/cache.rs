@@ -53,13 +53,6 @@ pub(crate) fn obtain(target: Target, recipe: &Recipe, args: &CompileArgs) -> Res
         if let Some(first) = recipe.first_variant(target).filter(|first| first.key != variant.key).and_then(entry_for)
             && let Ok(found) = first.load(target)?
         {
-            if found.types != variant.types {
-                tracing::warn!(
-                    "{} is from an earlier infermux, and may multiply in TF32: set precision=tf32 to accept that, or \
-                     precision=fp32 to build it again",
-                    first.path.display()
-                );
-            }
             return Ok(found);
         }
         _turn = entry.lock(args)?;

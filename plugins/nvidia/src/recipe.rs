@@ -1,24 +1,17 @@
 //! Everything that decides what engine an ONNX file becomes, and so the key that it is cached under.
 
 use crate::device::Target;
-use crate::precision::{Precision, Types};
+use crate::precision::Types;
 use crate::settings::Settings;
 use crate::shapes::Range;
+use infermux_onnx::{Survey, locate_weights};
 use infermux_sdk::{CompileArgs, NamedShapes, Result, TensorSpec, bail, error};
 use memchr::memmem;
 use serde::Serialize;
-use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
-
-/// As Protocol Buffers write a node's `op_type`, and the key before the name of a file of weights. Searching for the
-/// bytes finds them in subgraphs and functions too.
-const DEQUANTIZE_NODE: &[u8] = b"\x22\x10DequantizeLinear";
-const WEIGHTS_LOCATION: &[u8] = b"\x0a\x08location\x12";
 
 pub(crate) struct Recipe {
     pub(crate) types: Types,
@@ -30,7 +23,8 @@ pub(crate) struct Recipe {
     /// Hashes of the model, its weights and the layer libraries.
     files: Vec<u128>,
     workers: usize,
-    insists_on_fp32: bool,
+    /// Whether the model names other files for its weights.
+    pub(crate) has_weights_apart: bool,
 }
 
 /// One engine that can serve a recipe.
@@ -57,10 +51,12 @@ impl Recipe {
         };
         let model =
             fs::read(&args.path).map_err(|why| error!(BadModel, "cannot read {}: {why}", args.path.display()))?;
-        let types = Types::choose(target, settings, memmem::find(&model, DEQUANTIZE_NODE).is_some())?;
-        let weights = weight_files(&model).into_iter().map(|name| args.path.with_file_name(name));
-        // A file that cannot be read is for the parser to name.
-        let others = weights.chain(settings.layer_libraries.iter().cloned()).map(|path| hash_file(&path).unwrap_or(0));
+        let survey = Survey::read(&args.path)?;
+        let types = Types::choose(target, settings, survey.operators.contains("DequantizeLinear"))?;
+        let weights = survey.weight_locations.iter().map(|location| locate_weights(&args.path, location.as_ref()));
+        let weights = weights.collect::<Result<Vec<_>>>()?;
+        // A file that cannot be read is named when it is needed.
+        let others = weights.iter().chain(&settings.layer_libraries).map(|path| hash_file(path).unwrap_or(0));
         Ok(Self {
             types,
             calibration: settings
@@ -74,7 +70,7 @@ impl Recipe {
             profiles,
             files: [xxh3_128(&model)].into_iter().chain(others).collect(),
             workers,
-            insists_on_fp32: matches!(settings.precision, Some(Precision::Fp32 | Precision::Model)),
+            has_weights_apart: !survey.weight_locations.is_empty(),
         })
     }
 
@@ -89,14 +85,14 @@ impl Recipe {
         Variant { key, types: self.types, shares_profiles }
     }
 
-    /// What the first release cached for the same settings, which is still used unless the user has ruled it out.
+    /// What the first release cached for the same settings, unless that may use TF32 and `precision` does not allow it.
     pub(crate) fn first_variant(&self, target: Target) -> Option<Variant> {
-        let is_new = self.types.bf16 || self.types.from_model || self.insists_on_fp32 && self.types.tf32.is_some();
+        let is_new = self.types.bf16 || self.types.from_model || self.types.tf32 == Some(false);
         let profiles =
             if self.profiles == 0 || target.tensorrt.always_shares_profiles() { self.profiles } else { self.workers };
         (!is_new).then(|| Variant {
             key: self.first_key(target, profiles, target.dla_core),
-            types: Types { tf32: self.types.tf32.map(|_| true), ..self.types },
+            types: self.types,
             shares_profiles: false,
         })
     }
@@ -130,15 +126,6 @@ fn read_calibration(target: Target, path: &Path) -> Result<Vec<u8>> {
         );
     }
     Ok(cache)
-}
-
-fn weight_files(model: &[u8]) -> BTreeSet<&OsStr> {
-    let name_at = |start: usize| match model[start + WEIGHTS_LOCATION.len()..] {
-        [length @ ..0x80, ref rest @ ..] => rest.get(..length.into()),
-        [low, high, ref rest @ ..] => rest.get(..usize::from(low & 0x7f) | usize::from(high) << 7),
-        _ => None,
-    };
-    memmem::find_iter(model, WEIGHTS_LOCATION).filter_map(name_at).map(OsStr::from_bytes).collect()
 }
 
 fn hash_file(path: &Path) -> io::Result<u128> {

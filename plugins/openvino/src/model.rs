@@ -68,6 +68,11 @@ fn read_ir(runtime: &'static Runtime, path: &Path) -> Result<Network> {
     if xml.contains("type=\"ReadValue\"") {
         bail!(Unsupported, "the operator ReadValue is not supported: each answer would depend on earlier requests");
     }
+    // An IR with no constants needs no weights.
+    let weights = path.with_extension("bin");
+    if let Some(location) = weights.file_name().filter(|_| weights.exists()) {
+        infermux_onnx::locate_weights(path, location.as_ref())?;
+    }
     Network::of_ir(runtime, path).map_err(|why| error!(BadModel, "{name}: {why}"))
 }
 

@@ -21,7 +21,7 @@ pub(crate) fn obstacle(signature: &Signature, stated: &Stated) -> Option<String>
     };
     let inputs = signature.inputs.iter().filter_map(|spec| of("input", spec));
     let outputs = signature.outputs.iter().filter_map(|spec| of("output", spec));
-    let mixing = stated.mixes_rows.iter().map(|operator| format!("its {operator} makes each row depend on the others"));
+    let mixing = stated.mixes_rows.clone();
     let no_inputs = signature.inputs.is_empty().then(|| "it has no inputs".to_owned());
     inputs.chain(outputs).chain(mixing).chain(no_inputs).next()
 }

@@ -10,7 +10,7 @@ pub struct Stated {
     pub signature: Option<Signature>,
     /// The inputs that a request may leave out.
     pub inputs_with_defaults: Vec<TensorSpec>,
-    /// An operator whose result for one row depends on the others, if batching is on and any device's file has one.
+    /// Why its rows cannot be joined or split, if batching is on and the graph in any device's file shows a reason.
     pub mixes_rows: Option<String>,
     /// The other files that hold its weights.
     pub weight_files: Vec<std::path::PathBuf>,

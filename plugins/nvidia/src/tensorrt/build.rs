@@ -4,6 +4,7 @@ use crate::device::Target;
 use crate::lock;
 use crate::recipe::Recipe;
 use crate::timings::Timings;
+use infermux_onnx::{Snapshot, proto};
 use infermux_sdk::{CompileArgs, ErrorKind, Result, error};
 use serde::{Deserialize, Serialize};
 use std::ffi::{c_char, c_void};
@@ -63,14 +64,23 @@ unsafe extern "C" fn hear_timings(job: *const c_void, data: *const u8, bytes: us
     }
 }
 
+/// The parser would open the files of weights itself, and a build goes on for minutes after another device has begun to
+/// serve, when the user may take those files to be free.
+fn snapshot_of(path: &Path) -> Result<Snapshot> {
+    let mut model = proto::Model::read(path)?;
+    model.read_external_weights(path)?;
+    Snapshot::of(model)
+}
+
 /// Builds on another thread, so that this one can report progress, and cancel, even where TensorRT is silent.
 pub(crate) fn build(target: Target, recipe: &Recipe, args: &CompileArgs) -> Result<Built> {
     let progress = Mutex::new(("waiting for another build on this GPU".into(), 0.0));
     let job =
         Job { built: Mutex::default(), timings: Timings::new(target, recipe, args), progress, is_wanted: true.into() };
+    let snapshot = recipe.has_weights_apart.then(|| snapshot_of(&args.path)).transpose()?;
     let (sender, receiver) = mpsc::channel();
     let outcome = thread::scope(|scope| {
-        let (job, path) = (&job, &args.path);
+        let (job, path) = (&job, snapshot.as_ref().map_or(&*args.path, Snapshot::path));
         // The parser recurses, and is used to a main thread's stack.
         let builder = thread::Builder::new().name("infermux-build".into()).stack_size(16 << 20);
         builder

@@ -4,7 +4,7 @@ use super::Offer;
 use super::placement::Placement;
 use super::vulkan::{Flaws, keep_on_processor};
 use crate::library::{c_string, ort};
-use crate::model::{OrtModel, Session, Source};
+use crate::model::{OrtModel, Reach, Session, Source};
 use crate::options::{CUSTOM_OPS, SESSION_OPTIONS, SessionOptions};
 use infermux_onnx::guard::guard;
 use infermux_onnx::proto::Model;
@@ -52,7 +52,11 @@ impl<'a> Target<'a> {
         let mut own_options = self.options.clone();
         let make_safe =
             |model: &mut Model| guard::<Flaws>(model).inspect(|_| keep_on_processor(model, &mut own_options));
-        let source = if self.offer.is_webgpu() { Source::guarded(&args.path, make_safe) } else { Source::read(args) }?;
+        let source = if self.offer.is_webgpu() {
+            Source::guarded(&args.path, make_safe)
+        } else {
+            Source::read_for(args, Reach::ProductsOfBytes)
+        }?;
         let mut session = Session::new(runtime, Some((self.offer.clone(), self.kind)))?;
         let opened = {
             let _turn = self.offer.take_turn();

@@ -1,12 +1,15 @@
+mod saturation;
+
 use crate::library::{Runtime, Shared, c_string, ort};
-use crate::options::SessionOptions;
+use crate::options::{SESSION_OPTIONS, SessionOptions};
 use crate::ports::Side;
 use crate::provider::Offer;
 use crate::slot::OrtSlot;
 use infermux_onnx::guard::{Checks, PROBES};
-use infermux_onnx::{Declarations, MAX_FILE_BYTES, proto};
-use infermux_sdk::{CompileArgs, DeviceKind, ErrorKind, Model, Result, Signature, TensorSpec, error};
+use infermux_onnx::{Declarations, Snapshot, Survey, proto};
+use infermux_sdk::{CompileArgs, DeviceKind, ErrorKind, Model, Result, Signature, TensorSpec, bail, error};
 use ort_sys::{OrtAllocatorType, OrtMemType, OrtMemoryInfo, OrtSession};
+pub(crate) use saturation::Reach;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -16,40 +19,85 @@ use std::sync::{Arc, MutexGuard};
 /// One session, which every slot runs at once, so that they share its weights.
 pub struct OrtModel(Arc<Session>);
 
+const WEIGHTS_FOLDER: &str = "session.model_external_initializers_file_folder_path";
+const DISABLED_OPTIMIZERS: &str = "optimization.disable_specified_optimizers";
+
 /// A model, ready to be opened.
 pub(crate) struct Source<'a> {
-    path: &'a Path,
+    contents: Contents<'a>,
     /// `None` for a file in ONNX Runtime's own format.
     declared: Option<Declarations>,
-    /// What is opened in the file's place.
-    bytes: Option<Vec<u8>>,
     checks: Checks,
     takes_overrides: bool,
+    /// Whether ONNX Runtime must be kept from quantising float weights itself.
+    keeps_float_weights: bool,
+}
+
+/// ONNX Runtime is never given a model that names the user's other files. It would map them, so that the weights
+/// changed or vanished with them, and its older versions follow any link.
+enum Contents<'a> {
+    File(&'a Path),
+    Bytes(Vec<u8>),
+    /// For a model that is too large to be one message.
+    Snapshot(Snapshot),
+}
+
+impl Contents<'_> {
+    fn of(model: proto::Model) -> Result<Self> {
+        if model.fits_one_file() {
+            Ok(Self::Bytes(model.into_bytes()))
+        } else {
+            Snapshot::of(model).map(Self::Snapshot)
+        }
+    }
 }
 
 impl<'a> Source<'a> {
+    /// For ONNX Runtime's own code on the processor.
     pub(crate) fn read(args: &'a CompileArgs) -> Result<Self> {
-        let path = &*args.path;
-        let declared = (!infermux_onnx::is_in_ort_format(path)).then(|| Declarations::read(path)).transpose()?;
-        let mut bytes = None;
-        // ONNX Runtime maps other files, whose weights would then change or vanish with them.
-        if declared
-            .as_ref()
-            .is_some_and(|declared| (1..MAX_FILE_BYTES as u64).contains(&declared.bytes_with_external_weights))
-        {
+        Self::read_for(args, Reach::Everything)
+    }
+
+    pub(crate) fn read_for(args: &'a CompileArgs, reach: Reach) -> Result<Self> {
+        let (path, options) = (&*args.path, args.setting::<String>(SESSION_OPTIONS)?.unwrap_or_default());
+        let mut source = Self {
+            contents: Contents::File(path),
+            declared: (!infermux_onnx::is_in_ort_format(path)).then(|| Declarations::read(path)).transpose()?,
+            checks: Checks::default(),
+            takes_overrides: args.setting(infermux_sdk::OVERRIDES_SETTING)?.unwrap_or(false),
+            keeps_float_weights: false,
+        };
+        let Some(declared) = &source.declared else { return Ok(source) };
+        let survey = Survey::read(path)?;
+        let has_other_files = !survey.weight_locations.is_empty();
+        if has_other_files && options.contains(WEIGHTS_FOLDER) {
+            bail!(BadConfig, "{WEIGHTS_FOLDER} cannot be set: put the model, or a link to it, beside its weights");
+        }
+        if saturation::may_saturate(&survey) {
+            let mut model = proto::Model::load(path)?;
+            if source.takes_overrides && !declared.inputs_with_defaults.is_empty() {
+                model.graph.get_or_insert_default().inputs = proto::Model::read(path)?.graph.unwrap_or_default().inputs;
+            }
+            let outcome = saturation::prevent(&mut model, reach);
+            source.keeps_float_weights = outcome.has_float_layers && !options.contains(DISABLED_OPTIMIZERS);
+            if has_other_files || !outcome.replaced.is_empty() {
+                source.contents = Contents::of(model)?;
+            }
+        } else if has_other_files {
             let mut model = proto::Model::read(path)?;
             model.read_external_weights(path)?;
-            bytes = model.into_limited_bytes().ok();
+            source.contents = Contents::of(model)?;
         }
-        let takes_overrides = args.setting(infermux_sdk::OVERRIDES_SETTING)?.unwrap_or(false);
-        Ok(Self { path, declared, bytes, checks: Checks::default(), takes_overrides })
+        Ok(source)
     }
 
     pub(crate) fn guarded(path: &'a Path, guard: impl FnOnce(&mut proto::Model) -> Result<Checks>) -> Result<Self> {
         infermux_onnx::read_signature(path)?;
         let mut model = proto::Model::load(path)?;
-        let (checks, bytes) = (guard(&mut model)?, Some(model.into_limited_bytes()?));
-        Ok(Self { path, declared: Some(Declarations::read(path)?), bytes, checks, takes_overrides: false })
+        let checks = guard(&mut model)?;
+        saturation::prevent(&mut model, Reach::ProductsOfBytes);
+        let (contents, declared) = (Contents::Bytes(model.into_limited_bytes()?), Some(Declarations::read(path)?));
+        Ok(Self { contents, declared, checks, takes_overrides: false, keeps_float_weights: false })
     }
 }
 
@@ -91,19 +139,26 @@ impl Session {
 
     pub(crate) fn open(&mut self, source: Source, options: &SessionOptions) -> Result<()> {
         let (runtime, environment) = (self.runtime, self.runtime.environment()?);
-        let (path, handle) = (c_string(source.path.as_os_str().as_bytes())?, &mut self.handle.0);
         options.set(c"session.load_model_format", if source.declared.is_some() { c"ONNX" } else { c"ORT" })?;
-        // SAFETY: each call gets live handles, and a C string or bytes, which it copies.
-        let opened = unsafe {
-            match &source.bytes {
-                Some(bytes) => {
-                    ort!(
-                        runtime,
-                        CreateSessionFromArray(environment, bytes.as_ptr().cast(), bytes.len(), options.handle, handle)
-                    )
-                }
-                None => ort!(runtime, CreateSession(environment, path.as_ptr(), options.handle, handle)),
-            }
+        if source.keeps_float_weights {
+            options.set(&c_string(DISABLED_OPTIMIZERS.as_bytes())?, c"WeightBiasQuantization")?;
+        }
+        let handle = &raw mut self.handle.0;
+        let open_file = |path: &Path| {
+            let path = c_string(path.as_os_str().as_bytes())?;
+            // SAFETY: the call gets live handles, and a C string.
+            unsafe { ort!(runtime, CreateSession(environment, path.as_ptr(), options.handle, handle)) }
+        };
+        let opened = match &source.contents {
+            Contents::File(path) => open_file(path),
+            Contents::Snapshot(snapshot) => open_file(snapshot.path()),
+            // SAFETY: the call gets live handles, and bytes, which it copies.
+            Contents::Bytes(bytes) => unsafe {
+                ort!(
+                    runtime,
+                    CreateSessionFromArray(environment, bytes.as_ptr().cast(), bytes.len(), options.handle, handle)
+                )
+            },
         };
         let is_of_device = |why: &infermux_sdk::Error| matches!(why.kind(), ErrorKind::Lost | ErrorKind::Transient);
         opened.map_err(|why| if is_of_device(&why) { why } else { error!(Unsupported, "{why}") })?;

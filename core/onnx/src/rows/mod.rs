@@ -1,0 +1,212 @@
+//! Finds what makes one row's answer depend on the other rows of a batch, which comparing a few batches might miss.
+//!
+//! It works out every tensor's shape as a formula in the number of rows, and so follows the rows when a graph moves them
+//! to another axis, or folds them into one with attention's heads. Only what reaches an output counts. Where it loses the
+//! rows, as after a custom operator, it accuses nothing but what takes a whole tensor at once: the host's checks of
+//! real batches cover the rest.
+
+mod axes;
+mod elements;
+mod facts;
+mod node;
+mod shapes;
+mod size;
+
+use crate::proto::{Graph, Model, Node};
+use facts::{Dependence, Facts, Mixes, Step, Trail, from_front};
+use size::Size;
+use std::collections::HashMap;
+use std::path::Path;
+
+/// A loop's body is walked again until nothing changes, so nested loops multiply the work. This many nodes are the limit.
+const MAX_STEPS: usize = 2_000_000;
+
+/// Why an ONNX model's requests cannot be joined or split, if its graph shows a reason.
+pub fn find_mixing_of_rows(path: &Path) -> Option<String> {
+    let model = match Model::load(path) {
+        Ok(model) => model,
+        Err(why) => return Some(format!("its graph cannot be checked: {why}")),
+    };
+    let graph = model.graph.as_ref()?;
+    let inputs = Vec::from_iter(graph.inputs.iter().map(Facts::of_input));
+    if !inputs.iter().all(Facts::has_rows) {
+        return None;
+    }
+    let mut walk = Walk { scopes: Vec::new(), opset: model.opset(), steps: 0 };
+    let outputs = walk.graph(graph, inputs);
+    if walk.steps > MAX_STEPS {
+        return Some("its loops nest too deeply to be checked".into());
+    }
+    let by_value = outputs.iter().find_map(|output| match &output.dependence {
+        Dependence::None => None,
+        Dependence::Mixed(node) => Some(format!("its {node} makes each row depend on the others")),
+        Dependence::Count(node) | Dependence::Place { node, .. } => {
+            Some(format!("its {node} uses the number of rows, or a row's place among them, as a value"))
+        }
+    });
+    let is_misplaced = |output: &Facts| {
+        let each = output.dims.first().and_then(Size::per_row);
+        output.trail == Trail::Clear && !each.is_some_and(|each| each.may_equal(&1.into()) || each.is_unknown())
+    };
+    let misplaced = graph.outputs.iter().zip(&outputs).find(|(_, output)| is_misplaced(output));
+    by_value
+        .or(misplaced.map(|(it, _)| format!("output {:?} does not have one row for each row of the inputs", it.name)))
+}
+
+struct Walk<'a> {
+    /// One for the graph that is being walked, and one for each around it.
+    scopes: Vec<HashMap<&'a str, Facts>>,
+    opset: i64,
+    steps: usize,
+}
+
+impl<'a> Walk<'a> {
+    fn find(&self, name: &str) -> Facts {
+        let found = self.scopes.iter().rev().find_map(|scope| scope.get(name)).filter(|_| !name.is_empty());
+        found.cloned().unwrap_or_else(|| if name.is_empty() { Facts::of_shape(Vec::new()) } else { Facts::unknown() })
+    }
+
+    fn graph(&mut self, graph: &'a Graph, inputs: Vec<Facts>) -> Vec<Facts> {
+        let weights = graph.weights.iter().map(|weight| (&*weight.name, Facts::of_weight(weight)));
+        self.scopes.push(weights.chain(graph.inputs.iter().map(|input| &*input.name).zip(inputs)).collect());
+        for node in in_order(graph) {
+            let outputs = self.node(node);
+            self.scopes.last_mut().expect("it was pushed").extend(node.outputs.iter().map(String::as_str).zip(outputs));
+        }
+        let outputs = graph.outputs.iter().map(|output| self.find(&output.name)).collect();
+        self.scopes.pop();
+        outputs
+    }
+
+    fn node(&mut self, node: &'a Node) -> Vec<Facts> {
+        self.steps += 1;
+        let step = Step { node, inputs: node.inputs.iter().map(|name| self.find(name)).collect(), opset: self.opset };
+        let body = |name| node.attribute(name)?.graph.as_deref();
+        let mixed = step.inputs.iter().find(|input| matches!(input.dependence, Dependence::Mixed(_)));
+        let outputs = match (node.standard_kind(), mixed, body("body"), body("then_branch").zip(body("else_branch"))) {
+            _ if self.steps > MAX_STEPS => Ok(Vec::new()),
+            (_, Some(mixed), ..) => {
+                Ok(vec![Facts { dependence: mixed.dependence.clone(), ..Facts::lost() }; node.outputs.len()])
+            }
+            ("If", .., Some((then, otherwise))) => self.branches(&step, then, otherwise),
+            ("Loop", _, Some(body), _) => self.repeat(&step, body),
+            ("Scan", _, Some(body), _) if self.opset >= 9 => self.scan(&step, body),
+            ("SequenceMap", _, Some(body), _) => Ok(self.graph(body, step.inputs.clone())),
+            ("Scan", ..) => Ok(vec![Facts::lost(); node.outputs.len()]),
+            _ => node::outputs(&step),
+        };
+        outputs.unwrap_or_else(|Mixes| vec![Facts::mixed_by(node); node.outputs.len()])
+    }
+
+    fn branches(&mut self, step: &Step, then: &'a Graph, otherwise: &'a Graph) -> Result<Vec<Facts>, Mixes> {
+        let outputs = match step.input(0).and_then(|condition| condition.scalar()?.number()) {
+            Some(condition) => self.graph(if condition == 0 { otherwise } else { then }, Vec::new()),
+            None => {
+                let (a, b) = (self.graph(then, Vec::new()), self.graph(otherwise, Vec::new()));
+                a.iter().zip(&b).map(|(a, b)| a.either(b)).collect()
+            }
+        };
+        decided_by(step.node, &step.inputs, outputs)
+    }
+
+    /// Walks a body until what it carries from one turn to the next holds for every turn. Returns all its outputs.
+    fn settle(&mut self, body: &'a Graph, before: &[Facts], mut carried: Vec<Facts>, after: &[Facts]) -> Vec<Facts> {
+        let summary = |it: &Facts| {
+            let numbers = |sizes: &[Size]| sizes.iter().filter(|size| !size.is_unknown()).count();
+            (it.dependence.severity(), it.trail, it.rows_axis(), numbers(&it.dims), it.elements.as_deref().map(numbers))
+        };
+        loop {
+            self.steps += 1;
+            let outputs = self.graph(body, [before, &carried, after].concat());
+            let next = Vec::from_iter(carried.iter().zip(&outputs).map(|(old, new)| old.either(new)));
+            if next.iter().map(summary).eq(carried.iter().map(summary)) || self.steps > MAX_STEPS {
+                return next.into_iter().chain(outputs.into_iter().skip(carried.len())).collect();
+            }
+            carried = next;
+        }
+    }
+
+    fn repeat(&mut self, step: &Step, body: &'a Graph) -> Result<Vec<Facts>, Mixes> {
+        let turn = Facts { elements: Some(vec![Size::unknown()]), ..Facts::of_shape(Vec::new()) };
+        // The condition is the first of what is carried.
+        let carried = step.inputs.get(1..).unwrap_or_default();
+        let outputs = self.settle(body, &[turn], carried.to_vec(), &[]);
+        let deciding = Vec::from_iter(step.inputs.first().into_iter().chain(outputs.first()).cloned());
+        let stack = |(index, output): (usize, Facts)| if index < carried.len() { output } else { stacked(output, 0) };
+        decided_by(step.node, &deciding, outputs.into_iter().enumerate().skip(1).map(stack).collect())
+    }
+
+    fn scan(&mut self, step: &Step, body: &'a Graph) -> Result<Vec<Facts>, Mixes> {
+        let states = step.inputs.len().saturating_sub(step.int("num_scan_inputs", 0) as usize);
+        let axis_of = |attribute, index: usize| step.node.ints(attribute).get(index).copied().unwrap_or(0);
+        let slice = |(index, whole): (usize, &Facts)| match whole.axis(axis_of("scan_input_axes", index)) {
+            Some(axis) if whole.rows_axis() == Some(axis) => Err(Mixes),
+            axis => {
+                let mut slice = Facts { elements: None, ..whole.clone() };
+                axis.filter(|_| whole.shape().is_some()).map(|axis| slice.dims.remove(axis));
+                Ok(slice)
+            }
+        };
+        let slices = step.inputs[states..].iter().enumerate().map(slice).collect::<Result<Vec<_>, _>>()?;
+        let outputs = self.settle(body, &[], step.inputs[..states].to_vec(), &slices).into_iter().enumerate();
+        let stack = |(index, output): (usize, Facts)| match index.checked_sub(states) {
+            Some(index) => stacked(output, axis_of("scan_output_axes", index)),
+            None => output,
+        };
+        Ok(outputs.map(stack).collect())
+    }
+}
+
+/// What each turn of a loop gave, along a new axis.
+fn stacked(mut each: Facts, axis: i64) -> Facts {
+    match each.shape().map(|shape| from_front(axis, shape.len() + 1)) {
+        Some(Some(axis)) => each.dims.insert(axis, Size::unknown()),
+        _ if axis == 0 => each.dims.insert(0, Size::unknown()),
+        _ => {}
+    }
+    Facts { elements: None, ..each }
+}
+
+/// The outputs of a node, given the conditions and counts that decide what it runs.
+fn decided_by(node: &Node, deciding: &[Facts], mut outputs: Vec<Facts>) -> Result<Vec<Facts>, Mixes> {
+    for decider in deciding {
+        let dependence = match &decider.dependence {
+            _ if decider.rows_axis().is_some() => return Err(Mixes),
+            Dependence::None => continue,
+            Dependence::Mixed(_) => decider.dependence.clone(),
+            _ => Dependence::Count(node.label().into()),
+        };
+        for output in &mut outputs {
+            output.elements = None;
+            output.depend_on(&Facts { dependence: dependence.clone(), ..Facts::unknown() });
+        }
+    }
+    Ok(outputs)
+}
+
+/// A graph's nodes, each after those that make its inputs. ONNX asks for that order, but ONNX Runtime takes any.
+fn in_order(graph: &Graph) -> Vec<&Node> {
+    fn uses<'a>(node: &'a Node, names: &mut Vec<&'a str>) {
+        names.extend(node.inputs.iter().map(String::as_str));
+        for subgraph in node.subgraphs() {
+            names.extend(subgraph.outputs.iter().map(|output| &*output.name));
+            subgraph.nodes.iter().for_each(|node| uses(node, names));
+        }
+    }
+    let nodes = graph.nodes.iter().enumerate();
+    let makers = nodes.flat_map(|(index, node)| node.outputs.iter().map(move |name| (name.as_str(), index)));
+    let makers: HashMap<_, _> = makers.filter(|(name, _)| !name.is_empty()).collect();
+    let (mut ordered, mut is_seen) = (Vec::new(), vec![false; graph.nodes.len()]);
+    let mut stack = Vec::from_iter((0..graph.nodes.len()).rev().map(|index| (index, false)));
+    while let Some((index, is_ready)) = stack.pop() {
+        if is_ready {
+            ordered.push(&graph.nodes[index]);
+        } else if !std::mem::replace(&mut is_seen[index], true) {
+            let mut names = Vec::new();
+            uses(&graph.nodes[index], &mut names);
+            stack.push((index, true));
+            stack.extend(names.iter().filter_map(|name| makers.get(name)).map(|&maker| (maker, false)));
+        }
+    }
+    ordered
+}

@@ -1,0 +1,61 @@
+//! A private copy of a model, for an engine that must be given files. Such engines map the weights, so a file that its
+//! owner rewrites would change their answers, and one that is cut short would end the process.
+
+use crate::MAX_FILE_BYTES;
+use crate::proto::{Entry, Model};
+use infermux_sdk::{Result, error};
+use prost::Message;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use tempfile::TempDir;
+
+const WEIGHTS: &str = "weights";
+/// Engines need the small tensors in the model's own file, to work out shapes.
+const SMALLEST_APART: usize = 1024;
+const PAGE: u64 = 4096;
+
+/// A model and its weights, in a temporary folder. What an engine has mapped stays readable after it is dropped.
+pub struct Snapshot {
+    path: PathBuf,
+    _folder: TempDir,
+}
+
+impl Model {
+    /// Whether it is within [`MAX_FILE_BYTES`], and so needs no [`Snapshot`] to reach an engine that takes bytes.
+    pub fn fits_one_file(&self) -> bool {
+        self.encoded_len() <= MAX_FILE_BYTES
+    }
+}
+
+impl Snapshot {
+    /// The model must hold all its weights.
+    pub fn of(mut model: Model) -> Result<Self> {
+        let failed = |why: io::Error| {
+            let folder = std::env::temp_dir();
+            error!(Exhausted, "cannot copy the weights to {}: {why}; TMPDIR can name another folder", folder.display())
+        };
+        let folder = tempfile::Builder::new().prefix("infermux-").tempdir().map_err(failed)?;
+        let (file, mut end) = (File::create(folder.path().join(WEIGHTS)).map_err(failed)?, 0u64);
+        model.each_tensor(&mut |tensor| {
+            let Some(bytes) = tensor.raw.take_if(|bytes| bytes.len() >= SMALLEST_APART) else { return Ok(()) };
+            let offset = end.next_multiple_of(PAGE);
+            file.write_all_at(&bytes, offset).map_err(failed)?;
+            end = offset + bytes.len() as u64;
+            let entries =
+                [("location", WEIGHTS.into()), ("offset", offset.to_string()), ("length", bytes.len().to_string())];
+            tensor.external = entries.map(|(key, value)| Entry { key: key.into(), value }).into();
+            tensor.is_external = true;
+            Ok(())
+        })?;
+        let path = folder.path().join("model.onnx");
+        fs::write(&path, model.into_limited_bytes()?).map_err(failed)?;
+        Ok(Self { path, _folder: folder })
+    }
+
+    /// The model's file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
