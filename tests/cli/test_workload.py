@@ -29,6 +29,13 @@ def test_each_model_gets_its_own_devices_load_and_report(workload, encoding, new
     assert indexer["latency_ms"]["min"] >= 80, "model_factor makes it four times 25 ms"
 
 
+def test_a_model_factor_that_names_no_model_gets_a_warning(workload, tmp_path):
+    assert "model_factor" not in infermux("inspect", "-m", tmp_path / "cameras.onnx", "-d", "GPU", *XAVIER).stderr
+    (tmp_path / "background.onnx").unlink()
+    said = infermux("inspect", "-m", tmp_path / "cameras.onnx", "-d", "MULTI:GPU,DLA", *XAVIER).stderr
+    assert said.count('model_factor names "background", which is neither cameras.onnx nor') == 1
+
+
 def test_flags_fill_in_what_the_file_leaves_open_and_one_file_may_be_there_twice(workload):
     text = infermux(*workload('[[model]]\npath = "cameras.onnx"\n' * 2), "-d", "ORT", "-niter", "3").stdout
     assert "== cameras ==" in text and "== cameras#2 ==" in text and text.count("ORT     active") == 2

@@ -3,6 +3,7 @@
 
 mod profile;
 mod slot;
+mod typos;
 mod world;
 
 use infermux_cpu::CpuModel;
@@ -10,16 +11,19 @@ use infermux_sdk::{Blob, BlobOwner, CompileArgs, Device, DeviceKind, ModelInfo, 
 pub use profile::Profile;
 use slot::{Machine, SimModel};
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 /// The plugin.
-pub struct Sim(Arc<Machine>);
+pub struct Sim {
+    machine: Arc<Machine>,
+    has_warned: Once,
+}
 
 impl Sim {
     /// The devices of one profile. Their clock starts with the first request that any of them receives.
     pub fn new(profile: Profile) -> Self {
-        Self(Arc::new(Machine::new(profile)))
+        Self { machine: Arc::new(Machine::new(profile)), has_warned: Once::new() }
     }
 }
 
@@ -28,7 +32,7 @@ impl Plugin for Sim {
 
     fn families(&self) -> Vec<String> {
         let mut families = Vec::new();
-        for device in &self.0.profile.devices {
+        for device in &self.machine.profile.devices {
             if !families.contains(&device.name.family) {
                 families.push(device.name.family.clone());
             }
@@ -49,18 +53,19 @@ impl Plugin for Sim {
             (device.can_hang, device.simulated, device.timing_only) = (true, true, !spec.compute);
             device
         };
-        Ok(self.0.profile.devices.iter().filter(|spec| spec.name.family == family).map(describe).collect())
+        Ok(self.machine.profile.devices.iter().filter(|spec| spec.name.family == family).map(describe).collect())
     }
 
     fn compile(&self, args: &CompileArgs) -> Result<(SimModel, ModelInfo)> {
-        let devices = &self.0.profile.devices;
+        let devices = &self.machine.profile.devices;
         let index = devices
             .iter()
             .position(|spec| spec.name == args.device)
             .ok_or_else(|| error!(Lost, "it is not in the profile"))?;
-        let (spec, start, compiled_at) = (&devices[index], Instant::now(), self.0.check_present(index, None)?);
+        self.has_warned.call_once(|| typos::warn(&self.machine.profile, &args.path));
+        let (spec, start, compiled_at) = (&devices[index], Instant::now(), self.machine.check_present(index, None)?);
         let (engine, mut info) = if spec.compute {
-            CpuModel::load(&args.path, &self.0.threads, 1).map(|(engine, info)| (Some(engine), info))?
+            CpuModel::load(&args.path, &self.machine.threads, 1).map(|(engine, info)| (Some(engine), info))?
         } else {
             let signature = infermux_onnx::read_signature(&args.path)?;
             (None, ModelInfo::new(signature.inputs, signature.outputs))
@@ -74,7 +79,7 @@ impl Plugin for Sim {
         (info.workers, info.units) = (spec.workers, Some(spec.units));
         Ok((
             SimModel {
-                machine: self.0.clone(),
+                machine: self.machine.clone(),
                 device: index,
                 compiled_at,
                 cost: spec.cost_of(&args.path),

@@ -37,14 +37,20 @@ pub(crate) struct Device {
     /// The seconds added for each element of the first input.
     per_element: f64,
     /// By the name of a model's file, with or without its extension.
-    model_factor: BTreeMap<String, f64>,
+    pub(crate) model_factor: BTreeMap<String, f64>,
+}
+
+/// What a profile may call the model in a file.
+pub(crate) fn names_of(path: &Path) -> impl Iterator<Item = &str> {
+    [path.file_name(), path.file_stem()].into_iter().filter_map(|name| name?.to_str())
 }
 
 impl Device {
     /// What a request of the model in this file takes.
     pub(crate) fn cost_of(&self, path: &Path) -> Cost {
-        let mut names = [path.file_name(), path.file_stem()].into_iter().flatten();
-        let factor = names.find_map(|name| self.model_factor.get(name.to_str()?)).unwrap_or(&1.0);
+        let in_any_case = |name: &str| self.model_factor.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+        let find = |name| self.model_factor.get_key_value(name).or_else(|| in_any_case(name));
+        let factor = names_of(path).find_map(find).map_or(1.0, |(_, factor)| *factor);
         Cost { fixed: self.service * factor, per_element: self.per_element * factor }
     }
 }
@@ -210,6 +216,11 @@ impl Source<'_> {
         let model_factor = |(name, factor): (&String, &Spanned<f64>)| {
             Ok((name.clone(), self.number("model_factor", Some(factor), 0.0..=1e6)?.unwrap_or(1.0)))
         };
+        // The name of a device, in any spelling, means the domain that it has by default.
+        let fault_domain = |domain: &str| {
+            let device = domain.parse::<DeviceName>().ok().filter(|name| names.contains(name));
+            device.map_or_else(|| domain.to_lowercase(), |device| device.to_string())
+        };
         let units = self.count("units", &raw.units)?.unwrap_or(1);
         Ok(Device {
             name: names[index].clone(),
@@ -219,11 +230,11 @@ impl Source<'_> {
             per_element: self.number("element_us", raw.element_us.as_ref(), 0.0..=1e9)?.unwrap_or(0.0) / 1e6,
             model_factor: raw.model_factor.iter().map(model_factor).collect::<Result<_>>()?,
             workers: self.count("workers", &raw.workers)?.unwrap_or(units + 1),
-            memory: raw.memory.clone().unwrap_or(HOST_MEMORY.into()),
+            memory: raw.memory.as_deref().unwrap_or(HOST_MEMORY).to_lowercase(),
             seconds_per_copied_byte: self
                 .number("copy_gb_per_s", raw.copy_gb_per_s.as_ref(), 1e-6..=1e6)?
                 .map_or(0.0, |speed| 1e-9 / speed),
-            fault_domain: raw.fault_domain.clone().unwrap_or(names[index].to_string()),
+            fault_domain: raw.fault_domain.as_deref().map_or(names[index].to_string(), fault_domain),
             compile: self.number("compile_s", raw.compile_s.as_ref(), 0.0..=3600.0)?.unwrap_or(0.0),
             compute: raw.compute.unwrap_or(true),
             slowdown: raw.slowdown.iter().map(slowdown).collect::<Result<_>>()?,
@@ -231,7 +242,7 @@ impl Source<'_> {
     }
 
     fn event(&self, raw: &RawEvent, names: &[DeviceName]) -> Result<Event> {
-        let kind = raw.kind.get_ref().as_str();
+        let kind = &*raw.kind.get_ref().to_lowercase();
         let rate = self.number("rate", raw.rate.as_ref(), 0.0..=1.0)?;
         let factor = self.number("factor", raw.factor.as_ref(), 1e-6..=1e6)?;
         let fault = match (kind, rate, factor) {
@@ -286,6 +297,19 @@ mod tests {
         );
         assert!(Profile::parse(&format!("version = 1\n{text}")).is_ok());
         assert!(Profile::parse(&format!("version = 2\n{text}")).unwrap_err().to_string().ends_with("of version 1"));
+    }
+
+    #[test]
+    fn no_name_is_case_sensitive() {
+        let other = "[[device]]\nname = 'dla'\nservice_ms = 1\nmemory = 'SoC'\nfault_domain = 'Gpu0'\n";
+        let event = "[[event]]\ndevice = 'Dla'\nkind = 'Lost'";
+        let text =
+            format!("{DEVICE}memory = 'HOST'\nmodel_factor = {{ Big = 4, big = 2, SMALL = 0.5 }}\n{other}{event}");
+        let Profile { devices, events } = Profile::parse(&text).unwrap();
+        assert_eq!([&*devices[0].memory, &devices[1].memory], [HOST_MEMORY, "soc"]);
+        assert_eq!((&devices[0].fault_domain, events[0].fault), (&devices[1].fault_domain, Fault::Lost));
+        let costs = ["Big.onnx", "big.onnx", "small.onnx"].map(|file| devices[0].cost_of(file.as_ref()).fixed);
+        assert_eq!(costs, [0.02, 0.01, 0.0025]);
     }
 
     #[test]
