@@ -52,7 +52,7 @@ def is_disputed(node):
     """ONNX Runtime is itself wrong for some of these, so the evaluator must agree even on a single step."""
     if node.op_type.endswith("Pool"):
         return {"auto_pad", "dilations"} <= {attribute.name for attribute in node.attribute}
-    return node.op_type in ("ConvInteger", "MatMulInteger", "MeanVarianceNormalization")
+    return node.op_type in ("ConvInteger", "MatMulInteger", "MeanVarianceNormalization", "Slice")
 
 
 def agreed_answers(case):

@@ -60,6 +60,9 @@ impl Engine for Flaws {
             "ConvTranspose" if node.attribute("output_shape").is_some() => "OpenVINO may crop at the other end",
             "OneHot" if operand.is_float() => "OpenVINO is wrong for some indices that are floats",
             "DFT" if is_set("onesided") => "OpenVINO gives a one-sided result another shape",
+            "DFT" if node.int("axis").is_some_and(|axis| axis < 0) => "OpenVINO counts a negative axis otherwise",
+            "HardSigmoid" if node.float("beta") == Some(0.0) => "OpenVINO would take a beta of 0 for the default",
+            "IsInf" | "IsNaN" if operand.dtype != Some(DType::F32) => "OpenVINO may write the result over the operand",
             "BitShift" if node.text("direction") == Some("LEFT") => "OpenVINO would keep the bits that are shifted out",
 
             "Tile" if second.is_data => "OpenVINO is wrong for repeats that are given at run time",
@@ -76,6 +79,11 @@ impl Engine for Flaws {
             }
 
             "Div" | "Mul" if scales_by_infinity(node, scope) => "OpenVINO may scale each term of a sum by the infinity",
+            "Add" | "Div" | "Mul" | "Sub"
+                if [operand, second].iter().any(|it| it.dims.is_some() && it.range.has_nan) =>
+            {
+                "OpenVINO may lose a constant NaN"
+            }
             "Mod" if operand.is_float() => "OpenVINO's remainder of floats is not exact",
             "TopK" if !is_network && node.output(1).is_some() => "OpenVINO orders equal values otherwise",
             "NonMaxSuppression" if second.grade != Grade::Noisy => "OpenVINO breaks ties at the thresholds otherwise",

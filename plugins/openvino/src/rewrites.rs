@@ -69,6 +69,11 @@ pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
                 };
             }
         }
+        // A bound that is left out is the largest finite value, and not an infinity.
+        ("Clip", ..) if scope.opset < 11 && operand.dtype == Some(DType::F32) => {
+            let (low, high) = (node.float("min").unwrap_or(f32::MIN), node.float("max").unwrap_or(f32::MAX));
+            return editor.push(node.with_float("min", low).with_float("max", high));
+        }
         // It counts the distance to a limit that lies behind the start.
         ("Range", ..) if operand.range.high > scope.input(&node, 1).range.low || !counts_up => {
             node.inputs[1] = editor.op(if counts_up { "Max" } else { "Min" }, &[&x, &node.inputs[1]]);
