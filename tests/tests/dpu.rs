@@ -225,11 +225,12 @@ fn isolated_cores_share_the_card_with_their_trials_and_come_back_from_aborts() {
 }
 
 #[test]
-fn a_program_that_mixes_isolated_models_with_others_is_told_what_to_set() {
-    on_card(&[], || {
-        let _first = tiny(CompileOptions::new());
-        let refusal = compile(fake("tiny.xmodel"), "DPU", in_process()).err().unwrap().to_string();
-        assert!(refusal.contains("set DPU:isolate=false for them all"), "{refusal}");
+fn a_second_core_is_told_how_to_share_the_card_and_gets_it_once_it_is_free() {
+    on_card(&[("CORES", 1)], || {
+        let first = tiny(CompileOptions::new());
+        let refusal = compile(fake("tiny.xmodel"), "DPU", CompileOptions::new()).err().unwrap().to_string();
+        assert!(refusal.contains("on one Core, or set DPU:isolate=false for them all"), "{refusal}");
+        drop(first);
         assert!(is_exact(&start(&tiny(CompileOptions::new()), 1).wait().unwrap(), 1));
     });
 }

@@ -8,6 +8,7 @@ use infermux_sdk::{Result, bail};
 use once_cell::sync::OnceCell;
 use std::env;
 use std::sync::Mutex;
+use std::time::Instant;
 
 /// Counted by hand, because the last release must end before the next opening begins.
 static OPEN: Mutex<Option<(Open, usize)>> = Mutex::new(None);
@@ -61,7 +62,13 @@ impl Claim {
     }
 
     fn open(vart: &'static Vart, index: usize, core: &Core) -> Result<Open> {
-        match Open::new(vart)? {
+        // The holder may be the child of a model that has just been closed.
+        let (start, mut opened) = (Instant::now(), Open::new(vart)?);
+        while opened.is_err() && !lock::is_trial() && start.elapsed() < lock::GRACE {
+            std::thread::sleep(lock::GRACE / 20);
+            opened = Open::new(vart)?;
+        }
+        match opened {
             Ok(open) if lock::is_trial() => Ok(open),
             Ok(open) => {
                 open.lock.announce(&open.cores);

@@ -16,8 +16,8 @@ use std::{env, io, thread};
 const NOTE: &str = "infermux-dpu-cores-v1";
 /// How long to wait for a holder that is only trying something.
 const PATIENCE: Duration = Duration::from_secs(45);
-/// How long for one without a note, which may be on its way out.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long for one that may be on its way out.
+pub(crate) const GRACE: Duration = Duration::from_secs(1);
 
 /// Whether the host started this process to try a step, and will throw its results away.
 pub(crate) fn is_trial() -> bool {
