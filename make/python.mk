@@ -1,7 +1,7 @@
-.PHONY: wheel python-link python-test python-snapshot python-bench programs-test programs-bench ray-test
+.PHONY: wheel python-link python-test python-snapshot python-bench large-weights programs-test programs-bench ray-test
 
 TEST_STEPS += python-test
-MORE_STEPS += programs-test ray-test
+MORE_STEPS += large-weights programs-test ray-test
 
 RAY_VENV := target/venv-ray
 PROGRAMS_VENV := target/venv-programs
@@ -29,6 +29,9 @@ python-bench: assets ## Measure a Python call beside OpenVINO's and ONNX Runtime
 	cargo build --release --locked -p infermux-python -p infermux-cli
 	$(call LINK_MODULE,target/release)
 	PYTHONPATH=frontends/python:bench:target/engines $(VENV)/bin/python frontends/python/bench.py
+
+large-weights: $(VENV)/.installed python-link
+	LARGE_WEIGHTS=1 $(VENV)/bin/python -m pytest -q tests/python/test_weights.py -k 2_gib
 
 programs-test: $(PROGRAMS_VENV)/.installed assets python-link
 	HF_HOME=target/downloads $(PROGRAMS_VENV)/bin/python -m pytest -q -rs tests/programs

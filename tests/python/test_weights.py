@@ -1,5 +1,7 @@
 """Weights in other files: which links may lead to them, wherever in a model they are named."""
 
+import os
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -124,6 +126,7 @@ def test_the_weights_of_openvinos_own_format_follow_the_same_rule(folder):
     assert answer(folder / "m.xml", "OPENVINO") == [3, 4]
 
 
+@pytest.mark.skipif("LARGE_WEIGHTS" not in os.environ, reason="it copies 2 GiB: run `make large-weights`")
 def test_weights_of_over_2_gib_may_be_cut_short_after_compiling(python, folder):
     model = onnx.parser.parse_model(
         '<ir_version: 8, opset_import: ["": 17]> g (int64[1] x) => (uint8[1] y) { y = Gather(w, x) }'

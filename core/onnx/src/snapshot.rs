@@ -59,3 +59,26 @@ impl Snapshot {
         &self.path
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::{Graph, Tensor};
+
+    #[test]
+    fn it_has_the_same_weights_and_leaves_no_file_behind() {
+        let weight = |(name, length): (&str, u32)| {
+            let raw = Some((0..length).map(|index| (index % 251) as u8 ^ name.as_bytes()[0]).collect());
+            Tensor { name: name.into(), dims: vec![length.into()], element: 2, raw, ..Tensor::default() }
+        };
+        let weights = [("a", 5000), ("b", 8), ("c", 1024)].map(weight).into();
+        let model = Model { graph: Some(Graph { weights, ..Graph::default() }), ..Model::default() };
+        let snapshot = Snapshot::of(model.clone()).unwrap();
+        let (path, mut again) = (snapshot.path().to_owned(), Model::read(snapshot.path()).unwrap());
+        assert!(again.encoded_len() < 500);
+        again.read_external_weights(&path).unwrap();
+        assert_eq!(again, model);
+        drop(snapshot);
+        assert!(!path.parent().unwrap().exists());
+    }
+}

@@ -99,11 +99,11 @@ fn goes_along(step: &Step, data: &Facts, rows: usize) -> bool {
             .is_some_and(|pads| pads.iter().any(|pad| !pad.is(0) && !pad.is_unknown())),
         "Resize" | "CenterCropPad" if stated_shape.is_some() => {
             of_rows(stated_shape.and_then(|sizes| sizes.elements.clone()), 1, usize::MAX)
-                .is_some_and(|size| size[0] != data.dims[rows])
+                .is_some_and(|size| size.iter().any(|size| *size != data.dims[rows]))
         }
         "Resize" | "Upsample" => {
             let scales = step.input(if step.inputs.len() > 2 { 2 } else { 1 }).and_then(|it| it.elements.clone());
-            of_rows(scales, 1, usize::MAX).is_some_and(|scale| !scale[0].is(1))
+            of_rows(scales, 1, usize::MAX).is_some_and(|scale| scale.iter().any(|scale| !scale.is(1)))
         }
         "Gather" | "GatherElements" | "ScatterElements" | "Scatter" => {
             indexed_axis(step) == Some(rows) && !picks_own_rows(data, rows, step.input(1))

@@ -1,10 +1,7 @@
 //! Follows the arithmetic that a graph does on shapes, element by element.
 
-use super::facts::{Cut, Facts, Step, Trail, from_front};
+use super::facts::{Cut, Facts, MAX_RANK, Step, Trail, from_front};
 use super::size::Size;
-
-/// A shape of unknown rank is taken to have at most this many dimensions.
-const MAX_RANK: usize = 16;
 
 /// The elements of a node's first output, which has `count` of them if that is known.
 pub(super) fn elements(step: &Step, count: Option<usize>) -> Option<Vec<Size>> {

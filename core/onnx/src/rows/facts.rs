@@ -6,6 +6,8 @@ use std::rc::Rc;
 
 /// Elements are followed only in tensors that are small enough to be shapes.
 const MAX_ELEMENTS: i64 = 64;
+/// Longer shapes are not followed, since a chain of nodes could double one again and again.
+pub(super) const MAX_RANK: usize = 16;
 
 /// A node mixes rows.
 pub(super) struct Mixes;

@@ -2,7 +2,7 @@
 
 use super::axes::{crosses_rows, indexed_axis, picks_own_rows, shape_operand};
 use super::elements::{elements, split};
-use super::facts::{Dependence, Facts, Mixes, Step, Trail};
+use super::facts::{Dependence, Facts, MAX_RANK, Mixes, Step, Trail};
 use super::shapes::{self, Stop, keeps_first_axis};
 use super::size::Size;
 
@@ -113,8 +113,8 @@ pub(super) fn outputs(step: &Step) -> Result<Vec<Facts>, Mixes> {
     }
     let is_clear = step.inputs.iter().all(|input| input.trail == Trail::Clear);
     let shaped = match if is_clear { shapes::outputs(step) } else { Err(Stop::NotKnown) } {
-        Ok(shaped) => shaped,
-        Err(Stop::NotKnown) => guess(step),
+        Ok(shaped) if shaped.iter().all(|output| output.dims.len() <= MAX_RANK) => shaped,
+        Ok(_) | Err(Stop::NotKnown) => guess(step),
         Err(Stop::Mixes) => return Err(Mixes),
     };
     let mut before = Some(0);
