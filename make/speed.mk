@@ -1,4 +1,4 @@
-.PHONY: bench speed-check scheduler-report bench-build
+.PHONY: bench speed-check int8-bench scheduler-report bench-build
 
 PEER := target/peer
 OPENVINO := target/engines/openvino
@@ -12,6 +12,11 @@ speed-check: bench-build ## Measure scheduling, sharing, faults and isolation, m
 	$(FETCH) resnet50
 	$(VENV)/bin/python bench/simulated.py $(STEPS)
 	$(if $(STEPS),,$(MAKE) --no-print-directory scheduler-report)
+
+int8-bench: assets ## Measure exact INT8 on ORT beside bare ONNX Runtime, in about 2 minutes
+	cargo build --release --locked -p infermux-python -p infermux-cli
+	$(call LINK_MODULE,target/release)
+	PYTHONPATH=frontends/python $(VENV)/bin/python bench/quantised.py
 
 scheduler-report: ## Run the scheduler on 1,000 random machines that the tests do not use
 	FIRST_SEED=2000 MACHINES=1000 cargo test --locked -p infermux-sched --test virtual_clock --no-fail-fast -- --nocapture
