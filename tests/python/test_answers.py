@@ -177,6 +177,24 @@ CASES = {
         [[[1, 2, 3]]],
         "OPENVINO",
     ),
+    "integers that are expanded to five dimensions": (
+        """(float[a, b, c, d] x) => (int32[e, f, g, h, i] y, int32[j, k, l, m] z) <int64[5] to = {2, 2, 2, 1, 1}>
+        { n = Cast<to = 6>(x) z = Neg(n) twice = Add(z, n) more = Sub(twice, z) y = Expand(more, to) }""",
+        np.arange(60).reshape(2, 2, 5, 3),
+        "CPU OPENVINO",
+    ),
+    "a negative divisor that comes from a shape": (
+        """(float[n] x) => (int64[1] y) <int64[1] less = {-5}, int64 k = {9}>
+        { n = Size(x) d = Add(n, less) y = Div(k, d) }""",
+        [0] * 4,
+        "CPU",
+    ),
+    "an integer to the power of a float": (
+        """(float[1] x) => (int32[1] y) <int32 odd = {1}, int32 big = {33554433}, float one = {1}>
+        { n = Cast<to = 6>(x) m = Add(n, odd) p = Pow(m, one) y = Sub(p, big) }""",
+        [2**25],
+        "",
+    ),
     "steps backwards on five dimensions": (
         """(float[1, 2, 1, 2, 3] x) => (float[1, 2, 1, 2, 2] y)
         <int64[1] from = {-1}, int64[1] to = {-9}, int64[1] step = {-2}> { y = Slice(x, from, to, from, step) }""",

@@ -37,9 +37,7 @@ impl Engine for Flaws {
             }
             "GRU" | "LSTM" | "RNN" if node.input(4).is_some() => "OpenVINO may ignore sequence_lens",
             "" if node.kind == "Attention" && node.attribute("scale").is_some() => "OpenVINO would ignore scale",
-            "" if node.kind == "RotaryEmbedding" && node.int("rotary_embedding_dim").is_some_and(|size| size > 0) => {
-                "OpenVINO would ignore rotary_embedding_dim"
-            }
+            "" if node.kind == "RotaryEmbedding" => "OpenVINO is wrong for a part of a head, and for a first position",
             "SplitToSequence" => "OpenVINO is wrong for some splits",
             "Resize" if ignores_how_to_resize(node) => {
                 "OpenVINO would ignore antialias, axes, exclude_outside or keep_aspect_ratio_policy"
@@ -63,7 +61,7 @@ impl Engine for Flaws {
             "DFT" if node.int("axis").is_some_and(|axis| axis < 0) => "OpenVINO counts a negative axis otherwise",
             "HardSigmoid" if node.float("beta") == Some(0.0) => "OpenVINO would take a beta of 0 for the default",
             "IsInf" | "IsNaN" if operand.dtype != Some(DType::F32) => "OpenVINO may write the result over the operand",
-            "BitShift" if node.text("direction") == Some("LEFT") => "OpenVINO would keep the bits that are shifted out",
+            "BitShift" => "OpenVINO keeps the bits that are shifted out, and gives a scalar an axis",
 
             "Tile" if second.is_data => "OpenVINO is wrong for repeats that are given at run time",
             "Pad" if node.input(2).is_some() && scope.input(node, 2).is_data => {
@@ -74,6 +72,9 @@ impl Engine for Flaws {
             }
             "GRU" | "LSTM" | "RNN" if !operand.is_data => "OpenVINO is wrong for a constant sequence",
             "OneHot" if scope.opset < 11 && operand.range.low < 0.0 => "OpenVINO would ignore negative indices",
+            "Div" if second.is_integer() && !second.is_data && second.dims.is_none() && second.range.low < 0.0 => {
+                "OpenVINO may take a divisor that comes from a shape for positive"
+            }
             "ReduceL1" | "Softsign" if !operand.is_data && operand.range.low < 0.0 => {
                 "OpenVINO may take what comes from a shape for positive"
             }

@@ -48,11 +48,13 @@ pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
         (kind @ ("Tile" | "Expand"), ..)
             if matches!(constant.len(), 4 | 5) && operand.dims.is_none() || constant.is_empty() && is_network =>
         {
-            let ones = editor.weight(Tensor::of_integers(&[2], vec![1, 1]));
+            // With seven, it may use a kernel that it made for fewer.
+            let added = if constant.len() == 5 { vec![0] } else { vec![0, 1] };
+            let ones = editor.weight(Tensor::of_integers(&[added.len() as i64], vec![1; added.len()]));
             let longer = editor.add(Node::new("Concat", &[&ones, &node.inputs[1]], "").with_int("axis", 0));
-            let raised = editor.with_axes("Unsqueeze", &x, vec![0, 1], scope);
+            let raised = editor.with_axes("Unsqueeze", &x, added.clone(), scope);
             let repeated = editor.op(kind, &[&raised, &longer]);
-            editor.with_axes("Squeeze", &repeated, vec![0, 1], scope);
+            editor.with_axes("Squeeze", &repeated, added, scope);
         }
         // It would count what a window overhangs as padding. There is no other padding here.
         ("AveragePool", ..) if counts_padding_and_may_overhang(&node) => {

@@ -50,9 +50,11 @@ pub(super) fn write_out(node: &Node, kind: &str, scope: &Scope, editor: &mut Edi
         plain = plain.with_float("beta", alpha);
     }
     let reals = editor.add(plain.without("channels_last"));
-    if node.input(result).is_some() {
-        let steps = (result..result + 2).filter_map(|index| node.input(index));
-        editor.op("QuantizeLinear", &Vec::from_iter(std::iter::once(&*reals).chain(steps)));
+    match (node.input(result), node.input(result + 1)) {
+        (Some(scale), Some(zero)) => drop(editor.op("QuantizeLinear", &[&reals, scale, zero])),
+        (None, None) if kind == "Gemm" => {}
+        // Only a zero point tells `QuantizeLinear` whether the levels are signed.
+        _ => bail!(Unsupported, "the operator {} needs a scale and a zero point for its result", node.label()),
     }
     editor.finish_as(node.output(0).unwrap_or_default());
     Ok(())

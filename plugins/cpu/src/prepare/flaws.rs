@@ -40,6 +40,8 @@ pub(super) fn need(node: &Node, input: usize, scope: &Scope) -> Need {
         _ if is_noisy(node) && !is_network && input < 2 => Need::NoLarger(Need::MODERATE),
         // It gives 0 for the smallest results, of which a later division or logarithm would make much.
         "Softmax" if !is_network && scope.is_decisive(node) => Need::NoLarger(40.0),
+        // It reaches 1 sooner than others do, which a later rounding would show.
+        "Tanh" if !is_network && scope.is_decisive(node) => Need::NoLarger(7.9),
         // One probe costs a network less than keeping NaN in each layer would.
         "Clip" if is_network => Need::Numbers,
         "ArgMax" | "ArgMin" | "TopK" | "MaxPool" | "GlobalMaxPool" | "ReduceMax" | "ReduceMin" => Need::Numbers,

@@ -3,7 +3,7 @@
 use super::byte_products;
 use super::missing::write_out;
 use infermux_onnx::guard::resize::{ResizedAxis, interpolates, may_have_ties, resized_shapes};
-use infermux_onnx::guard::{Editor, Grade, Scope};
+use infermux_onnx::guard::{Editor, Grade, Range, Scope};
 use infermux_onnx::proto::{Node, Tensor};
 use infermux_sdk::DType;
 
@@ -137,6 +137,11 @@ fn repair(node: Node, scope: &Scope, editor: &mut Editor) {
         }
         "Div" if must_divide_exactly(&node, scope) => drop(divide_exactly(x, &node.inputs[1], editor)),
         "Resize" if may_have_ties(&node, scope) => gather_nearest(&node, editor),
+        // Its last bit differs for x and -x, which would break a tie between them.
+        "Cos" if scope.is_decisive(&node) => {
+            let size = editor.op("Abs", &[x]);
+            editor.op("Cos", &[&size]);
+        }
         "Dropout" => pass_on(&node, editor),
         "Sign" => sign(x, operand.is_float(), editor),
         "Relu" if !operand.is_float() => {
@@ -149,6 +154,10 @@ fn repair(node: Node, scope: &Scope, editor: &mut Editor) {
         }
         "Relu" if may_be_nan => drop(editor.with_float("Max", x, 0.0)),
         "Clip" if may_be_nan => clip(&node, editor),
+        "Pow" if operand.is_integer() && scope.input(&node, 1).is_float() => {
+            probe_power_in_floats(&node, editor);
+            keep_rank(&node, scope, editor);
+        }
         "Div" | "Pow" if node.inputs.len() == 2 => keep_rank(&node, scope, editor),
         "MatMul" | "Gemm"
             if (0..2).any(|index| scope.input(&node, index).dims.as_ref().is_some_and(|dims| dims.contains(&0))) =>
@@ -200,6 +209,15 @@ fn keep_rank(node: &Node, scope: &Scope, editor: &mut Editor) {
     if second.dims.as_ref().is_none_or(|dims| !dims.is_empty() && dims.iter().all(|&size| size == 1)) {
         let shape = editor.op("Shape", &[&node.inputs[1]]);
         editor.op("Expand", &[&result, &shape]);
+    }
+}
+
+/// rten raises an integer to a float in `float32`, which must hold both that integer and the result.
+fn probe_power_in_floats(node: &Node, editor: &mut Editor) {
+    let base = editor.cast(&node.inputs[0], DType::F32);
+    for values in [editor.op("Pow", &[&base, &node.inputs[1]]), base] {
+        let reason = format!("{} is beyond the 24 bits in which rten computes it", node.label());
+        editor.probe_range(&values, Range::new(-2f64.powi(23), 2f64.powi(23)), reason);
     }
 }
 
