@@ -6,10 +6,10 @@ use crate::preprocess::Filter;
 use crate::resize::{Axis, Resizer};
 use crate::sink::{self, Form, Line, Sink};
 use crate::source::{InPlace, Source, Unpacked};
+use once_cell::race::OnceBox;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::cell::RefCell;
 use std::ops::Range;
-use std::sync::LazyLock;
 
 const LETTERBOX_GREY: f32 = 114.0;
 /// The pixels, of the frame and of the input, that are worth waking a thread for: about a fifth of a millisecond.
@@ -19,12 +19,14 @@ const MOST_THREADS: usize = 8;
 /// A frame of 8K needs a tenth of this. What a freak needed is not kept.
 const MOST_KEPT_BYTES: usize = 8 << 20;
 
-/// With the process that has its threads, which a forked child is not.
-static HELPERS: LazyLock<Option<(u32, ThreadPool)>> = LazyLock::new(|| {
+/// With the process that has its threads, which a forked child is not. It has no lock that a child could inherit held.
+static HELPERS: OnceBox<Option<(u32, ThreadPool)>> = OnceBox::new();
+
+fn start_helpers() -> Option<(u32, ThreadPool)> {
     let cores = std::thread::available_parallelism().ok().filter(|cores| cores.get() > 1)?.get();
     let pool = ThreadPoolBuilder::new().num_threads(cores.min(MOST_THREADS)).thread_name(|_| "infermux-frames".into());
     Some((std::process::id(), pool.build().ok()?))
-});
+}
 
 #[derive(Default)]
 struct Scratch {
@@ -60,7 +62,8 @@ impl Drawing<'_> {
         let Placement { frame, input, .. } = self.placement;
         let sinks = buffers.map(|buffer| buffer.map(|(form, bytes)| Sink::new(form, bytes, input, self.channels)));
         let bands = (frame[0] * frame[1] + input[0] * input[1]) / PIXELS_FOR_A_THREAD;
-        match (bands > 1 && wants_help()).then(|| HELPERS.as_ref()).flatten() {
+        match (bands > 1 && wants_help()).then(|| HELPERS.get_or_init(|| Box::new(start_helpers())).as_ref()).flatten()
+        {
             Some((process, pool)) if *process == std::process::id() => {
                 pool.install(|| self.draw_in_bands(0..input[1], sinks, bands.min(2 * pool.current_num_threads())))
             }

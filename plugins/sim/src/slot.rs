@@ -17,32 +17,22 @@ pub(crate) struct Machine {
     pub(crate) threads: Threads,
     start: OnceLock<Instant>,
     state: Mutex<(World, fastrand::Rng)>,
-    /// The requests that were stopped, and that the world has not yet ended.
-    abandoned: Mutex<Vec<u64>>,
+    /// Signalled when a slot is stopped, and when a stopped request leaves the others to end sooner.
+    changed: Condvar,
 }
 
 /// Wakes a slot that is waiting for its simulated run.
 struct Alarm {
-    is_stopped: Mutex<bool>,
-    changed: Condvar,
+    machine: Arc<Machine>,
+    is_stopped: AtomicBool,
     engine: Option<Arc<dyn Stopper>>,
-}
-
-impl Alarm {
-    fn is_stopped(&self) -> MutexGuard<'_, bool> {
-        self.is_stopped.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Ends early if the slot is stopped.
-    fn sleep(&self, time: Duration) {
-        drop(self.changed.wait_timeout_while(self.is_stopped(), time, |is_stopped| !*is_stopped));
-    }
 }
 
 impl Stopper for Alarm {
     fn set_stopped(&self, is_stopped: bool) {
-        *self.is_stopped() = is_stopped;
-        self.changed.notify_one();
+        let _no_wait_begins_meanwhile = self.machine.state();
+        self.is_stopped.store(is_stopped, Relaxed);
+        self.machine.changed.notify_all();
         self.engine.iter().for_each(|engine| engine.set_stopped(is_stopped));
     }
 }
@@ -54,7 +44,7 @@ impl Machine {
             threads: Threads::default(),
             start: OnceLock::new(),
             state: Mutex::new((World::default(), fastrand::Rng::with_seed(1))),
-            abandoned: Mutex::default(),
+            changed: Condvar::new(),
         }
     }
 
@@ -94,12 +84,6 @@ impl Machine {
         (world.submit(&self.profile, now, device, work), fails)
     }
 
-    fn withdraw(&self, world: &mut World, id: u64) {
-        let mut abandoned = self.abandoned.lock().unwrap_or_else(PoisonError::into_inner);
-        abandoned.retain(|&earlier| world.collect(&self.profile, self.now(), earlier).is_none());
-        abandoned.push(id);
-    }
-
     /// `None` if the run was stopped. A device that hangs hears no stop.
     fn wait(&self, device: usize, id: u64, alarm: &Alarm) -> Option<Fate> {
         loop {
@@ -109,17 +93,17 @@ impl Machine {
                 return Some(fate);
             }
             let hangs = self.profile.faults_at(device, now).any(|(fault, _)| fault == Fault::Hang);
-            if !hangs && *alarm.is_stopped() {
-                self.withdraw(&mut state.0, id);
+            if !hangs && alarm.is_stopped.load(Relaxed) {
+                state.0.withdraw(id);
+                self.changed.notify_all();
                 return None;
             }
             let (_, end) = state.0.foresee(&self.profile, id);
-            drop(state);
             let time = Duration::from_secs_f64((end - self.now() - OVERSLEEP).clamp(0.0, 3600.0));
-            if hangs || time.is_zero() {
-                std::thread::sleep(time)
+            if time.is_zero() {
+                drop(state)
             } else {
-                alarm.sleep(time)
+                drop(self.changed.wait_timeout(state, time))
             }
             while (0.0..=OVERSLEEP).contains(&(end - self.now())) {
                 std::hint::spin_loop();
@@ -149,8 +133,8 @@ impl Model for SimModel {
             |&index: &usize| self.outputs[index].dims().and_then(<[_]>::first).is_some_and(|it| it.size().is_none());
         let engine = self.engine.as_ref().map(Model::create_slot).transpose()?;
         let alarm = Alarm {
+            machine: self.machine.clone(),
             is_stopped: false.into(),
-            changed: Condvar::new(),
             engine: engine.as_ref().and_then(Slot::stopper),
         };
         Ok(SimSlot {
@@ -217,7 +201,7 @@ impl SimSlot {
     fn play(&mut self, request: &mut Request) -> Result<()> {
         self.machine.start.get_or_init(Instant::now);
         self.machine.check_present(self.device, Some(self.compiled_at))?;
-        if *self.alarm.is_stopped() {
+        if self.alarm.is_stopped.load(Relaxed) {
             bail!(Cancelled, "the run was stopped");
         }
         let elements = request.inputs.first().map_or(0, |input| input.shape().iter().product::<usize>());

@@ -69,6 +69,12 @@ impl World {
         Some(self.ended.swap_remove(index).1)
     }
 
+    /// Forgets a request that has not ended, and frees its unit. The world must have been advanced to the present.
+    pub(crate) fn withdraw(&mut self, id: u64) {
+        self.queues.iter_mut().for_each(|queue| queue.retain(|&(other, _)| other != id));
+        self.ended.retain(|&(other, ..)| other != id);
+    }
+
     fn slowness(&self, profile: &Profile, device: usize) -> f64 {
         let others = profile.devices[device].slowdown.iter().filter(|(other, _)| !self.queues[*other].is_empty());
         let events = profile
