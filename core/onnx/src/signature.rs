@@ -6,7 +6,7 @@ use infermux_sdk::{Dim, Result, Signature, TensorSpec, bail, error, text};
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// Engines parse subgraphs by recursion, and would overflow their stacks.
 const MAX_NESTING: u32 = 32;
@@ -16,8 +16,6 @@ struct Graph {
     inputs: Vec<Declared>,
     outputs: Vec<Declared>,
     weights: HashSet<String>,
-    /// Those of its subgraphs too.
-    external_files: HashSet<String>,
 }
 
 #[derive(Default)]
@@ -36,10 +34,6 @@ pub struct Declarations {
     pub inputs_with_defaults: Vec<TensorSpec>,
     /// Each, or why it is not known to be a tensor.
     pub outputs: Vec<Result<TensorSpec>>,
-    /// The other files that hold its weights.
-    pub weight_files: Vec<PathBuf>,
-    /// The size of the file and of those that hold its weights, or 0 if there are no such files.
-    pub bytes_with_external_weights: u64,
 }
 
 impl Declarations {
@@ -98,8 +92,6 @@ fn read_declarations(path: &Path) -> Result<Declarations> {
     }
     // Before version 4, every weight is among the inputs too, and none can be given.
     let (weights, inputs): (Vec<_>, Vec<_>) = graph.inputs.into_iter().partition(|it| graph.weights.contains(&it.name));
-    let weight_files: Vec<_> = graph.external_files.iter().map(|file| path.with_file_name(file)).collect();
-    let external: u64 = weight_files.iter().map(|file| file.metadata().map_or(1, |file| file.len().max(1))).sum();
     Ok(Declarations {
         inputs: inputs.into_iter().map(Declared::into_spec).collect(),
         inputs_with_defaults: weights
@@ -108,8 +100,6 @@ fn read_declarations(path: &Path) -> Result<Declarations> {
             .flat_map(Declared::into_spec)
             .collect(),
         outputs: graph.outputs.into_iter().map(Declared::into_spec).collect(),
-        weight_files,
-        bytes_with_external_weights: if external > 0 { length + external } else { 0 },
     })
 }
 
@@ -136,10 +126,10 @@ fn read_graph(reader: &mut Reader<File>, end: u64, nesting: u32) -> io::Result<G
     let mut graph = Graph::default();
     reader.fields(end, |reader, field, value| {
         match (field, value) {
-            (1, Span(end)) => check_node(reader, end, nesting, &mut graph.external_files)?,
-            (5, Span(end)) => graph.weights.extend(read_weight_name(reader, end, &mut graph.external_files)?),
+            (1, Span(end)) => check_node(reader, end, nesting)?,
+            (5, Span(end)) => graph.weights.extend(read_weight_name(reader, end)?),
             (15, Span(end)) => each(reader, end, 1, |reader, end| {
-                read_weight_name(reader, end, &mut graph.external_files).map(|name| graph.weights.extend(name))
+                read_weight_name(reader, end).map(|name| graph.weights.extend(name))
             })?,
             (11, Span(end)) => graph.inputs.push(read_declared(reader, end)?),
             (12, Span(end)) => graph.outputs.push(read_declared(reader, end)?),
@@ -164,32 +154,19 @@ fn each(
     })
 }
 
-fn check_node(reader: &mut Reader<File>, end: u64, nesting: u32, files: &mut HashSet<String>) -> io::Result<()> {
+fn check_node(reader: &mut Reader<File>, end: u64, nesting: u32) -> io::Result<()> {
     each(reader, end, 5, |reader, attribute_end| {
         reader.fields(attribute_end, |reader, field, value| match (field, value) {
-            (5, Span(end)) => read_weight_name(reader, end, files).map(drop),
-            (6, Span(end)) => read_graph(reader, end, nesting + 1).map(|graph| files.extend(graph.external_files)),
+            (5, Span(end)) => read_weight_name(reader, end).map(drop),
+            (6, Span(end)) => read_graph(reader, end, nesting + 1).map(drop),
             _ => Ok(()),
         })
     })
 }
 
-/// Adds the file that holds the weight, if that is another, to `files`.
-fn read_weight_name(reader: &mut Reader<File>, end: u64, files: &mut HashSet<String>) -> io::Result<Option<String>> {
+fn read_weight_name(reader: &mut Reader<File>, end: u64) -> io::Result<Option<String>> {
     let mut name = None;
-    reader.fields(end, |reader, field, value| match (field, value) {
-        (8, Span(end)) => reader.text(end).map(|text| name = Some(text)),
-        (13, Span(end)) => {
-            let mut entry = Vec::new();
-            reader.fields(end, |reader, _, value| match value {
-                Span(end) => reader.text(end).map(|text| entry.push(text)),
-                _ => Ok(()),
-            })?;
-            files.extend(entry.pop().filter(|_| entry == ["location"]));
-            Ok(())
-        }
-        _ => Ok(()),
-    })?;
+    each(reader, end, 8, |reader, end| reader.text(end).map(|text| name = Some(text)))?;
     Ok(name)
 }
 

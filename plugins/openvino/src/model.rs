@@ -149,7 +149,7 @@ fn properties(kind: DeviceKind, args: &CompileArgs) -> Result<Vec<(&'static CStr
         properties.push((c"INFERENCE_NUM_THREADS", c_string((workers * threads).to_string())?));
         // The cores are shared with other devices, and with the application.
         properties.push((c"ENABLE_CPU_PINNING", c"NO".into()));
-        if int8_saturates() && !is_ir(&args.path) {
+        if int8_saturates() {
             properties.push((c"LP_TRANSFORMS_MODE", c"NO".into()));
         }
     }

@@ -42,7 +42,8 @@ impl Listing<'_> {
         if text("description", info.description)?.trim().is_empty() {
             broken!("{name} has no description");
         }
-        if info.flags & !(abi::DEVICE_CAN_HANG | abi::DEVICE_SIMULATED | abi::DEVICE_TIMING_ONLY) != 0 {
+        let known = abi::DEVICE_CAN_HANG | abi::DEVICE_SIMULATED | abi::DEVICE_TIMING_ONLY;
+        if info.flags & !(known | abi::DEVICE_ISOLATED_BY_DEFAULT) != 0 {
             broken!("{name} has unknown flags, in {:#x}", info.flags);
         }
         text("fault domain", info.fault_domain)?;
