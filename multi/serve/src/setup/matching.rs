@@ -3,6 +3,7 @@
 use super::adapting::{Flow, Layout, adapter};
 use infermux_runtime::{Adapter, Wire, Wiring};
 use infermux_types::{Result, Signature, TensorSpec, bail, text};
+use std::collections::{BTreeSet, HashMap};
 
 /// For each of a device's tensors, the model's tensor that it is. The inputs after the required ones have defaults.
 pub(crate) fn wire(
@@ -44,21 +45,22 @@ fn pair(
     }
     let is_bound =
         |a: &TensorSpec, b: &TensorSpec| binds.iter().any(|(x, y)| (x.as_str(), y.as_str()) == (a.name(), b.name()));
-    let has = |specs: &[TensorSpec], name: &str| specs.iter().any(|spec| spec.name() == name);
+    let places: HashMap<_, _> = model.iter().enumerate().map(|(place, spec)| (spec.name(), place)).collect();
     // A file with the model's own names needs no binding, and one meant for another file must not cross its tensors.
-    let is_renamed = !device.iter().all(|spec| has(model, spec.name()));
+    let is_renamed = !device.iter().all(|spec| places.contains_key(spec.name()));
     let rules: [Rule; 4] = [
         &|ours, theirs| is_renamed && (is_bound(ours, theirs) || is_bound(theirs, ours)),
         &|ours, theirs| ours.name() == theirs.name(),
         &fits,
         &|_, _| model.len() == 1,
     ];
-    let mut pairs = vec![None; device.len()];
+    // The usual case needs no search, which would be slow among a thousand outputs.
+    let by_name = BTreeSet::from_iter(device.iter().filter_map(|spec| places.get(spec.name()))).len() == model.len();
+    let mut pairs = Vec::from_iter(device.iter().map(|spec| by_name.then(|| places[spec.name()])));
+    let mut open = Vec::from_iter((0..model.len()).filter(|_| !by_name));
     for rule in rules {
         for index in 0..device.len() {
-            let ours: Vec<_> = (0..model.len())
-                .filter(|&ours| !pairs.contains(&Some(ours)) && rule(&model[ours], &device[index]))
-                .collect();
+            let ours = Vec::from_iter(open.iter().copied().filter(|&ours| rule(&model[ours], &device[index])));
             let rivals = |ours: usize| {
                 (0..device.len()).filter(|&other| pairs[other].is_none() && rule(&model[ours], &device[other])).count()
             };
@@ -66,12 +68,13 @@ fn pair(
                 && rivals(only) == 1
             {
                 pairs[index] = Some(only);
+                open.retain(|&other| other != only);
             }
         }
     }
     let checked = |(theirs, pair): (&TensorSpec, &Option<usize>)| {
         let Some(ours) = *pair else {
-            let open = (0..model.len()).filter(|&ours| !pairs.contains(&Some(ours))).map(|ours| describe(&model[ours]));
+            let open = open.iter().map(|&ours| describe(&model[ours]));
             bail!(
                 BadModel,
                 "its {kind} {} matches no single one of {}: pair them with --bind",

@@ -38,14 +38,16 @@ impl Permits {
     }
 
     pub(crate) fn raise_limit(&self, limit: usize) {
-        let added = {
+        let handed = {
             let mut state = lock(&self.state);
             let added = limit.saturating_sub(state.limit);
             state.limit += added;
-            state.taken += added;
-            added
+            // Only those who are waiting need to be handed theirs, and the limit may be huge.
+            let handed = added.min(state.line.len());
+            state.taken += handed;
+            handed
         };
-        (0..added).for_each(|_| self.release());
+        (0..handed).for_each(|_| self.release());
     }
 
     /// Has each task in the line look again.
