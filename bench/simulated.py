@@ -8,6 +8,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -206,6 +207,22 @@ def sentences() -> None:
     print(f"\nthe rounds: {spread(ratios)}; a second: {spread(batched)}, and {spread(plain)} without batching")
 
 
+def verifying() -> None:
+    heading("machine", "devices", "throughput over that with `--tolerance inf`", "target")
+    xavier = ["--simulate", ROOT / "profiles" / "xavier-resnet50.toml"]
+    for machine, model, devices, options in [
+        ("xavier-resnet50 (simulated)", relu(1, 8), JETSON, xavier),
+        ("this processor, ResNet-18", MODELS / "resnet18.onnx", "MULTI", []),
+        ("the same", MODELS / "resnet18.onnx", "MULTI:ORT,OPENVINO", ["--policy", "round-robin"]),
+    ]:
+
+        def rate(*more: object, run: Callable[..., Figures] = partial(bench, model, devices, *options)) -> float:
+            return float(run("-t", 8, *more)["throughput_fps"])
+
+        ratios = [a / b for a, b in zip(*in_turns(ROUNDS, rate, partial(rate, "--tolerance", "inf")), strict=True)]
+        row(machine, devices, spread(ratios), f"0.98, {verdict(statistics.median(ratios) >= 0.98)}")
+
+
 def faults() -> None:
     heading("fault (simulated)", "measured", "limit")
     times = figures(PROBE, "faults", relu(1, 8))
@@ -236,6 +253,6 @@ def isolation() -> None:
 
 
 if __name__ == "__main__":
-    for step in [throughput, cameras, several_models, processor, batching, sentences, faults, isolation]:
+    for step in [throughput, cameras, several_models, processor, batching, sentences, verifying, faults, isolation]:
         if step.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             step()

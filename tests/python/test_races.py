@@ -76,11 +76,11 @@ def test_one_that_matches_wins(rivals, factor, options):
         assert devices["CPU"].race_rate > devices["ORT"].race_rate
 
 
-def test_a_fixed_policy_does_as_it_is_told_unless_there_is_a_tolerance(rivals):
-    with rivals(3, policy="round-robin") as model:
-        assert {result.device for result in model.map([X] * 8)} == {"ORT", "CPU"}
-    with rivals(3, policy="round-robin", tolerance=0.1) as model:
-        assert until_decided(model, X, times(2))["CPU"].race == "differs"
+@pytest.mark.parametrize("tolerance", [None, 0.1])
+def test_a_fixed_policy_leaves_out_an_engine_that_differs_too(rivals, tolerance):
+    with rivals(3, policy="round-robin", tolerance=tolerance) as model:
+        while standings(model)["CPU"].race != "differs":
+            times(2)(model(X))
 
 
 @pytest.mark.parametrize("tolerance", [-0.1, float("nan")])

@@ -17,6 +17,8 @@ const MAX_DEPTH: u32 = 100;
 pub struct Survey {
     /// The kinds of its nodes.
     pub operators: BTreeSet<String>,
+    /// The element types of its weights, by ONNX's numbers.
+    pub weight_types: BTreeSet<i32>,
     /// The other files that hold its weights, as it names them.
     pub weight_locations: BTreeSet<String>,
 }
@@ -60,6 +62,10 @@ impl Survey {
                     (Tensor, end)
                 }
                 (Node, 4, Span(end)) => return reader.text(end).map(|kind| _ = self.operators.insert(kind)),
+                (Tensor, 2, Number(code)) => {
+                    self.weight_types.insert(code as i32);
+                    return Ok(());
+                }
                 (Tensor, 13, Span(end)) => {
                     let [key, value] = reader.texts(end, [1, 2])?;
                     location = location.take().or((key == "location").then_some(value));

@@ -1,6 +1,6 @@
+use crate::stated::stated_by;
 use crate::{CompileOptions, CoreStats, DeviceKind, Error, Model, ModelFiles, Result, builtin, shared};
-use infermux_multi::{Machine, Stated};
-use infermux_onnx::{Declarations, Survey};
+use infermux_multi::Machine;
 use infermux_runtime::{Device, Plugin, Process, Registry, search};
 use infermux_sim::Profile;
 use infermux_types::text;
@@ -215,24 +215,6 @@ fn describe(device: &Arc<Device>) -> DeviceInfo {
         hardware: Some(device.hardware_name()),
         settings: device.settings.clone(),
     }
-}
-
-/// Of a file that is not ONNX, only the devices can tell anything.
-fn stated_by(path: &Path, is_batching: bool) -> Stated {
-    // A copy of a file that the devices must refuse would pass for the model's own.
-    let allowed =
-        |location: &Path| infermux_onnx::locate_weights(path, location).map(|_| path.with_file_name(location)).ok();
-    let Ok(mut declared) = Declarations::read(path) else {
-        // OpenVINO's IR has its weights beside it.
-        let is_ir = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"));
-        let weights = path.with_extension("bin").file_name().filter(|_| is_ir).and_then(|name| allowed(name.as_ref()));
-        return Stated { weight_files: Vec::from_iter(weights), ..Stated::default() };
-    };
-    let inputs_with_defaults = std::mem::take(&mut declared.inputs_with_defaults);
-    let locations = Survey::read(path).unwrap_or_default().weight_locations;
-    let weight_files = locations.iter().filter_map(|location| allowed(location.as_ref())).collect();
-    let mixes_rows = is_batching.then(|| infermux_onnx::find_mixing_of_rows(path)).flatten();
-    Stated { signature: declared.signature().ok(), inputs_with_defaults, mixes_rows, weight_files }
 }
 
 impl fmt::Debug for Core {

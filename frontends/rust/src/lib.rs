@@ -23,6 +23,7 @@ mod compile_fail;
 mod conform;
 mod core;
 mod shared;
+mod stated;
 
 /// Compiles the manual's examples.
 #[cfg(doctest)]

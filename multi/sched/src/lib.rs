@@ -10,11 +10,13 @@
 //! | `sharing` | which model gets a piece of hardware next |
 //! | `health` | what one model's loss of a device means for the others, and who probes it |
 //! | `model` | where one model's requests wait, what a fault means for them, and which engine has each piece of hardware |
+//! | `verifier` | whose answers may be delivered |
 //! | `policy` | which of a model's devices gets a request, and how many rows with it |
 //! | `cost` | how long a run of some size will take |
 
 #![forbid(unsafe_code)]
 
+mod answer;
 mod cost;
 mod demand;
 mod estimate;
@@ -28,7 +30,9 @@ mod policy;
 mod scheduler;
 mod set;
 mod sharing;
+mod verifier;
 
+pub use answer::*;
 pub use ids::*;
 pub use message::*;
 pub use model::Model;

@@ -3,8 +3,8 @@
 use crate::cost::{Curve, Mix};
 use crate::estimate::{Estimate, Rate};
 use crate::growth::Growth;
-use crate::model::{Finding, Standby};
-use crate::{Joining, MemberConfig, MemberId, MemberSet, Nanos, RequestId, Tuning};
+use crate::model::Standby;
+use crate::{CheckId, Joining, Keep, MemberConfig, MemberId, MemberSet, Nanos, RequestId, Tuning};
 
 /// How far the model's slots on the device are from working.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,13 @@ pub(crate) struct Cargo {
     pub(crate) requests: usize,
 }
 
+/// What a run does for the verifier.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Duty {
+    Keep { shape: u64, why: Keep },
+    Check(CheckId),
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Run {
     pub(crate) slot: usize,
@@ -41,6 +48,9 @@ pub(crate) struct Run {
     /// The other requests of its batch that have not ended.
     pub(crate) company: Vec<RequestId>,
     pub(crate) cargo: Cargo,
+    pub(crate) duty: Option<Duty>,
+    /// The time that it spent on copying and comparing answers, which `began` has been moved past.
+    pub(crate) excused: Nanos,
     pub(crate) weight: f64,
     pub(crate) overdue: bool,
     /// Its time is partly other work's, and teaches nothing.
@@ -62,6 +72,10 @@ impl Run {
     #[inline]
     pub(crate) fn requests(&self) -> impl Iterator<Item = RequestId> {
         self.request.into_iter().chain(self.company.iter().copied())
+    }
+
+    pub(crate) fn is_reference(&self) -> bool {
+        matches!(self.duty, Some(Duty::Keep { why: Keep::AsReference, .. }))
     }
 
     pub(crate) fn is_wanted(&self) -> bool {
@@ -135,10 +149,7 @@ pub(crate) struct Member {
     pub(crate) on_track_since: Nanos,
     /// The requests that it has refused or failed since it last answered one.
     pub(crate) declined_in_a_row: u32,
-    /// From its latest check, until the race has taken it in.
-    pub(crate) finding: Option<Finding>,
-    /// These two cover an engine's variants too. The rate is in requests a nanosecond.
-    pub(crate) difference: Option<f64>,
+    /// In requests a nanosecond. It covers an engine's variants too.
     pub(crate) race_rate: Option<f64>,
     runs_behind_others: usize,
     /// Unit-time spent computing, up to `accounted_until`.
@@ -181,8 +192,6 @@ impl Member {
             standby: Standby::default(),
             on_track_since: 0,
             declined_in_a_row: 0,
-            finding: None,
-            difference: None,
             race_rate: None,
             runs_behind_others: 0,
             busy: 0,
@@ -246,6 +255,8 @@ impl Member {
             request,
             company: Vec::new(),
             cargo,
+            duty: None,
+            excused: 0,
             weight: self.curve.weight(cargo.size),
             overdue: false,
             is_disturbed: false,

@@ -1,6 +1,8 @@
 //! What the scheduler is told, and what it decides.
 
-use crate::{DeviceId, DomainId, HardwareId, MemberId, MemberSet, MemoryId, ModelId, NEVER, Nanos, RequestId};
+use crate::{
+    CheckId, DeviceId, DomainId, HardwareId, Keep, MemberId, MemberSet, MemoryId, ModelId, NEVER, Nanos, RequestId,
+};
 
 /// What is known of a member before it has compiled.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,10 +23,12 @@ pub struct MemberConfig {
     pub hang_after: Option<Nanos>,
     /// When a run that has not returned makes the device lost.
     pub timeout: Nanos,
-    /// Whether its answers are compared with the first's.
+    /// Whether its answers are compared with other members'.
     pub is_compared: bool,
-    /// Whether it must then match, even on other hardware.
+    /// Whether it must then match the first of the list, and not just any member that is trusted.
     pub has_tolerance: bool,
+    /// Whether its model may give other answers from run to run, for all that is known of its file.
+    pub may_be_random: bool,
     /// The members that it races for its hardware, itself included, or none.
     pub rivals: MemberSet,
     /// Set for a spare member, in which that one's engine is tried with other settings. These come last.
@@ -102,15 +106,6 @@ pub struct Showing {
     pub difference: Option<f64>,
 }
 
-/// How an answer differs from a specimen's.
-#[derive(Clone, Copy, Debug)]
-pub struct Comparison {
-    /// As a share of the norm, in the output where that is largest.
-    pub difference: f64,
-    /// Whether that is within the tolerance, or else what rounding explains.
-    pub is_same: bool,
-}
-
 impl MemberConfig {
     /// Whether other models must reckon with it. An engine on the processor, in this process, is each model's own.
     pub fn concerns_others(&self) -> bool {
@@ -133,6 +128,8 @@ pub enum Priority {
 pub struct Request {
     /// The members that may run it.
     pub allowed: MemberSet,
+    /// Whether the application named those members. It then gets their answer even if they are left out.
+    pub is_pinned: bool,
     /// A member of the memory domain that its inputs were lent from.
     pub home: Option<MemberId>,
     /// When it fails if it has not finished.
@@ -176,6 +173,7 @@ impl Default for Request {
     fn default() -> Self {
         Self {
             allowed: MemberSet::ALL,
+            is_pinned: false,
             home: None,
             deadline: NEVER,
             replaces: None,
@@ -212,6 +210,8 @@ pub enum Outcome {
     Transient,
     /// The device is gone.
     Lost,
+    /// It was told to stop.
+    Stopped,
 }
 
 /// Something that happened to one model.
@@ -222,10 +222,14 @@ pub enum Event {
     Ready { member: MemberId, slots: usize, units: usize, joining: Joining },
     /// A member did not compile, and never will serve; or it could not be rebuilt, and will be tried again.
     NotReady { member: MemberId },
+    /// A member that did not compile was only lost at the time, and is to be probed until it returns.
+    Await { member: MemberId },
     /// The application started a request.
     Submit { id: RequestId, request: Request },
     /// A run ended.
     Finished { run: RunId, outcome: Outcome },
+    /// An [`Action::Consult`] has ended, and took this long.
+    Consulted { check: CheckId, time: Nanos },
     /// The application gave up a request.
     Cancel { id: RequestId },
     /// The application took a member out of service.
@@ -279,12 +283,19 @@ pub enum Action {
     Refund { id: RequestId },
     /// Run a scratch request, to time or to probe the device.
     Measure { run: RunId },
-    /// Run a new specimen and keep its answer, or else run the latest, and tell [`Model::compared`](crate::Model::compared).
-    Check { run: RunId, takes_specimen: bool },
-    /// No check needs the specimen any more.
-    DropSpecimen,
-    /// The member's answers differ from the reference's, by more than they may or else grossly.
-    Differs { member: MemberId, reference: MemberId, is_left_out: bool },
+    /// Have the run of the actions before copy its first request and the answer to it, for a [`Report`](crate::Report).
+    Keep { why: Keep },
+    /// Run the request of [`Model::answers_for`](crate::Model::answers_for), and report how the answers compare.
+    Check { run: RunId, check: CheckId },
+    /// The same on the processor, whether or not that is a member. Answer with `Consulted`, even if it cannot be done.
+    Consult { check: CheckId },
+    /// The member's answers differ from the reference's, so it gets no more requests. The reference is the member
+    /// itself if its answers have changed, and `None` for the processor.
+    LeaveOut { member: MemberId, reference: Option<MemberId> },
+    /// A member that was left out has passed its probes.
+    TakeBack { member: MemberId },
+    /// No request is waiting for this run any more. Stop it if the engine can, and then it ends as `Stopped`.
+    Stop { run: RunId },
     /// Compile a member that was asleep, perhaps for the shapes of a request, and answer with `Ready` or `NotReady`.
     Compile { member: MemberId, workers: Option<usize>, like: Option<RequestId> },
     /// Let go of a member's slots and its compiled model. It has no runs.

@@ -27,7 +27,7 @@ impl Scheduler {
     /// Adds a model of at most [`MAX_MEMBERS`] members, all still compiling.
     pub fn add(&mut self, id: ModelId, policy: Policy, priority: Priority, members: &[MemberConfig]) {
         self.models.insert(id, Model::new(id, policy, priority, members));
-        self.sharing.regroup(&mut self.models);
+        self.sharing.regroup(&mut self.models, self.now);
     }
 
     /// Forgets a model that has retired.
@@ -38,7 +38,7 @@ impl Scheduler {
     /// Takes over the models of another scheduler, with which it has had no hardware in common.
     pub fn absorb(&mut self, other: Self) {
         self.models.extend(other.models);
-        self.sharing.regroup(&mut self.models);
+        self.sharing.regroup(&mut self.models, self.now);
         self.arrivals = self.arrivals.max(other.arrivals);
         self.now = self.now.max(other.now);
         self.wake_at = self.wake_at.min(other.wake_at);
@@ -67,14 +67,15 @@ impl Scheduler {
 
     fn involve_others(&mut self, id: ModelId, has_retired: bool, actions: &mut Actions) {
         if has_retired {
-            self.sharing.regroup(&mut self.models);
+            self.sharing.regroup(&mut self.models, self.now);
         }
         if has_retired || self.models[id].findings != Findings::default() {
             return self.tick(self.now, actions);
         }
+        self.sharing.consider(&mut self.models, id, self.now);
         let look_again_at = self.sharing.dispatch(&mut self.models, self.now, actions);
         self.models[id].follow_up(actions);
-        let wake_times = self.models.values().map(|model| model.wake_at);
+        let wake_times = self.sharing.shortlisted().chain([id]).map(|id| self.models[id].wake_at);
         self.wake_at = wake_times.fold(self.wake_at.min(look_again_at), Nanos::min);
     }
 
@@ -89,6 +90,7 @@ impl Scheduler {
             health::spread(&mut self.models, id, self.now, actions);
         }
         let next_rebuild = health::start_rebuilds(&mut self.models, self.now, actions);
+        self.sharing.consider_all(&mut self.models, self.now);
         let look_again_at = self.sharing.dispatch(&mut self.models, self.now, actions);
         self.wake_at = next_rebuild.min(look_again_at);
         for model in self.models.values_mut() {

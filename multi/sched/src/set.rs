@@ -45,6 +45,11 @@ impl MemberSet {
         })
     }
 
+    /// Its lowest device alone, or none.
+    pub(crate) const fn first(self) -> Self {
+        Self(self.0 & self.0.wrapping_neg())
+    }
+
     /// Puts a device in, or takes it out.
     #[inline]
     pub fn set(&mut self, member: MemberId, present: bool) {

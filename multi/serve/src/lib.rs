@@ -9,7 +9,7 @@
 //! | `loading` | compiles a model, rebuilds it on a device that was lost, and closes it |
 //! | `machine` | what the models of one `Core` share, and who shares which part |
 //! | `dispatch` | steps the scheduler under a lock, and carries out its actions afterwards |
-//! | `workers` | runs requests on slots |
+//! | `workers` | runs requests on slots, and keeps and compares answers for the verifier |
 //! | `batching` | gathers and scatters rows, and checks that they are independent |
 //! | `difference` | how far one answer is from another |
 //! | `buffers` | leases, outputs, and the pools that keep them |
@@ -36,9 +36,9 @@ mod workers;
 pub use api::*;
 pub use machine::Machine;
 pub use report::*;
-#[doc(hidden)]
-pub use setup::Files;
 pub use setup::{CompileOptions, ModelFiles, Policy, Priority, Stated};
+#[doc(hidden)]
+pub use setup::{Files, GraphTraits};
 use std::sync::Arc;
 
 /// The names that this plugin answers to. OpenVINO's users know it as `AUTO`.

@@ -83,7 +83,8 @@ fn a_split_request_is_cancelled_expires_and_is_replaced_as_one() {
 fn a_request_on_a_device_that_has_never_answered_is_raced_without_counting_as_a_retry() {
     let shared = |name, ms| format!("[[device]]\nname = '{name}'\nservice_ms = {ms}\n");
     let bench = Bench::new(&[shared("DLA.0", 3_600_000), shared("GPU.0", 1)]);
-    let model = bench.model_with("MULTI:DLA,GPU", CompileOptions::new().set("DLA", "hang_ms", 0));
+    let model =
+        bench.model_with("MULTI:DLA,GPU", CompileOptions::new().set("DLA", "hang_ms", 0).tolerance(f64::INFINITY));
     let done = tagged(model.request(), 1).run().unwrap();
     check(&done, 1);
     assert_eq!((done.device(), done.attempts(), model.stats().unwrap().retried), ("GPU.0", 1, 0));

@@ -27,6 +27,8 @@ pub(crate) struct Neighbours {
     pub(crate) in_domain: MemberSet,
     /// A scratch request would be in their way.
     pub(crate) not_to_time: MemberSet,
+    /// Even a check, which cannot wait for the hardware to be idle, would be.
+    pub(crate) not_to_check: MemberSet,
 }
 
 impl Model {
@@ -55,7 +57,7 @@ impl Model {
         if !self.queue.lanes.is_empty() || request.deadline != NEVER || !self.joiners.is_empty() {
             return None;
         }
-        let free = self.free - self.reserved;
+        let free = self.free - self.reserved - self.held;
         if self.is_coasting() && (route.preferred & self.healthy() & free).has(self.coasts_on) {
             return Some(self.coasts_on);
         }
@@ -86,7 +88,7 @@ impl Model {
     /// The members that could take a request now, as far as this model goes.
     #[inline]
     pub(crate) fn able(&self) -> MemberSet {
-        (self.free & self.open) - self.reserved
+        (self.free & self.open) - self.reserved - self.held
     }
 
     /// The members that its waiting requests would use.
@@ -157,6 +159,7 @@ impl Model {
     }
 
     fn next_pick(&mut self, offered: MemberSet) -> Option<(usize, Pick)> {
+        let offered = offered - self.held;
         let mut free = (self.free & offered) - self.reserved;
         let in_company = (self.load.busy - self.overdue) | self.neighbours.in_domain;
         let mut promises = Promises::default();

@@ -84,7 +84,10 @@ impl Model {
         let allowed = (request.deadline - self.requests[request.id].submitted_at) as f64;
         let never_fits = |other: MemberId| self.members[other].time_for(request.size) * (1.0 + SPARE_SHARE) > allowed;
         // In a device's own queue, it would be in the way of the next request that is not late.
+        // One run that is late, on another unit, may only have a hard input.
+        let usual = self.members[member].ready_in(self.now) + self.members[member].time_for(request.size);
+        let usually_fits = self.now as f64 + usual <= request.deadline as f64;
         self.members[member].has_idle_unit()
-            && (self.is_in_time(request, member, request.size, false) || usable.iter().all(never_fits))
+            && (usually_fits || self.is_in_time(request, member, request.size, false) || usable.iter().all(never_fits))
     }
 }

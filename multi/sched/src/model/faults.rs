@@ -94,6 +94,7 @@ impl Model {
         self.dequeue(id);
         let compiling = self.with_status(|member| member.status == Status::Compiling) | self.coming;
         let unavailable = self.with_status(|member| member.status == Status::Unavailable);
+        let barred = self.requests[id].request.allowed - self.permitted(&self.requests[id]);
         let InFlight { request, running_on, failed_on, attempts, refusals, .. } = &mut self.requests[id];
         let failures = attempts.saturating_sub(*refusals);
         let untried = request.allowed - *failed_on;
@@ -101,7 +102,7 @@ impl Model {
         if failures + 1 == MAX_ATTEMPTS && !(untried & compiling).is_empty() {
             request.allowed = untried;
         }
-        let may_try = failures < MAX_ATTEMPTS && !(request.allowed - *running_on - unavailable).is_empty();
+        let may_try = failures < MAX_ATTEMPTS && !(request.allowed - *running_on - unavailable - barred).is_empty();
         if may_try && (*running_on - self.overdue).is_empty() {
             self.enqueue(id);
         } else if running_on.is_empty() {
@@ -110,9 +111,33 @@ impl Model {
     }
 
     pub(super) fn fail(&mut self, id: RequestId, failure: Failure, actions: &mut Actions) {
-        if self.requests.contains_key(id) {
-            self.end(id);
-            actions.push((self.id, Action::Fail { id, failure }));
+        let Some(&InFlight { running_on, .. }) = self.requests.get(id) else { return };
+        for member in running_on.iter() {
+            let generation = self.members[member].generation;
+            // If every run of the first device expired, no other could ever be verified.
+            let must_finish = |run: &Run| failure == Failure::Expired && self.is_awaited_reference(run);
+            let own = self.members[member].runs.iter().filter(|run| run.requests().eq([id]) && !must_finish(run));
+            actions
+                .extend(own.map(|run| (self.id, Action::Stop { run: RunId { member, slot: run.slot, generation } })));
+        }
+        self.end(id);
+        actions.push((self.id, Action::Fail { id, failure }));
+        self.stop_awaited_references(running_on, actions);
+    }
+
+    /// Such a run of an expired request may be endless. Each that is stopped earns the next twice its time.
+    fn stop_awaited_references(&mut self, among: MemberSet, actions: &mut Actions) {
+        for member in among.iter() {
+            for index in 0..self.members[member].runs.len() {
+                let own = &self.members[member];
+                let run = &own.runs[index];
+                let patience = LEAST_HANG.max((2.0 * own.time_for(run.cargo.size)) as Nanos);
+                let (id, issued) = (RunId { member, slot: run.slot, generation: own.generation }, run.issued);
+                if run.is_reference() && !run.is_wanted() && self.has_come(issued + patience) {
+                    self.members[member].runs[index].duty = None;
+                    actions.push((self.id, Action::Stop { run: id }));
+                }
+            }
         }
     }
 
@@ -183,10 +208,16 @@ impl Model {
             Status::Compiling if self.variants.has(id) => self.fall_asleep(id),
             Status::Compiling => {
                 self.members[id].status = Status::Unavailable;
-                self.agreement.give_up(id);
                 self.refresh(id);
             }
             _ => self.rebuild_later(id),
+        }
+    }
+
+    pub(super) fn await_return(&mut self, id: MemberId) {
+        if matches!(self.members[id].status, Status::Compiling | Status::Unavailable) {
+            self.members[id].recovery = Recovery { lost_at: self.now, tried_at: self.now, ..Recovery::default() };
+            self.rebuild_later(id);
         }
     }
 
@@ -226,7 +257,11 @@ impl Model {
         self.expire(actions);
         self.wake_at = self.deadlines.first().map_or(NEVER, |&(deadline, _)| deadline);
         self.everyone.iter().for_each(|member| self.watch(member, actions));
+        self.stop_awaited_references(self.load.busy, actions);
         self.race_untimed(actions);
+        if self.has_to_verify() {
+            self.verify(actions);
+        }
         self.referee(actions);
     }
 
@@ -287,7 +322,7 @@ impl Model {
         let working = self.healthy() | compiling;
         if self.is_closing && working != self.everyone {
             let is_hopeless =
-                |it: &InFlight| (it.request.allowed & working | (it.running_on - self.overdue)).is_empty();
+                |it: &InFlight| (self.permitted(it) & working | (it.running_on - self.overdue)).is_empty();
             let hopeless = self.requests.iter().filter(|(_, in_flight)| is_hopeless(in_flight));
             stranded.extend(hopeless.map(|(id, _)| (id, Failure::Cancelled)));
         }

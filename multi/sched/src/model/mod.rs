@@ -1,6 +1,5 @@
 //! One model's requests, and their life when nothing goes wrong. `faults` has the rest.
 
-mod agreement;
 mod alternatives;
 mod batches;
 mod choosing;
@@ -8,14 +7,14 @@ mod cold;
 mod deadlines;
 mod faults;
 mod queue;
+mod verifying;
 
 use crate::cost::Mix;
 use crate::demand::Demand;
 use crate::member::{Cargo, Member, Run, Status};
 use crate::policy::{Chooser, Load, Timing};
+use crate::verifier::Verifier;
 use crate::*;
-use agreement::Agreement;
-pub(crate) use agreement::Finding;
 use alternatives::Race;
 pub(crate) use alternatives::Standby;
 pub(crate) use choosing::Neighbours;
@@ -93,12 +92,20 @@ pub struct Model {
     on_track: MemberSet,
     entrants: MemberSet,
     races: Vec<Race>,
-    agreement: Agreement,
+    verifier: Verifier,
+    /// Unverified, and about to be checked. They get no request meanwhile.
+    held: MemberSet,
+    /// Those that the waiting requests have been routed around, since their answers differ.
+    barred: MemberSet,
+    /// For the next event.
+    report: Option<Report>,
     /// Kept for a request that must run alone.
     reserved: MemberSet,
     /// Has a free slot.
     free: MemberSet,
     load: Load,
+    /// When it last came to have requests, or to have none.
+    load_changed_at: Nanos,
     mix: Mix,
     /// The members that run batches, and whether rows may still be gathered for them.
     joiners: MemberSet,
@@ -119,7 +126,11 @@ impl Model {
     pub fn lend(&mut self, now: Nanos, allowed: MemberSet, size: Option<u64>) -> MemberId {
         self.now = self.now.max(now);
         let allowed = allowed & self.everyone;
-        let candidates = self.candidates(Route::to(allowed));
+        // Those that are about to be verified will be ready by the time that their requests are.
+        let expected = (self.verifier.unverified() & self.healthy()) - (self.rivals - self.on_track);
+        let is_new = |&id: &MemberId| self.verifier.failures(id) == 0 && !self.verifier.in_dispute().has(id);
+        let candidates =
+            self.candidates(Route::to(allowed - self.barred)) | (allowed & expected).iter().filter(is_new).collect();
         let first_mate = |member: &Member| member.memory_mates.iter().next().unwrap_or_default();
         let usual_size = self.mix.mean(|size| size);
         let backlog =
@@ -195,6 +206,7 @@ impl Model {
             // The other work went through the device's queue in turns with the next run.
             run.is_disturbed = excused > 0 && (has_shared_a_unit || run.began == latest_end && run.issued < latest_end);
             run.cargo.size = size.map_or(run.cargo.size, |size| size.max(1) as f64);
+            run.excused = excused;
             run.began += excused;
             run.watched_from += excused;
         }
@@ -257,10 +269,14 @@ impl Model {
             on_track: holders,
             entrants: MemberSet::EMPTY,
             races: holders.iter().map(|holder| Race::new(holder, members)).collect(),
-            agreement: Agreement::new(members),
+            verifier: Verifier::new(members),
+            held: MemberSet::EMPTY,
+            barred: MemberSet::EMPTY,
+            report: None,
             reserved: MemberSet::EMPTY,
             free: MemberSet::EMPTY,
             load: Load::default(),
+            load_changed_at: 0,
             mix: Mix::default(),
             joiners: MemberSet::EMPTY,
             may_gather: true,
@@ -295,8 +311,10 @@ impl Model {
             Event::Finished { run, outcome } => {
                 // Whether a late answer counts must not depend on which comes first, it or the tick.
                 self.expire(actions);
+                actions.retain(|action| *action != (self.id, Action::Stop { run }));
                 self.finished(run, outcome, actions)
             }
+            Event::Consulted { check, time } => self.verifier.checked(self.now, check, self.report.take(), time as f64),
             Event::Cancel { id } => self.fail(id, Failure::Cancelled, actions),
             Event::Ready { member, slots, units, joining } => {
                 self.members[member].joining = joining;
@@ -304,6 +322,7 @@ impl Model {
                 self.ready(member, slots, units, actions)
             }
             Event::NotReady { member } => self.not_ready(member),
+            Event::Await { member } => self.await_return(member),
             Event::Pause { member } | Event::Resume { member } => {
                 self.members[member].paused = matches!(event, Event::Pause { .. });
                 self.refresh(member);
@@ -314,7 +333,10 @@ impl Model {
         }
         // A tick may come late, and an expired request must not start meanwhile.
         self.expire(actions);
-        if (!self.rivals.is_empty() || self.agreement.is_under_way()) && !self.is_coasting() {
+        if self.has_to_verify() {
+            self.verify(actions);
+        }
+        if !self.rivals.is_empty() && !self.is_coasting() {
             self.referee(actions);
         }
     }
@@ -322,7 +344,7 @@ impl Model {
     /// What is left to do once the waiting requests have had their chance.
     #[inline]
     pub(crate) fn follow_up(&mut self, actions: &mut Actions) {
-        if self.is_closing || self.open - self.agreement.differing != self.everyone {
+        if self.is_closing || self.open - self.barred != self.everyone {
             if self.has_waiting() && !self.asleep.is_empty() {
                 self.wake_needed(actions);
             }
@@ -425,6 +447,9 @@ impl Model {
         let route = self.route(&in_flight);
         self.requests.insert(id, in_flight);
         self.load.requests += 1;
+        if self.load.requests == 1 {
+            self.load_changed_at = self.now;
+        }
         self.observe_request(&request);
         if !self.shared.is_empty() {
             self.demand.submitted(self.now, request.deadline);
@@ -436,12 +461,16 @@ impl Model {
 
     #[inline]
     fn route(&self, in_flight: &InFlight) -> Route {
-        let mut allowed = in_flight.request.allowed - in_flight.running_on;
+        let mut allowed = self.permitted(in_flight) - in_flight.running_on;
         // Only other hardware can race a run that is merely slow.
         for member in (in_flight.running_on - self.overdue).iter() {
             allowed = allowed - self.members[member].config.rivals;
         }
-        let untried = allowed.prefer(allowed - in_flight.failed_on);
+        let mut untried = allowed.prefer(allowed - in_flight.failed_on);
+        // One passing error is no reason to take an unverified member's answer.
+        if in_flight.attempts == in_flight.refusals + 1 && (untried - self.verifier.unverified()).is_empty() {
+            untried = untried | (allowed & self.healthy());
+        }
         let home = in_flight.request.home.map_or(allowed, |member| self.members[member].memory_mates);
         let alone = in_flight.losses >= 2;
         Route {
@@ -488,6 +517,7 @@ impl Model {
         }
         self.load.requests -= 1;
         if self.load.requests == 0 {
+            self.load_changed_at = self.now;
             self.demand.rested(self.now);
         }
         ended.failed_on
@@ -498,6 +528,7 @@ impl Model {
         let cargo = Cargo { size: self.begin_attempt(id, member), requests: 1 };
         let run = self.issue(member, Some(id), cargo);
         actions.push((self.id, Action::Run { id, run }));
+        self.offer_to_verifier(id, member, actions);
     }
 
     fn start_batch(&mut self, mut ids: Vec<RequestId>, member: MemberId, actions: &mut Actions) {
@@ -506,6 +537,7 @@ impl Model {
         let run = self.issue(member, Some(id), cargo);
         actions.push((self.id, Action::Run { id, run }));
         actions.extend(ids.iter().map(|&id| (self.id, Action::Join { id })));
+        self.offer_to_verifier(id, member, actions);
         let member = &mut self.members[member];
         member.growth.started(cargo.size);
         member.runs.last_mut().expect("it was just issued").company = ids;
@@ -536,8 +568,9 @@ impl Model {
         RunId { member: id, slot, generation }
     }
 
-    fn finished(&mut self, id: RunId, outcome: Outcome, actions: &mut Actions) {
+    fn finished(&mut self, id: RunId, mut outcome: Outcome, actions: &mut Actions) {
         let now = self.now;
+        let report = self.report.take();
         let member = &mut self.members[id.member];
         let Some(run) = (member.generation == id.generation).then(|| member.finish(now, id.slot)).flatten() else {
             return;
@@ -577,10 +610,18 @@ impl Model {
                 }
             }
         }
-        if run.is_scratch() {
-            self.finish_check(id, now.saturating_sub(run.began) as f64, outcome, actions);
-        } else {
-            self.agreement.answers += u64::from(outcome == Outcome::Done);
+        if outcome == Outcome::Stopped && !run.is_wanted() && !run.is_scratch() {
+            return self.learn_from_stopped(id.member, &run);
+        }
+        if run.duty.is_some() {
+            self.finish_duty(id.member, &run, outcome, report);
+        }
+        if !run.is_scratch() {
+            // It was left out while it ran.
+            let is_barred = |request| !self.permitted(&self.requests[request]).has(id.member);
+            if self.barred.has(id.member) && outcome == Outcome::Done && run.requests().any(is_barred) {
+                outcome = Outcome::Unsupported;
+            }
             let declined = &mut self.members[id.member].declined_in_a_row;
             *declined = if outcome == Outcome::Done { 0 } else { declined.saturating_add(1) };
         }
@@ -593,6 +634,19 @@ impl Model {
                 actions.push((self.id, Action::Deliver { id: request }));
             }
             _ => self.settle(id.member, &run, outcome, actions),
+        }
+    }
+
+    /// A run that was stopped shows only that it would have taken longer. Without that, a device that has slowed down
+    /// would never be known to have, since all its runs would expire.
+    #[cold]
+    fn learn_from_stopped(&mut self, id: MemberId, run: &Run) {
+        let member = &mut self.members[id];
+        let service = self.now.saturating_sub(run.began) as f64;
+        if service > member.time_for(run.cargo.size) {
+            let weight = member.learn(run.cargo, service, &self.mix);
+            let timing = Timing { member: id, service, weight, delivered: 0.0 };
+            self.policy.observe(self.now, &self.members, self.fielded(), timing);
         }
     }
 

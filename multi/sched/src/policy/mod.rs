@@ -181,6 +181,17 @@ impl Chooser {
         self.adaptive().and_then(|_| adaptive::rescue(now, members, home, others, ahead, size))
     }
 
+    /// The candidates, where more are `expected` to be verified soon. A fixed policy waits for those as it was told to.
+    pub(crate) fn with_expected(&self, members: &[Member], candidates: MemberSet, expected: MemberSet) -> MemberSet {
+        match self {
+            Self::Adaptive(_) => candidates,
+            Self::RoundRobin(_) => candidates | expected,
+            Self::Priority => priority::first(members, candidates | expected)
+                .filter(|&first| expected.has(first))
+                .map_or(candidates, MemberSet::only),
+        }
+    }
+
     /// The devices that are worth using.
     pub(crate) fn wanted(&self) -> MemberSet {
         self.adaptive().map_or(MemberSet::ALL, Adaptive::wanted)

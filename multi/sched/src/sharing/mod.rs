@@ -6,6 +6,7 @@
 mod hardware;
 mod interference;
 mod rules;
+mod shortlist;
 
 use crate::member::Member;
 use crate::model::{Model, Neighbours};
@@ -13,6 +14,7 @@ use crate::*;
 use hardware::{Claim, Hardware, ROUNDING};
 use interference::Interference;
 use rules::Standing;
+use shortlist::Shortlist;
 use slotmap::SecondaryMap;
 
 /// While a model is held back, time alone can change that: it starves, or the other one goes quiet.
@@ -26,8 +28,9 @@ type Models = SecondaryMap<ModelId, Model>;
 pub(crate) struct Sharing {
     /// By `HardwareId`.
     hardware: Vec<Hardware>,
-    /// One for each model that shares any.
+    /// One for each model that shares any, and is on the shortlist.
     turns: Vec<Turn>,
+    shortlist: Shortlist,
     interference: Interference,
 }
 
@@ -35,6 +38,9 @@ pub(crate) struct Sharing {
 #[derive(Clone, Copy, Debug, Default)]
 struct Turn {
     model: ModelId,
+    /// When it got its place on the shortlist, and whether it has started a request since.
+    since: Nanos,
+    has_started: bool,
     waits_for: MemberSet,
     starved_of: MemberSet,
     /// What it has been getting, in requests a nanosecond.
@@ -56,7 +62,7 @@ fn better(best: Option<Claim>, claim: Claim) -> Option<Claim> {
 
 impl Sharing {
     /// Works out who shares what, after a model has come or gone.
-    pub(crate) fn regroup(&mut self, models: &mut Models) {
+    pub(crate) fn regroup(&mut self, models: &mut Models, now: Nanos) {
         let places = |model: &Model| {
             let configs = model.members.iter().map(|member| member.config).filter(MemberConfig::concerns_others);
             configs.filter(|_| !model.is_retired).map(|config| (model.id, config)).collect::<Vec<_>>()
@@ -65,6 +71,7 @@ impl Sharing {
         let count = users.iter().map(|(_, config)| config.hardware.index() + 1).max();
         self.hardware.resize(count.unwrap_or(0), Hardware::default());
         self.turns.clear();
+        self.shortlist = Shortlist::default();
         for model in models.values_mut() {
             let is_shared = |&id: &MemberId| {
                 let own = model.members[id].config;
@@ -75,12 +82,27 @@ impl Sharing {
             };
             let shared: MemberSet = MemberId::first(model.members.len()).filter(is_shared).collect();
             model.share(shared);
-            self.turns.extend((!shared.is_empty()).then_some(Turn { model: model.id, ..Turn::default() }));
         }
+        self.consider_all(models, now);
+    }
+
+    /// Comes after whatever may have given a model a request or a run.
+    pub(crate) fn consider(&mut self, models: &mut Models, id: ModelId, now: Nanos) {
+        self.shortlist.consider(&mut self.turns, models, id, now);
+    }
+
+    pub(crate) fn consider_all(&mut self, models: &mut Models, now: Nanos) {
+        Vec::from_iter(models.keys()).into_iter().for_each(|id| self.consider(models, id, now));
+    }
+
+    /// The models that a dispatch may have changed.
+    pub(crate) fn shortlisted(&self) -> impl Iterator<Item = ModelId> {
+        self.turns.iter().map(|turn| turn.model)
     }
 
     /// Starts what may start. Returns when to look again, if nothing happens before.
     pub(crate) fn dispatch(&mut self, models: &mut Models, now: Nanos, actions: &mut Actions) -> Nanos {
+        self.shortlist.rotate(&mut self.turns, models, now);
         for turn in &mut self.turns {
             turn.declined = MemberSet::EMPTY;
         }
@@ -96,6 +118,7 @@ impl Sharing {
                 let member = &mut model.members[member];
                 let work = member.runs.last().map_or(1.0, |run| member.work(run.cargo));
                 member.given.count(now, work, RUNS_REMEMBERED * longest);
+                turn.has_started = true;
                 // With one request fewer, or one device fuller, its policy may think otherwise.
                 turn.declined = MemberSet::EMPTY;
                 self.review(models, now);
@@ -104,7 +127,7 @@ impl Sharing {
             }
         }
         let is_held_back = |turn: &Turn| !((turn.waits_for & models[turn.model].able()) - turn.admitted).is_empty();
-        if self.turns.iter().any(is_held_back) { now + LOOK_AGAIN_AFTER } else { NEVER }
+        if self.turns.iter().any(is_held_back) || self.shortlist.has_line() { now + LOOK_AGAIN_AFTER } else { NEVER }
     }
 
     /// A model that is next at some hardware which it has not declined, and all that it is offered.
@@ -174,7 +197,8 @@ impl Sharing {
 
     /// Returns the members on which the model may start a request.
     fn inform(&self, model: &mut Model, turn: Turn, domains: Domains, now: Nanos) -> MemberSet {
-        let mut neighbours = Neighbours { in_domain: domains.in_use, not_to_time: domains.taken, ..Default::default() };
+        let Domains { in_use: in_domain, taken } = domains;
+        let mut neighbours = Neighbours { in_domain, not_to_time: taken, not_to_check: taken, ..Default::default() };
         let mut admitted = if model.has_waiting() { model.able() - domains.taken } else { MemberSet::EMPTY };
         for id in model.shared.iter() {
             let member = &model.members[id];
@@ -200,6 +224,7 @@ impl Sharing {
             neighbours.barred.set(id, is_left_out || standing.is_barred());
             neighbours.contested.set(id, standing.comes_later || standing.is_used_by_higher(now));
             neighbours.not_to_time.set(id, domains.taken.has(id) || !standing.may_time(now));
+            neighbours.not_to_check.set(id, domains.taken.has(id) || !standing.may_check());
             admitted.set(id, admitted.has(id) && standing.may_start());
             let others_work = if standing.others_have_runs() { hardware.work - member.work_left(now) } else { 0.0 };
             let is_behind_others = standing.would_be_behind_others();

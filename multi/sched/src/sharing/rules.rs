@@ -95,6 +95,10 @@ impl Standing<'_> {
         equals.pressing <= own.into() || equals.depth < 1.0 - ROUNDING || fits(equals.depth, limit) && !self.comes_later
     }
 
+    pub(super) fn may_check(&self) -> bool {
+        !self.is_outranked() || self.may_start()
+    }
+
     pub(super) fn may_time(&self, now: Nanos) -> bool {
         let service = &self.member.service;
         let is_stale =

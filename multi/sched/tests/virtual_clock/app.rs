@@ -13,6 +13,7 @@ pub struct Ending {
     /// The device that answered.
     pub result: Result<usize, Failure>,
     pub moved: bool,
+    pub is_wrong: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +51,12 @@ pub struct App {
     /// For each device, how much longer a scratch request takes than a real one.
     pub scratch_delay_of: fn(usize) -> Nanos,
     pub is_random: bool,
+    /// It is off where a test is of a policy's speed. `verifying` has what it then costs.
+    pub is_verified: bool,
+    /// Whether the processor can run it, and how long it then takes to compile and do so.
+    pub third_opinion_takes: Option<Nanos>,
+    /// For a model that picks, as a detector does: the share of requests on which right devices pick differently.
+    pub share_of_ties: f64,
     /// It has a tolerance, which this device's answers are beyond.
     pub beyond_tolerance: Option<usize>,
 
@@ -84,6 +91,9 @@ impl App {
             scratch_outcome: Outcome::Done,
             scratch_delay_of: |_| 0,
             is_random: false,
+            is_verified: false,
+            third_opinion_takes: Some(300 * MILLISECOND),
+            share_of_ties: 0.0,
             beyond_tolerance: None,
             endings: Vec::new(),
             log: Vec::new(),
@@ -94,6 +104,10 @@ impl App {
             unfinished: BTreeSet::new(),
             next_frame: 0,
         }
+    }
+
+    pub fn verified(caller: Caller) -> Self {
+        Self { is_verified: true, ..Self::new(caller) }
     }
 
     /// How many requests the caller starts now.

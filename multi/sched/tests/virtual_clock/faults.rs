@@ -30,7 +30,7 @@ fn under_a_thousand_fault_schedules_every_request_ends_once_and_every_device_com
             ));
         }
         let joining = [Joining::Never, Joining::Never, Joining::Places(3), Joining::Rows][seed as usize % 4];
-        let app = App { policy: POLICIES[seed as usize % 3], joining, ..App::new(Caller::random(&mut random)) };
+        let app = App { policy: POLICIES[seed as usize % 3], joining, ..App::verified(Caller::random(&mut random)) };
         let mut world = World::with(&machine, [app]);
         if seed % 5 < 2 {
             world.size_of = |serial| [1.0, 1.0, 2.0, 9.0][(serial * serial % 7 % 4) as usize];
@@ -64,6 +64,12 @@ fn under_a_thousand_fault_schedules_every_request_ends_once_and_every_device_com
         if joining != Joining::Never {
             continue;
         }
+        if MemberId::first(count).any(|member| world.scheduler[world.id].is_unverified(member)) {
+            world.caller = Some(Caller::AnyOrder(2));
+            world.run_until(world.now + 2 * SECOND);
+            world.drain(600 * SECOND);
+            world.run_until(world.now + 5 * SECOND);
+        }
         let mut actions = Vec::new();
         let mut ids = slotmap::SlotMap::with_key();
         for device in 0..count {
@@ -73,6 +79,7 @@ fn under_a_thousand_fault_schedules_every_request_ends_once_and_every_device_com
                 world.scheduler.step(world.now, model, Event::Submit { id, request }, &mut actions);
             }
         }
+        actions.retain(|(_, action)| matches!(action, Action::Run { .. } | Action::Check { .. }));
         assert_eq!(actions.len(), machine.devices.iter().map(|device| device.slots).sum::<usize>(), "seed {seed}");
     }
 }
@@ -273,4 +280,25 @@ fn a_run_that_spans_a_suspension_does_not_slow_the_watchdog() {
     model.scheduler.discount(3600 * SECOND, 3600 * SECOND);
     model.submit(3600 * SECOND, NEVER);
     assert_eq!(model.state_at(3602 * SECOND), State::Overdue);
+}
+
+#[test]
+fn a_run_that_nobody_waits_for_is_stopped_and_one_that_cannot_be_holds_up_no_other_unit() {
+    for can_stop in [true, false] {
+        let mut machine = Machine::of(&[1.0]);
+        (machine.devices[0].units, machine.devices[0].can_stop) = (2, can_stop);
+        let hardness_of = |serial| if serial == 5 || serial == 50 { 1e9 } else { 1.0 };
+        let app = App { hardness_of, deadline: Some(100 * MILLISECOND), total: 60, ..App::new(Caller::AnyOrder(1)) };
+        let world = World::with(&machine, [app]).until(SECOND / 2);
+        assert_eq!(world.endings[..50].iter().filter(|ending| ending.result.is_err()).count(), 1);
+        assert_eq!((world.endings.len() == 60 && world.failures() == 2, world.quarantines()), (can_stop, 0));
+    }
+}
+
+#[test]
+fn a_device_that_slows_down_is_avoided_though_its_runs_are_stopped_before_they_end() {
+    let mut machine = Machine::of(&[5.0, 10.0]).with_fault(0, Fault::Slow(100.0), SECOND, NEVER);
+    machine.devices[0].can_stop = true;
+    let app = App { deadline: Some(50 * MILLISECOND), ..App::new(Caller::Paced { burst: 1, interval: SECOND / 10 }) };
+    assert!(World::with(&machine, [app]).until(10 * SECOND).failures() <= 3);
 }

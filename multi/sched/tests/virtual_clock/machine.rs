@@ -1,5 +1,6 @@
 //! Machines, callers, and seeded random ones.
 
+use crate::answers::Wrongly;
 use crate::engines::Engine;
 use fastrand::Rng;
 use infermux_sched::{MILLISECOND, Nanos, SECOND};
@@ -20,6 +21,9 @@ pub struct Device {
     pub fault_domain: Option<usize>,
     pub slowdown: Vec<(usize, f64)>,
     pub engine: Option<Engine>,
+    /// How far its right answers are from exact ones, as in FP16 or INT8.
+    pub rounding: f64,
+    pub can_stop: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,6 +32,7 @@ pub enum Fault {
     Hang,
     Error(f64),
     Slow(f64),
+    Wrong(Wrongly),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -61,6 +66,8 @@ pub fn device(service_ms: f64) -> Device {
         fault_domain: None,
         slowdown: Vec::new(),
         engine: None,
+        rounding: 0.0,
+        can_stop: false,
     }
 }
 

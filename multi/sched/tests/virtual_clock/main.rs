@@ -1,6 +1,7 @@
 //! The scheduler against simulated machines and callers, on a virtual clock.
 
 mod adaptive;
+mod answers;
 mod app;
 mod batches;
 mod by_hand;
@@ -13,4 +14,5 @@ mod random_models;
 mod sharing;
 mod spread;
 mod traffic;
+mod verifying;
 mod world;

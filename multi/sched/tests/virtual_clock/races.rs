@@ -1,5 +1,6 @@
 //! The choice among engines on one processor. The world checks that none runs unless it is compiled for the request.
 
+use crate::answers::{ALWAYS, Wrongly};
 use crate::app::App;
 use crate::engines::{Engine, engine, random_engines};
 use crate::machine::{Caller, Fault, Machine};
@@ -45,6 +46,10 @@ fn on_random_processors_the_fastest_engine_that_is_right_wins_and_only_it_stays_
         at_first.add(seed, world.rate(0, 10 * SECOND) / best);
         let mut wrong = (0..engines.len()).filter(|&index| engines[index].difference > 0.0);
         assert!(wrong.all(|index| world.answers_of(index, 0) == 0), "seed {seed}");
+        // The first is compiled again for a few seconds at each audit.
+        let mut world = world;
+        world.drain(10 * SECOND);
+        world.run_until(world.now + 5 * SECOND);
         assert_eq!((world.failures(), world.compiled()), (0, 1), "seed {seed}");
     }
     settled.hold_to(0.999, "once an engine is chosen", |ratio| ratio >= 0.97);
@@ -57,7 +62,7 @@ fn a_faster_engine_that_differs_answers_nothing_and_its_difference_is_kept() {
         race(&[engine(10.0), Engine { difference: 0.02, ..engine(2.0) }], Caller::AnyOrder(4)).until(9 * SECOND);
     let Showing { verdict, difference, .. } = world.showing(1);
     assert_eq!((verdict, difference, world.answers_of(1, 0)), (Some(Verdict::Differs), Some(0.02), 0));
-    assert_eq!(world.count(|action| matches!(action, Action::Differs { is_left_out: true, .. })), 1);
+    assert_eq!(world.count(|action| matches!(action, Action::LeaveOut { .. })), 1);
 }
 
 #[test]
@@ -133,7 +138,8 @@ fn once_the_first_cannot_compile_an_engine_that_has_matched_it_is_the_reference(
     let mut world = race(&[engine(10.0), never_checked, engine(5.0)], Caller::AnyOrder(4)).until(10 * SECOND);
     world.machine.devices[0].engine.as_mut().unwrap().fails_to_compile = true;
     world.caller = Some(Caller::AnyOrder(1));
-    world.run_until(30 * SECOND);
+    // Its next audit finds that out.
+    world.run_until(150 * SECOND);
     assert_eq!(world.state(0), State::Unavailable);
     assert_eq!((world.showing(2).verdict, world.answers_of(1, 0), world.failures()), (Some(Verdict::Won), 0, 0));
 }
@@ -207,7 +213,24 @@ fn a_postponed_race_waits_for_that_much_work_and_then_gives_entrants_the_threads
     assert_eq!(world.compiles(), 0);
     let world = world.until(40 * SECOND);
     assert!(world.rate(30 * SECOND, 40 * SECOND) > 0.97 * engines[1].best_rate(1));
-    assert_eq!(world.compiles(), 1);
+    // The entrant, and the first again for its audit.
+    assert_eq!(world.compiles(), 2);
+}
+
+#[test]
+fn a_winner_that_is_wrong_on_a_new_size_is_left_out_once_the_first_has_been_woken() {
+    let wrongly = Fault::Wrong(Wrongly { above_size: 1.0, ..ALWAYS });
+    let machine = Machine::processor(&[engine(10.0), engine(5.0)], 0.03);
+    let kin = (0..machine.devices.len()).filter(|&device| machine.engine_of(device) == 1);
+    let machine = kin.fold(machine.clone(), |machine, device| machine.with_fault(device, wrongly, 0, NEVER));
+    let mut world = World::adaptive(&machine, Caller::AnyOrder(1)).until(20 * SECOND);
+    assert_eq!((world.showing(1).verdict, world.state(0)), (Some(Verdict::Won), State::Asleep));
+    world.size_of = |_| 2.0;
+    world.run_until(30 * SECOND);
+    assert_eq!(
+        (world.showing(1).verdict, world.answers_of(1, 21 * SECOND), world.failures()),
+        (Some(Verdict::Differs), 0, 0)
+    );
 }
 
 #[test]

@@ -206,3 +206,15 @@ fn a_device_that_keeps_failing_one_model_goes_on_serving_another() {
     let world = World::with(&Machine::of(&[5.0, 5.0]), [saturating(Priority::Medium), unlucky]).until(TEN);
     assert!(world.quarantines() == 0 && world.apps[1].quarantines() > 0 && world.apps[1].failures() == 0);
 }
+
+#[test]
+fn hundreds_of_models_share_evenly_and_a_higher_priority_waits_in_no_line() {
+    let crowd = (0..100).map(|_| app(Priority::Medium, Caller::AnyOrder(2), &[1.0; 2]));
+    let urgent = app(Priority::High, Caller::Paced { burst: 1, interval: SECOND / 10 }, &[1.0; 2]);
+    let mut world = World::with(&Machine::of(&[2.0, 2.0]), [urgent].into_iter().chain(crowd)).until(4 * SECOND);
+    let rates = Vec::from_iter(world.apps[1..].iter().map(|app| app.rate(SECOND, 4 * SECOND)));
+    let (least, all) = (rates.iter().copied().fold(f64::INFINITY, f64::min), rates.iter().sum::<f64>());
+    assert!(all >= 900.0 && least >= 0.5 * all / 100.0, "{least} of {all}");
+    assert!(world.latency_percentile(90) <= 6.0, "{}", world.latency_percentile(90));
+    world.drain(10 * SECOND);
+}

@@ -1,5 +1,6 @@
 //! Plays the dispatcher, the devices and the applications, and checks the scheduler's promises at every step.
 
+use crate::answers::Given;
 use crate::app::{App, Ending, Started};
 use crate::machine::{Caller, Fault, MS, Machine};
 use fastrand::Rng;
@@ -18,6 +19,8 @@ struct Run {
     serials: Vec<u64>,
     size: f64,
     work: f64,
+    /// Set if it keeps its answer. It has what that is to be compared with.
+    against: Option<Vec<Answer>>,
 }
 
 #[derive(Clone)]
@@ -27,6 +30,7 @@ struct Message {
     /// Of the run that has finished.
     serials: Vec<u64>,
     size: f64,
+    against: Option<Vec<Answer>>,
 }
 
 /// Every model has each of the machine's devices, in its order.
@@ -37,6 +41,10 @@ pub struct World {
     pub now: Nanos,
     app_of: SlotMap<ModelId, usize>,
     random: Rng,
+    /// For answers alone, so that verifying does not change the runs' times.
+    pub luck: Rng,
+    /// Of the run that has just finished.
+    latest_is_wrong: bool,
     queues: Vec<Vec<Run>>,
     /// What will happen whatever else does.
     scheduled: Vec<(Nanos, Message)>,
@@ -66,13 +74,14 @@ impl Run {
             event: Event::Finished { run: self.id, outcome },
             serials: self.serials.clone(),
             size: self.size,
+            against: self.against.clone(),
         }
     }
 }
 
 impl Message {
     fn of(app: usize, event: Event) -> Self {
-        Self { app, event, serials: Vec::new(), size: 0.0 }
+        Self { app, event, serials: Vec::new(), size: 0.0, against: None }
     }
 }
 
@@ -85,6 +94,8 @@ impl World {
             now: 0,
             app_of: SlotMap::default(),
             random: Rng::with_seed(7),
+            luck: Rng::with_seed(8),
+            latest_is_wrong: false,
             queues: machine.devices.iter().map(|_| Vec::new()).collect(),
             scheduled: Vec::new(),
             inbox: VecDeque::new(),
@@ -102,8 +113,9 @@ impl World {
             memory: MemoryId::new(self.machine.devices[index].memory),
             hardware: HardwareId::new(index),
             is_processor: false,
-            is_compared: app.beyond_tolerance.is_some(),
+            is_compared: app.is_verified || app.beyond_tolerance.is_some(),
             has_tolerance: app.beyond_tolerance.is_some(),
+            may_be_random: app.is_random || app.third_opinion_takes.is_none(),
             can_hang: true,
             hang_after: None,
             timeout: 60 * SECOND,
@@ -193,7 +205,7 @@ impl World {
         }
     }
 
-    fn faults(&self, device: usize) -> impl Iterator<Item = (Fault, Nanos)> {
+    pub fn faults(&self, device: usize) -> impl Iterator<Item = (Fault, Nanos)> {
         let domain = |device: usize| self.machine.fault_domain(device);
         let reaches =
             move |other: usize, fault| other == device || fault == Fault::Lost && domain(other) == domain(device);
@@ -275,6 +287,10 @@ impl World {
                     _ if self.faults(device).any(|(fault, _)| matches!(fault, Fault::Error(rate) if luck < rate)) => {
                         Outcome::Transient
                     }
+                    [] if !self.machine.devices[device].takes(run.size) => Outcome::Unsupported,
+                    [] if run.against.is_some() && run.size > self.machine.devices[device].most_rows => {
+                        Outcome::Unsupported
+                    }
                     [] => app.scratch_outcome,
                     _ if run.size > self.machine.devices[device].most_rows => Outcome::Unsupported,
                     serials => {
@@ -354,15 +370,23 @@ impl World {
         if let Event::Finished { run, outcome } = message.event {
             if message.serials.is_empty() {
                 self.scheduler[app.id].amend(run, Some((message.size * ROW) as u64), 0);
-                let own = self.machine.devices[run.member].engine.map_or(0.0, |engine| engine.difference);
-                let difference =
-                    if app.is_random || app.beyond_tolerance == Some(run.member.index()) { 1.0 } else { own };
-                self.scheduler[app.id].compared(run, Comparison { difference, is_same: difference == 0.0 });
             } else if outcome == Outcome::Done && app.sample.1 {
                 app.sample = (message.size / message.serials.len() as f64, false);
             }
         }
-        self.scheduler.step(self.now, app.id, message.event, &mut self.actions);
+        let id = app.id;
+        let size = message.size / message.serials.len().max(1) as f64;
+        let given = match message.event {
+            Event::Finished { run, outcome: Outcome::Done } => Some(self.answer(message.app, run.member.index(), size)),
+            Event::Consulted { .. } => Some(Given { by: None, size, error: 0.0 }),
+            _ => None,
+        };
+        self.latest_is_wrong = given.is_some_and(|given| given.error >= 100.0);
+        if let Some((given, against)) = given.zip(message.against.as_ref()) {
+            let report = self.report(message.app, given, against);
+            self.scheduler[id].attach(report);
+        }
+        self.scheduler.step(self.now, id, message.event, &mut self.actions);
         self.carry_out(Some(message));
     }
 
@@ -395,7 +419,30 @@ impl World {
                         app.requests[id].refused_by.set(run.member, true);
                     }
                 }
-                Action::Measure { run } | Action::Check { run, .. } => {
+                Action::Keep { .. } => self.queues[latest.member].last_mut().unwrap().against = Some(Vec::new()),
+                Action::Check { run, check } => {
+                    app.scratch_runs += 1;
+                    let against = self.scheduler[model].answers_for(check);
+                    self.run(index, run);
+                    self.load_run(run, None, against[0].contents::<Given>().size);
+                    self.queues[run.member].last_mut().unwrap().against = Some(against);
+                }
+                Action::Consult { check } => {
+                    app.log.push((self.now, action));
+                    let against = app.third_opinion_takes.map(|_| self.scheduler[model].answers_for(check));
+                    let size = against.as_ref().map_or(0.0, |against| against[0].contents::<Given>().size);
+                    let time = app.third_opinion_takes.unwrap_or(0);
+                    let message = Message { against, size, ..Message::of(index, Event::Consulted { check, time }) };
+                    self.scheduled.push((self.now + time, message));
+                }
+                Action::Stop { run } => {
+                    let is_it = |other: &mut Run| {
+                        (other.app, other.id) == (index, run) && self.machine.devices[run.member].can_stop
+                    };
+                    self.inbox
+                        .extend(self.queues[run.member].extract_if(.., is_it).map(|it| it.finished(Outcome::Stopped)));
+                }
+                Action::Measure { run } => {
                     app.scratch_runs += 1;
                     app.sample.1 = true;
                     let size = app.sample.0;
@@ -450,7 +497,7 @@ impl World {
             id.slot < spec.slots && !is_hung_there && queue.iter().all(|run| (run.app, run.id) != (app, id)),
             "a slot has two runs"
         );
-        queue.push(Run { app, id, serials: Vec::new(), size: 0.0, work: 0.0 });
+        queue.push(Run { app, id, serials: Vec::new(), size: 0.0, work: 0.0, against: None });
     }
 
     /// Adds to the run that a device has just been given.
@@ -480,6 +527,14 @@ impl World {
         app.unfinished.remove(&request.serial);
         let devices = &self.machine.devices;
         let moved = result.is_ok_and(|device| devices[device].memory != devices[request.home].memory);
-        app.endings.push(Ending { started: request.at, ended: self.now, attempts: request.attempts, result, moved });
+        let is_wrong = result.is_ok() && self.latest_is_wrong;
+        app.endings.push(Ending {
+            started: request.at,
+            ended: self.now,
+            attempts: request.attempts,
+            result,
+            moved,
+            is_wrong,
+        });
     }
 }

@@ -12,8 +12,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-
 /// A request that is being filled. Starting it consumes it, so its buffers cannot be touched in flight.
 ///
 /// A lent buffer starts as zeros, unless [`set_zeroing`](Self::set_zeroing) turns that off. Asking for an input again,
@@ -66,8 +64,10 @@ impl Request {
         let submission = Submission {
             lease: Lease::new(&model.lender, lent_from.unwrap_or_default()),
             allowed,
+            is_pinned: allowed != MemberSet::ALL,
             deadline: model.described().options.deadline,
             own_outputs: Vec::new(),
+            may_run_here: !model.described().has_loops,
         };
         Self { submission, hold: Hold { model: model.clone(), lent_from }, zeroing: true }
     }
@@ -248,8 +248,7 @@ impl Request {
     /// As [`start`](Self::start), but it never runs on this thread, which stays free to cancel it.
     #[doc(hidden)]
     pub fn start_elsewhere(mut self) -> Pending {
-        // A request with a deadline always gets a worker's thread.
-        self.submission.deadline.get_or_insert(A_CENTURY);
+        self.submission.may_run_here = false;
         self.start()
     }
 

@@ -3,6 +3,7 @@
 use super::callbacks::Callbacks;
 use super::threads::Threads;
 use crate::report::{Change, DeviceEvent};
+use infermux_types::Error;
 use std::sync::Arc;
 
 pub(crate) type Listener = Arc<dyn Fn(&DeviceEvent) + Send + Sync>;
@@ -28,10 +29,21 @@ impl Events {
         if !is_logged && self.listener.is_none() {
             return false;
         }
-        let event = DeviceEvent { device: device.into(), change };
+        self.push(DeviceEvent { device: device.into(), change }, move |event| log(event, is_usual))
+    }
+
+    /// The same for a device that is left out because its answers differ.
+    #[must_use]
+    pub(crate) fn announce_wrong(&self, device: &str, why: Error, is_news: bool) -> bool {
+        let message = format!("{device} is left out: {why}");
+        let log = move |_: &_| if is_news { tracing::warn!("{message}") } else { tracing::info!("{message}") };
+        self.push(DeviceEvent { device: device.into(), change: Change::Quarantined(why) }, log)
+    }
+
+    fn push(&self, event: DeviceEvent, log: impl FnOnce(&DeviceEvent) + Send + 'static) -> bool {
         let listener = self.listener.clone();
         self.in_order.push(move || {
-            log(&event, is_usual);
+            log(&event);
             listener.inspect(|listener| listener(&event));
         })
     }

@@ -12,8 +12,8 @@ pub(crate) enum Work {
     Sure,
     /// A slot of this member, or a call to its plugin, which may never return.
     MayHang(MemberId),
-    /// Releasing what such a member holds, which may not return either.
-    Releasing,
+    /// Anything else that may not return, such as releasing what such a member holds.
+    Aside,
 }
 
 #[derive(Default)]

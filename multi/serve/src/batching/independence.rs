@@ -4,9 +4,9 @@
 //! Each device must show it for itself, since an engine may quantise a batch as a whole.
 
 use super::rows::{are_all_equal, row_bytes};
-use crate::difference;
+use crate::difference::{self, Limits, Precision, Values};
 use infermux_runtime::{Tensor, lock};
-use infermux_sched::MemberId;
+use infermux_sched::{Likeness, MemberId};
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -31,13 +31,23 @@ struct Evidence {
 
 impl Evidence {
     /// How many more rows must agree before a batch of these inputs can be trusted.
-    fn wanting<'a>(&self, inputs: impl Iterator<Item = &'a Tensor>) -> usize {
-        let of = |(index, input): (usize, &Tensor)| match self.rows_agreed.get(index) {
+    fn wanting(&self, Variety(varies): &Variety) -> usize {
+        let of = |(index, varies): (usize, &bool)| match self.rows_agreed.get(index) {
             Some(&agreed) if agreed >= ROWS_TO_SHOW => 0,
-            agreed if are_all_equal(input) => agreed.is_none().into(),
+            agreed if !varies => agreed.is_none().into(),
             agreed => ROWS_TO_SHOW - agreed.unwrap_or(&0),
         };
-        inputs.enumerate().map(of).max().unwrap_or(0)
+        varies.iter().enumerate().map(of).max().unwrap_or(0)
+    }
+}
+
+/// For each input of a batch or of a request, whether its rows differ. Finding that out may read all of them.
+#[derive(Default)]
+pub(crate) struct Variety(Vec<bool>);
+
+impl Variety {
+    pub(crate) fn of<'a>(inputs: impl Iterator<Item = &'a Tensor>) -> Self {
+        Self(inputs.map(|input| !are_all_equal(input)).collect())
     }
 }
 
@@ -46,8 +56,7 @@ pub(crate) struct Scrutiny {
     /// How many of its requests, or rows, to run alone.
     pub(crate) samples: usize,
     member: MemberId,
-    /// For each input.
-    varies: Vec<bool>,
+    variety: Variety,
 }
 
 impl Independence {
@@ -60,17 +69,13 @@ impl Independence {
     }
 
     /// Whether these rows may be run apart. Any member's word will do, since the others check the batches that they get.
-    pub(crate) fn allows_splitting<'a>(&self, inputs: impl Iterator<Item = &'a Tensor> + Clone) -> bool {
-        !self.is_refuted() && self.evidence.iter().any(|evidence| lock(evidence).wanting(inputs.clone()) == 0)
+    pub(crate) fn allows_splitting(&self, variety: &Variety) -> bool {
+        !self.is_refuted() && self.evidence.iter().any(|evidence| lock(evidence).wanting(variety) == 0)
     }
 
-    pub(crate) fn scrutiny<'a>(
-        &self,
-        member: MemberId,
-        inputs: impl Iterator<Item = &'a Tensor> + Clone,
-    ) -> Option<Scrutiny> {
+    pub(crate) fn scrutiny(&self, member: MemberId, variety: Variety) -> Option<Scrutiny> {
         let mut evidence = lock(&self.evidence[member]);
-        let samples = match evidence.wanting(inputs.clone()) {
+        let samples = match evidence.wanting(&variety) {
             _ if self.is_refuted() => return None,
             0 => {
                 evidence.batches_since += 1;
@@ -80,33 +85,33 @@ impl Independence {
             // One row may be the very one that sets a batch's scale.
             wanting => wanting.max(2),
         };
-        Some(Scrutiny { member, samples, varies: inputs.map(|input| !are_all_equal(input)).collect() })
+        Some(Scrutiny { member, samples, variety })
     }
 
     pub(crate) fn confirm(&self, scrutiny: &Scrutiny, samples: usize) {
         let rows_agreed = &mut lock(&self.evidence[scrutiny.member]).rows_agreed;
-        rows_agreed.resize(scrutiny.varies.len(), 0);
-        for (agreed, _) in rows_agreed.iter_mut().zip(&scrutiny.varies).filter(|(_, varies)| **varies) {
+        rows_agreed.resize(scrutiny.variety.0.len(), 0);
+        for (agreed, _) in rows_agreed.iter_mut().zip(&scrutiny.variety.0).filter(|(_, varies)| **varies) {
             *agreed += samples;
         }
     }
 
-    pub(crate) fn refute(&self, model: &str, why: &str) {
-        if !self.is_refuted.swap(true, SeqCst) {
-            super::warn(model, why);
-        }
+    /// Returns whether that is news, of which the caller must [`warn`](super::warn).
+    #[must_use]
+    pub(crate) fn refute(&self) -> bool {
+        !self.is_refuted.swap(true, SeqCst)
     }
 }
 
 /// How an output of rows that ran alone differs from the same rows of a batch, if it does.
-pub(crate) fn compare(alone: &Tensor, batch: &Tensor, rows: Range<usize>, is_low_precision: bool) -> Option<String> {
+pub(crate) fn compare(alone: &Tensor, batch: &Tensor, rows: Range<usize>, precision: Precision) -> Option<String> {
     if alone.shape().first() != Some(&rows.len()) || alone.shape()[1..] != batch.shape()[1..] {
         return Some(format!("has the shape {:?} alone, and {:?} in a batch", alone.shape(), batch.shape()));
     }
-    let share = difference::between(alone.dtype(), row_bytes(batch, rows), alone.bytes());
-    let tolerance = difference::from_rounding(alone.dtype(), is_low_precision);
-    match share.is_finite() {
-        true => (share > tolerance).then(|| format!("differs in a batch by {share:.1e} of its norm")),
-        false => Some("is not the same in a batch as alone".into()),
-    }
+    let together = Values { bytes: row_bytes(batch, rows), ..Values::of(alone) };
+    let found = difference::compare(together, Values::of(alone), 0.0, Limits::of_one_engine(precision));
+    (found.likeness != Likeness::Same).then(|| match found.difference {
+        share if share.is_finite() => format!("differs in a batch by {share:.1e} of its size"),
+        _ => "is not the same in a batch as alone".into(),
+    })
 }

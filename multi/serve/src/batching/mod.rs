@@ -4,9 +4,11 @@ mod independence;
 mod rows;
 
 use crate::setup::Stated;
-pub(crate) use independence::{Independence, Scrutiny, compare};
+pub(crate) use independence::{Independence, Scrutiny, Variety, compare};
 use infermux_types::{DType, Signature, TensorSpec};
-pub(crate) use rows::{Measures, Part, assemble, can_assemble, gather, measure, scatter, size_of};
+pub(crate) use rows::{
+    Measures, Part, assemble, can_assemble, first_row, gather, measure, scatter, size_of, variety_of,
+};
 
 /// Why a model with these tensors cannot be batched, if it cannot.
 pub(crate) fn obstacle(signature: &Signature, stated: &Stated) -> Option<String> {

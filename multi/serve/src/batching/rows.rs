@@ -1,5 +1,6 @@
 //! Copies rows between requests and batches.
 
+use super::Variety;
 use crate::buffers::{Inputs, Outputs};
 use crate::setup::Interface;
 use infermux_runtime::{Domain, Inputs as _, Output, Tensor, Usage, device_tensor};
@@ -63,6 +64,16 @@ fn measure_dynamic(interface: &Interface, inputs: &Inputs) -> Measures {
     Measures { size: size_of(tensors()), shape, rows: interface.has_rows.then(rows).flatten() }
 }
 
+/// Of a request that could be split. For any other it says nothing.
+#[inline]
+pub(crate) fn variety_of(interface: &Interface, inputs: &Inputs) -> Variety {
+    if interface.has_rows && measure(interface, inputs).rows.is_some_and(|rows| rows.count > 1) {
+        Variety::of((0..interface.required_inputs().len()).map(|index| inputs.tensor(index)))
+    } else {
+        Variety::default()
+    }
+}
+
 pub(crate) fn row_bytes(tensor: &Tensor, rows: Range<usize>) -> &[u8] {
     let each = tensor.bytes().len() / tensor.shape()[0];
     &tensor.bytes()[rows.start * each..rows.end * each]
@@ -92,6 +103,15 @@ fn concatenate<'a>(
         rest.split_off_mut(..from.len()).expect("it was made for them").copy_from_slice(from);
     }
     Ok(to.bytes().len() as u64)
+}
+
+/// A copy in ordinary memory.
+pub(crate) fn first_row(tensor: &Tensor) -> Result<Tensor> {
+    if tensor.shape().first().is_none_or(|&rows| rows == 0) {
+        bail!(Unsupported, "it has no rows");
+    }
+    let mut row = Tensor::default();
+    concatenate([(tensor, 0..1)].into_iter(), &mut row, &Domain::HOST, &|| None).map(|_| row)
 }
 
 /// Makes `to` a batch's inputs, of which the first `required` have rows.

@@ -2,7 +2,7 @@
 
 use super::shelf::Buffers;
 use infermux_runtime::{Domain, Output, Tensor};
-use infermux_sched::{Comparison, MemberSet, Nanos, RequestId, RunId};
+use infermux_sched::{MemberSet, Nanos, Report, RequestId, RunId};
 use infermux_types::{Error, Phases, Result};
 
 /// The application's own output buffers, by index.
@@ -34,7 +34,7 @@ pub(crate) struct Outputs {
     /// What the scheduler cannot know: the size of a scratch request, and the time that went on checking.
     pub(crate) scratch_size: Option<u64>,
     pub(crate) excused: Nanos,
-    pub(crate) comparison: Option<Comparison>,
+    pub(crate) report: Option<Report>,
     /// The outputs that the application has moved out.
     pub(crate) taken: Vec<usize>,
     /// Each holds its answer, unless the plugin gave its own memory.
@@ -103,6 +103,6 @@ impl Outputs {
         self.made_by = MemberSet::EMPTY;
         self.scratch_size = None;
         self.excused = 0;
-        self.comparison = None;
+        self.report = None;
     }
 }

@@ -153,8 +153,9 @@ impl State {
             match (action, finished.as_deref_mut()) {
                 (Action::Run { id, run }, _) => runs::assign(&mut self.models[model], id, run, effects),
                 (Action::Measure { run }, _) => runs::assign_scratch(&self.models[model], Load::Scratch, run, effects),
-                (Action::Check { run, takes_specimen }, _) => {
-                    let load = if takes_specimen { Load::Specimen } else { Load::Comparison };
+                (Action::Keep { why }, _) => effects.latest_task().keep = Some(why),
+                (Action::Check { run, check }, _) => {
+                    let load = Load::Check(self.scheduler[model].answers_for(check));
                     runs::assign_scratch(&self.models[model], load, run, effects)
                 }
                 (Action::Join { id }, _) => effects.join(runs::begin_attempt(&mut self.models[model], id).0),

@@ -52,13 +52,14 @@ pub(super) enum Rare {
         outlets: Arc<Outlets>,
         errand: Errand,
     },
-    DropSpecimen {
-        outlets: Arc<Outlets>,
-    },
     /// Freeing a device's memory may hang, so it goes back to its pool.
     Discard {
         outlets: Arc<Outlets>,
         answers: PartAnswers,
+    },
+    WarnUnbatched {
+        outlets: Arc<Outlets>,
+        why: &'static str,
     },
     Publish {
         outlets: Arc<Outlets>,
@@ -78,14 +79,13 @@ impl Effects {
         }
     }
 
-    /// Adds to the task that was pushed last.
+    pub(super) fn latest_task(&mut self) -> &mut Task {
+        let post = self.more.as_mut().and_then(|more| more.posts.last_mut()).or(self.post.as_mut());
+        &mut post.expect("a run comes before what is added to it").1
+    }
+
     pub(super) fn join(&mut self, part: Part) {
-        let (_, task) = self
-            .more
-            .as_mut()
-            .and_then(|more| more.posts.last_mut())
-            .or(self.post.as_mut())
-            .expect("a run comes before what joins it");
+        let task = self.latest_task();
         task.load = match std::mem::replace(&mut task.load, Load::Scratch) {
             Load::Whole(first) => Load::Batch(vec![first, part]),
             Load::Batch(mut parts) => {
@@ -154,10 +154,10 @@ fn carry_out_rare(effects: Vec<Rare>) {
                 workers.iter().for_each(Worker::retire);
             }
             Rare::Errand { outlets, errand } => (outlets.start_errand)(errand),
-            Rare::DropSpecimen { outlets } => outlets.crew.specimens.drop_latest(),
             Rare::Discard { outlets, answers } => {
                 answers.into_iter().for_each(|it| outlets.crew.lender.put_outputs(it))
             }
+            Rare::WarnUnbatched { outlets, why } => batching::warn(&outlets.model().interface().name, why),
             Rare::Publish { outlets } => outlets.events.publish(),
         }
     }

@@ -2,8 +2,8 @@
 
 use super::dispatcher::State;
 use super::effects::Rare;
-use super::races;
 use super::records::{Entry, Errand, ModelRecord, Outage, Stage};
+use super::{races, runs, verdicts};
 use crate::background::Work;
 use crate::buffers::Outputs;
 use crate::report::Change;
@@ -25,7 +25,10 @@ pub(super) fn handle(
         Action::Deliver { id } | Action::Retry { id } => {
             let outputs = finished.expect("only a finished run is delivered or retried");
             let member = outputs.run.member;
-            let error = outputs.error.clone().expect("the run failed");
+            let error = outputs
+                .error
+                .clone()
+                .unwrap_or_else(|| error!(Unsupported, "it is left out, since its answers differ"));
             let mut splitter = state.splitter(model, effects);
             let is_final = matches!(action, Action::Deliver { .. });
             let Some(id) = (if is_final { splitter.give_up(id) } else { splitter.whole_of(id) }) else { return };
@@ -67,15 +70,18 @@ pub(super) fn handle(
             record.members[member].outage = None;
             effects.extend(announce(record, member, Change::Readmitted));
         }
-        Action::Compile { .. }
-        | Action::Release { .. }
-        | Action::Decided { .. }
-        | Action::Differs { .. }
-        | Action::DropSpecimen => effects.push(races::handle(record, action)),
+        Action::Stop { run } => runs::stop(record, run),
+        Action::Compile { .. } | Action::Release { .. } | Action::Decided { .. } => {
+            effects.push(races::handle(record, action))
+        }
+        Action::Consult { .. } | Action::LeaveOut { .. } | Action::TakeBack { .. } => {
+            effects.extend(verdicts::handle(record, &state.scheduler[model], action))
+        }
         Action::Run { .. }
         | Action::Join { .. }
         | Action::Refund { .. }
         | Action::Measure { .. }
+        | Action::Keep { .. }
         | Action::Check { .. } => {
             unreachable!("these are not faults")
         }

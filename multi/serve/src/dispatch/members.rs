@@ -123,6 +123,13 @@ impl Queue {
         is_serving
     }
 
+    /// Has a member probed that could not compile because its device was lost.
+    pub(crate) fn await_return(&self, member: MemberId) {
+        let mut state = self.dispatcher.lock();
+        state.models[self.id].members[member].outage.get_or_insert_default();
+        self.step(state, Event::Await { member });
+    }
+
     /// Returns the members that have failed to compile so far. Any later one must say so itself.
     pub(crate) fn start_serving(&self) -> Vec<(MemberId, Error)> {
         let mut guard = self.dispatcher.lock();

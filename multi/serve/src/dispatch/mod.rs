@@ -14,6 +14,7 @@ mod requests;
 mod runs;
 mod splits;
 mod stats;
+mod verdicts;
 
 pub(crate) use dispatcher::{Dispatcher, WeakDispatcher};
 pub(crate) use members::Rebuilding;

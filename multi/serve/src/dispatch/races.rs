@@ -23,11 +23,6 @@ pub(super) fn handle(record: &mut ModelRecord, action: Action) -> Rare {
             Rare::Release { model: member.model.take(), workers: std::mem::take(&mut member.workers) }
         }
         Action::Decided { member } => Rare::Errand { outlets, errand: Errand::Remember(member) },
-        Action::Differs { member, reference, is_left_out } => {
-            record.members[member].differs_from = Some(reference);
-            Rare::Errand { outlets, errand: Errand::TellDifference { member, is_left_out } }
-        }
-        Action::DropSpecimen => Rare::DropSpecimen { outlets },
         _ => unreachable!("it is not about engines"),
     }
 }

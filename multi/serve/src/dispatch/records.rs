@@ -2,14 +2,14 @@
 
 use super::splits::{PartRecord, Split};
 use crate::background::Events;
-use crate::batching::{self, Measures};
+use crate::batching::{self, Measures, Variety};
 use crate::buffers::{Lease, OwnOutputs};
 use crate::report::{Latencies, Stats};
 use crate::setup::{Description, Member};
 use crate::sync::Signal;
 use crate::workers::{Crew, Worker};
 use infermux_runtime as runtime;
-use infermux_sched::{self as sched, MemberId, MemberSet, NEVER, Nanos, RequestId};
+use infermux_sched::{self as sched, Answer, CheckId, MemberId, MemberSet, NEVER, Nanos, RequestId, RunId};
 use infermux_types::{Error, Phases};
 use slotmap::SlotMap;
 use std::sync::Arc;
@@ -25,7 +25,6 @@ pub(crate) struct Outlets {
 }
 
 /// Work that takes too long for the thread on which it was decided.
-#[derive(Clone, Copy)]
 pub(crate) enum Errand {
     /// A member that was asleep.
     Compile(MemberId),
@@ -33,10 +32,8 @@ pub(crate) enum Errand {
     Rebuild(MemberId),
     /// The result of the race on its hardware.
     Remember(MemberId),
-    TellDifference {
-        member: MemberId,
-        is_left_out: bool,
-    },
+    /// The processor's opinion on these answers.
+    Consult(CheckId, Vec<Answer>),
 }
 
 impl Outlets {
@@ -59,6 +56,8 @@ pub(super) struct ModelRecord {
     pub(super) latencies: Latencies,
     /// Members whose runs are over sooner than a thread could be woken for them.
     pub(super) brief: MemberSet,
+    /// The runs that have been told to stop, and have not ended yet.
+    pub(super) stopped: Vec<(RunId, runtime::Stopper)>,
     pub(super) stage: Stage,
 }
 
@@ -79,7 +78,8 @@ pub(crate) enum Stage {
 pub(super) struct MemberRecord {
     /// A variant's change each time that it is woken.
     pub(super) args: runtime::CompileArgs,
-    pub(super) differs_from: Option<MemberId>,
+    /// Set while the verifier leaves it out, unless that is remembered from an earlier process.
+    pub(super) left_out_for: Option<Error>,
     pub(super) compile_time: Option<Duration>,
     pub(super) model: Option<Arc<runtime::Model>>,
     /// One for each of the scheduler's slots.
@@ -108,8 +108,12 @@ pub(super) struct Outage {
 pub(crate) struct Submission {
     pub(crate) lease: Lease,
     pub(crate) allowed: MemberSet,
+    /// Whether the application named its devices.
+    pub(crate) is_pinned: bool,
     pub(crate) deadline: Option<Duration>,
     pub(crate) own_outputs: OwnOutputs,
+    /// Whether the thread that starts it may be the one to run it.
+    pub(crate) may_run_here: bool,
 }
 
 /// What the scheduler knows by a `RequestId`. It does not know a request that has been split, but only its parts.
@@ -122,6 +126,7 @@ pub(super) struct RequestRecord {
     pub(super) submission: Submission,
     /// 0 if it may not be joined or split.
     pub(super) rows: usize,
+    pub(super) variety: Variety,
     pub(super) split: Split,
     pub(super) has_been_retried: bool,
     pub(super) started: Nanos,
@@ -144,6 +149,7 @@ impl ModelRecord {
             totals: Stats::default(),
             latencies: Latencies::default(),
             brief: MemberSet::EMPTY,
+            stopped: Vec::new(),
             stage: Stage::Compiling,
         }
     }
@@ -172,10 +178,11 @@ impl ModelRecord {
 
 impl RequestRecord {
     #[inline]
-    pub(super) fn new(submission: Submission, started: Nanos) -> Self {
+    pub(super) fn new(submission: Submission, variety: Variety, started: Nanos) -> Self {
         Self {
             submission,
             rows: 0,
+            variety,
             split: Split::Never,
             has_been_retried: false,
             started,
@@ -188,13 +195,14 @@ impl RequestRecord {
     /// As the scheduler is to know it, whole.
     #[inline]
     pub(super) fn describe(&mut self, crew: &Crew) -> sched::Request {
-        let Submission { lease, allowed, deadline, own_outputs } = &self.submission;
+        let Submission { lease, allowed, deadline, own_outputs, .. } = &self.submission;
         let Measures { size, shape, rows } = batching::measure(crew.lender.model.interface(), lease.inputs());
         let rows = rows.filter(|_| !crew.independence.is_refuted());
         self.rows = rows.map_or(0, |rows| rows.count as usize);
         let from_start = |time: Duration| self.started.saturating_add(time.as_nanos().try_into().unwrap_or(NEVER));
         sched::Request {
             allowed: *allowed,
+            is_pinned: self.submission.is_pinned,
             home: lease.is_used().then_some(lease.home),
             deadline: deadline.map_or(NEVER, from_start),
             replaces: None,

@@ -4,14 +4,16 @@ use super::brief;
 use super::dispatcher::{Dispatcher, State};
 use super::effects::{self, Effects};
 use super::records::{Entry, ModelRecord, Outlets, RequestRecord, Stage, Submission};
+use super::runs;
 use super::splits::Split;
 use crate::background::Niceness;
+use crate::batching;
 use crate::buffers::{Lease, Outputs};
 use crate::setup::{Description, Policy};
 use crate::sync::Guard;
 use crate::workers::{Foreman, Load, Task};
 use infermux_runtime::lock;
-use infermux_sched::{self as sched, Event, MemberId, MemberSet, ModelId, NEVER, Outcome, RequestId, RunId};
+use infermux_sched::{self as sched, Event, MemberId, MemberSet, ModelId, Outcome, RequestId, RunId};
 use infermux_types::{Error, ErrorKind, Hint, error};
 use slotmap::SlotMap;
 use std::sync::{Arc, Mutex};
@@ -83,6 +85,8 @@ impl Queue {
         replaces: Option<RequestId>,
         blocking: bool,
     ) -> (Option<RequestId>, bool) {
+        // Before the lock, since it reads the inputs.
+        let variety = batching::variety_of(self.model().interface(), submission.lease.inputs());
         let mut now = self.model().clock.now();
         let mut guard = self.dispatcher.lock();
         if brief::is_crowded(&guard, self.id, submission.allowed) {
@@ -100,7 +104,8 @@ impl Queue {
             return (None, false);
         }
         let brief = record.brief;
-        let mut entry = RequestRecord::new(submission, now);
+        let may_run_here = submission.may_run_here && submission.deadline.is_none();
+        let mut entry = RequestRecord::new(submission, variety, now);
         let mut request = entry.describe(&self.outlets.crew);
         let id = record.entries.insert(Entry::Request(entry));
         record.in_flight += 1;
@@ -121,7 +126,7 @@ impl Queue {
 
         let ours = effects.post.take_if(|(worker, Task { run, load, .. })| {
             let is_ours = worker.is_of(&self.outlets.crew) && matches!(load, Load::Whole(part) if part.id == id);
-            is_ours && request.deadline == NEVER && (brief.has(run.member) || blocking && self.may_run_here(run))
+            is_ours && may_run_here && (brief.has(run.member) || blocking && self.suits_callers_thread(run))
         });
         effects.carry_out();
         if let Some((worker, task)) = ours {
@@ -147,7 +152,7 @@ impl Queue {
     }
 
     #[inline]
-    fn may_run_here(&self, run: &RunId) -> bool {
+    fn suits_callers_thread(&self, run: &RunId) -> bool {
         !self.model().members[run.member].watched && self.outlets.crew.niceness(run.member) == Niceness::default()
     }
 
@@ -176,16 +181,18 @@ impl Queue {
 
 impl Foreman for Queue {
     fn finished(&self, mut outputs: Box<Outputs>) {
+        let run = outputs.run;
+        let mut effects = Effects::default();
+        let mut state = self.dispatcher.lock();
+        let was_stopped = runs::resume(&mut state.models[self.id], run);
         let outcome = match outputs.error.as_ref().map(Error::kind) {
             None => Outcome::Done,
+            Some(ErrorKind::Cancelled) if was_stopped => Outcome::Stopped,
             Some(ErrorKind::BadRequest) => Outcome::BadRequest,
             Some(ErrorKind::Unsupported) => Outcome::Unsupported,
             Some(ErrorKind::Lost) => Outcome::Lost,
             Some(_) => Outcome::Transient,
         };
-        let run = outputs.run;
-        let mut effects = Effects::default();
-        let mut state = self.dispatcher.lock();
         if matches!(outcome, Outcome::Transient | Outcome::Lost) {
             let member = &mut state.models[self.id].members[run.member];
             member.errors += u64::from(member.outage.is_none());
@@ -194,8 +201,8 @@ impl Foreman for Queue {
         if outputs.scratch_size.is_some() || outputs.excused > 0 {
             state.scheduler[self.id].amend(run, outputs.scratch_size, outputs.excused);
         }
-        if let Some(comparison) = outputs.comparison {
-            state.scheduler[self.id].compared(run, comparison);
+        if let Some(report) = outputs.report.take() {
+            state.scheduler[self.id].attach(report);
         }
         if self.outlets.crew.independence.is_refuted() {
             state.scheduler[self.id].stop_gathering();

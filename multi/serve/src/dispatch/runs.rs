@@ -40,10 +40,31 @@ pub(super) fn refund(record: &mut ModelRecord, id: RequestId) {
     *attempts = attempts.saturating_sub(1);
 }
 
+/// Under the lock, so that the stop cannot reach the slot's next run: [`resume`] comes before that is given out.
+#[cold]
+pub(super) fn stop(record: &mut ModelRecord, run: RunId) {
+    let worker = record.members[run.member].workers.get(run.slot);
+    if let Some(stopper) = worker.and_then(|worker| worker.stopper.clone())
+        && record.stopped.iter().all(|(stopped, _)| *stopped != run)
+    {
+        stopper.stop();
+        record.stopped.push((run, stopper));
+    }
+}
+
+/// For a run that has ended. Returns whether it had been told to stop.
+#[inline]
+pub(super) fn resume(record: &mut ModelRecord, run: RunId) -> bool {
+    let stopped = record.stopped.iter().position(|(stopped, _)| *stopped == run);
+    stopped.map(|place| record.stopped.swap_remove(place).1.reset()).is_some()
+}
+
 #[cold]
 pub(super) fn assign_scratch(record: &ModelRecord, load: Load, run: RunId, effects: &mut Effects) {
-    effects
-        .push_post(record.members[run.member].workers[run.slot].clone(), Task { run, load, own_outputs: Vec::new() });
+    effects.push_post(
+        record.members[run.member].workers[run.slot].clone(),
+        Task { run, load, own_outputs: Vec::new(), keep: None },
+    );
 }
 
 #[inline(always)]
@@ -64,7 +85,8 @@ pub(super) fn assign(record: &mut ModelRecord, id: RequestId, run: RunId, effect
             own_outputs = std::mem::take(own);
         }
     }
-    effects.push_post(record.members[run.member].workers[run.slot].clone(), Task { run, load, own_outputs });
+    effects
+        .push_post(record.members[run.member].workers[run.slot].clone(), Task { run, load, own_outputs, keep: None });
 }
 
 #[inline(always)]

@@ -5,7 +5,6 @@ use super::effects::Rare;
 use super::records::{Entry, ModelRecord};
 use crate::batching::{self, Part};
 use crate::buffers::{Outputs, PartAnswers};
-use infermux_runtime::Inputs as _;
 use infermux_sched::{self as sched, Event, MemberSet, ModelId, RequestId, Rows};
 
 pub(super) enum Split {
@@ -37,17 +36,17 @@ pub(super) struct Splitter<'a> {
 
 impl Splitter<'_> {
     /// Submits a request in parts, and returns true, if that is safe and worth it. One that every device has refused
-    /// `must` be split: there is then no answer of its own to differ from.
+    /// `must` be split. Its parts are then checked as they run, and have several rows so that they can be.
     #[inline(never)]
     pub(super) fn split(&mut self, id: RequestId, whole: sched::Request, must: bool) -> bool {
         let Some(Rows { count: count @ 2.., shape }) = whole.rows else { return false };
         let Some(each) = self.schedule.rows_for_each_part(&whole, must) else { return false };
+        let each = match self.is_checked(id) {
+            true => each,
+            false if must && count > 2 => each.max(2),
+            false => return false,
+        };
         let inputs = self.record.request(id).submission.lease.inputs().clone();
-        let crew = &self.record.outlets.crew;
-        let required = crew.lender.model.interface().required_inputs().len();
-        if !must && !crew.independence.allows_splitting((0..required).map(|index| inputs.tensor(index))) {
-            return false;
-        }
         let count = count as usize;
         let mut ids = Vec::new();
         for first in (0..count).step_by(each as usize) {
@@ -67,6 +66,12 @@ impl Splitter<'_> {
         }
         self.record.request(id).split = Split::Now(Box::new(Parts { ids, answers: Vec::new() }));
         true
+    }
+
+    /// Whether rows like a request's have been shown to be independent.
+    fn is_checked(&self, id: RequestId) -> bool {
+        let Entry::Request(request) = &self.record.entries[id] else { unreachable!("it is only a part") };
+        self.record.outlets.crew.independence.allows_splitting(&request.variety)
     }
 
     /// Tries a request that was too large for every device again, in parts.
@@ -126,11 +131,11 @@ impl Splitter<'_> {
         }
         parts.answers.sort_by_key(|(first_row, _)| *first_row);
         let answers = PartAnswers::from_iter(parts.answers.drain(..).map(|(_, answer)| answer));
-        let crew = &self.record.outlets.crew;
-        if !batching::can_assemble(&answers) {
-            crew.independence.refute(&crew.lender.model.interface().name, "its outputs' shapes depend on the batch");
+        if !batching::can_assemble(&answers) && self.record.outlets.crew.independence.refute() {
+            let why = "its outputs' shapes depend on the batch";
+            self.effects.push(Rare::WarnUnbatched { outlets: self.record.outlets.clone(), why });
         }
-        if crew.independence.is_refuted() {
+        if !self.is_checked(part.id) {
             self.discard(answers);
             self.run_whole(part.id);
             return None;

@@ -2,9 +2,11 @@
 
 use super::records::ModelRecord;
 use super::requests::Queue;
+use super::verdicts;
 use crate::report::{DeviceState, DeviceStats, Race, Stats};
 use crate::setup::Description;
 use infermux_sched::{self as sched, MemberId, MemberSet, State, Unused, Verdict};
+use infermux_types::Error;
 use std::time::Duration;
 
 /// Enough work to cover a thread's wake-up, in nanoseconds, and the most requests that are added for it.
@@ -46,26 +48,21 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
-    fn describe_difference(self, id: MemberId) -> String {
-        let reference = self.record.members[id].differs_from.or(self.model.members[id].config.rivals.iter().next());
-        let reference = &self.model.members[reference.unwrap_or_default()].label;
-        match self.schedule.showing(id).difference.filter(|share| share.is_finite()) {
-            Some(share) => format!("its answers differ from {reference}'s by {share:.1e} of their norm"),
-            None => format!("its answers are unlike {reference}'s"),
-        }
+    fn why_it_is_left_out(self, id: MemberId) -> Option<Error> {
+        let showing = Some(self.schedule.showing(id)).filter(|it| it.verdict == Some(Verdict::Differs))?;
+        let first = self.model.members[id].config.rivals.iter().next();
+        let recalled = || verdicts::explain(self.model, id, first, showing.difference);
+        Some(self.record.members[id].left_out_for.clone().unwrap_or_else(recalled))
     }
 
-    /// Why an engine does not serve because of its rivals or its answers, if it does not.
+    /// Why an engine does not serve because of its rivals, if it does not.
     fn why_it_stands_by(self, id: MemberId) -> Option<String> {
         let showing = self.schedule.showing(id);
         let holder = self.schedule.holder(id);
         let winner = self.model.engine_of(holder);
         let name = &self.model.members[winner].label;
         Some(match (showing.verdict?, showing.rate.zip(self.schedule.showing(winner).rate)) {
-            (Verdict::Differs, _) => self.describe_difference(id),
-            _ if self.schedule.fielded().has(holder) && winner == id => return None,
-            _ if winner == id && !self.model.members[id].config.has_tolerance => return None,
-            _ if winner == id => "it has not yet matched the first device".into(),
+            _ if winner == id => return None,
             _ if self.schedule.state(id) == State::Serving && self.schedule.state(holder) != State::Serving => {
                 return None;
             }
@@ -89,14 +86,25 @@ impl Reading<'_> {
         let described = &model.members[engine];
         let member = &record.members[id];
         let works = matches!(schedule.state(id), State::Serving | State::Asleep);
-        let idle_reason =
-            works.then(|| self.why_it_stands_by(engine).or_else(|| schedule.unused(id).map(explain))).flatten();
+        let left_out_for = self.why_it_is_left_out(engine);
+        // Until the first answer there is nothing to match, and every device is as ready as it can be.
+        let is_unverified =
+            schedule.is_unverified(id) && (record.totals.completed > 0 || described.config.has_tolerance);
+        let idle_reason = (left_out_for.as_ref().map(Error::to_string))
+            .or_else(|| self.why_it_stands_by(engine))
+            .or_else(|| is_unverified.then(|| "it has not yet matched a trusted device".into()))
+            .or_else(|| schedule.unused(id).map(explain))
+            .filter(|_| works);
         let showing = schedule.showing(engine);
         let is_for_one_shape = schedule.choice(id).is_some_and(|it| it.winner == id && it.tuning.shape.is_some());
         let notes = [
             Some(&*member.notes).filter(|notes| !notes.is_empty()),
             is_for_one_shape.then_some("it is compiled for the shape that the inputs have kept"),
-            schedule.is_random().then_some("its answers are not compared, since the model disagrees with itself"),
+            (model.any_graph(|graph| graph.is_random) == Some(true) && model.members.len() > 1)
+                .then_some("its answers are not compared, since the model is random"),
+            schedule
+                .is_random()
+                .then_some("the model gives other answers from run to run, so only gross faults are found"),
         ];
         let timed = all().find(|&id| record.members[id].slots > 0).filter(|_| member.slots == 0).unwrap_or(id);
         DeviceStats {
@@ -118,7 +126,7 @@ impl Reading<'_> {
             errors: all().map(|id| record.members[id].errors).sum(),
             busy: Duration::from_nanos(all().map(|id| schedule.busy_time(model.clock.now(), id)).sum()),
             service_time: schedule.service_time(timed).map(Duration::from_nanos),
-            last_error: member.last_error.clone(),
+            last_error: left_out_for.or_else(|| member.last_error.clone()),
             idle_reason,
             notes: Vec::from_iter(notes.into_iter().flatten()).join("; "),
             race: showing.verdict.map(|verdict| match verdict {
@@ -137,10 +145,6 @@ impl Queue {
     fn read<T>(&self, read: impl FnOnce(Reading) -> T) -> T {
         let state = self.dispatcher.lock();
         read(Reading { model: self.model(), schedule: &state.scheduler[self.id], record: &state.models[self.id] })
-    }
-
-    pub(crate) fn describe_difference(&self, member: MemberId) -> String {
-        self.read(|reading| reading.describe_difference(member))
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -177,7 +181,10 @@ impl Queue {
         let schedule = &state.scheduler[self.id];
         let members = &state.models[self.id].members;
         let ready: MemberSet = self.model().member_ids().filter(|&id| schedule.state(id) == State::Serving).collect();
-        let serving = || if schedule.fielded().is_empty() { ready } else { schedule.fielded() }.iter();
+        // One that is about to be verified will need requests as soon as it is.
+        let is_coming = |&id: &MemberId| schedule.is_unverified(id) && schedule.holder(id) == id;
+        let fielded = schedule.fielded() | ready.iter().filter(is_coming).collect();
+        let serving = || if fielded.is_empty() { ready } else { fielded }.iter();
         let speeds =
             || serving().filter_map(|id| Some((members[id].units as f64, schedule.service_time(id)?.max(1) as f64)));
         let rate: f64 = speeds().map(|(units, service)| units / service).sum();

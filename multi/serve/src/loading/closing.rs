@@ -20,7 +20,7 @@ impl LoadedModel {
     }
 
     /// Lets started requests finish, for at most `grace` if there is one, cancels the rest, and releases the slots.
-    /// If `thorough`, it waits as long as it takes for callbacks, and for runs on devices that cannot hang.
+    /// If `thorough`, it waits as long as it takes for callbacks, and for runs that have been told to stop.
     pub(crate) fn shut_down(self: &Arc<Self>, grace: Option<Duration>, thorough: bool) {
         if MustNotWait::applies() {
             // A waker dropped the last handle on a device's thread, which the wait below would be waiting for.
@@ -65,6 +65,6 @@ impl LoadedModel {
 
     fn release_aside(&self, release: impl FnOnce() + Send + 'static) {
         // With no thread to be had, dropping the closure still lets go of what it owns.
-        self.spawn("infermux-release".into(), Niceness::default(), Work::Releasing, release, drop);
+        self.spawn("infermux-release".into(), Niceness::default(), Work::Aside, release, drop);
     }
 }

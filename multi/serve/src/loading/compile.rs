@@ -12,8 +12,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How long a device that was given settings has to refuse them, once another is ready.
-const TIME_TO_REFUSE_SETTINGS: Duration = Duration::from_millis(100);
+/// Once another device is ready, one that was given settings has this long to refuse them. The first of the list has
+/// as long to get ready too, since until then the others serve unverified.
+const PATIENCE: Duration = Duration::from_millis(100);
 /// Another device of its fault domain may take the child down in the middle of a compile.
 const TRIES_IN_A_CHILD: usize = 3;
 
@@ -67,8 +68,8 @@ impl LoadedModel {
         let compiling = || self.queue.members_in(State::Compiling);
         let changed = &self.queue.outlets.changed;
         changed.wait_until(None, || compiling().is_empty() || !wait_for_all && self.queue.can_serve());
-        changed.wait_until(Some(Instant::now() + TIME_TO_REFUSE_SETTINGS), || {
-            compiling().iter().all(|id| self.described().members[id].args.settings.is_empty())
+        changed.wait_until(Some(Instant::now() + PATIENCE), || {
+            compiling().iter().all(|id| id.index() > 0 && self.described().members[id].args.settings.is_empty())
         });
     }
 
@@ -98,7 +99,7 @@ impl LoadedModel {
             return Err(join_errors(fatal));
         }
         self.absences().for_each(|absence| tracing::warn!("{absence}"));
-        failed.iter().for_each(|(id, error)| log_failure(&members[*id], error));
+        failed.iter().for_each(|(id, error)| self.go_on_without(*id, error));
         Ok(())
     }
 
@@ -139,10 +140,17 @@ impl LoadedModel {
         if member.config.variant_of.is_some() {
             tracing::debug!("with other settings, {}", cannot_run(member, &error));
         } else if is_serving {
-            log_failure(member, &error);
+            self.go_on_without(id, &error);
         }
         self.tell(id, Change::Unavailable(error));
         self.queue.outlets.changed.raise();
+    }
+
+    fn go_on_without(&self, id: MemberId, error: &Error) {
+        log_failure(&self.described().members[id], error);
+        if error.kind() == ErrorKind::Lost {
+            self.queue.await_return(id);
+        }
     }
 
     pub(super) fn compile_member(&self, id: MemberId, path: &Path) -> Result<Arc<Model>> {

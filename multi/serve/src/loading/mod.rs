@@ -3,6 +3,7 @@
 mod allocating;
 mod closing;
 mod compile;
+mod consulting;
 mod errands;
 mod interface;
 mod rebuild;
@@ -35,8 +36,11 @@ impl LoadedModel {
     pub(crate) fn new(machine: &Arc<Machine>, lineup: Lineup, options: CompileOptions) -> Result<Arc<Self>> {
         let this = Arc::new(OnceLock::<Weak<Self>>::new());
         let later = this.clone();
-        let start_errand =
-            move |errand| later.get().and_then(Weak::upgrade).into_iter().for_each(|it| it.start_errand(errand));
+        let start_errand = move |errand| {
+            if let Some(model) = later.get().and_then(Weak::upgrade) {
+                model.start_errand(errand);
+            }
+        };
         let queue = machine.admit(lineup, options, Box::new(start_errand))?;
         let crew = &queue.outlets.crew;
         let model = Arc::new(Self {

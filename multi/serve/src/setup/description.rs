@@ -1,15 +1,17 @@
 //! What never changes about a model once it has compiled, so that any thread may read it without a lock.
 
+use super::graph::{self, GraphTraits};
 use super::lineup::Lineup;
 use super::member::Member;
 use super::options::CompileOptions;
 use super::remembered::Recalled;
 use super::stated::Stated;
 use crate::background::Clock;
+use crate::difference::Precision;
 use infermux_frames::Target;
 use infermux_runtime::{Domain, Process, Tensor};
 use infermux_sched::{MemberId, MemberSet};
-use infermux_types::{DeviceName, Error, Result, Signature, TensorSpec, bail, text};
+use infermux_types::{DType, DeviceName, Error, Result, Signature, TensorSpec, bail, text};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) struct Description {
@@ -20,6 +22,8 @@ pub(crate) struct Description {
     pub(crate) absent: Vec<(DeviceName, Error)>,
     pub(crate) options: CompileOptions,
     pub(crate) stated: Stated,
+    /// A run may never end, so none is made on the caller's thread, which must stay free to give up.
+    pub(crate) has_loops: bool,
     pub(crate) process: Process,
     pub(crate) clock: Clock,
     /// Set, once a device has compiled, before any handle is given out. `None` if compiling was given up.
@@ -62,6 +66,7 @@ impl Description {
         clock: Clock,
     ) -> Self {
         Self {
+            has_loops: members.iter().any(|member| member.graph.is_some_and(|graph| graph.has_loops)),
             members,
             recalled,
             absent,
@@ -76,6 +81,19 @@ impl Description {
     #[inline]
     pub(crate) fn interface(&self) -> &Interface {
         self.interface.get().and_then(Option::as_ref).expect("the model has compiled")
+    }
+
+    /// Whether the graph in any member's file has a trait. It is `None` if none of them can be read.
+    pub(crate) fn any_graph(&self, has_it: impl Fn(GraphTraits) -> bool) -> Option<bool> {
+        self.members.iter().filter_map(|member| member.graph.map(&has_it)).max()
+    }
+
+    pub(crate) fn precision_of(&self, member: MemberId) -> Precision {
+        let Member { device, args, graph, .. } = &self.members[member];
+        let Signature { inputs, outputs } = &self.interface().signature;
+        let mut graph = graph.unwrap_or_default();
+        graph.is_half |= inputs.iter().chain(outputs).any(|spec| matches!(spec.dtype(), DType::F16 | DType::BF16));
+        graph::precision(device, &args.settings, graph)
     }
 
     pub(crate) fn member_ids(&self) -> impl Iterator<Item = MemberId> + Clone + use<> {

@@ -70,8 +70,8 @@ impl Lineup {
         if options.max_requests == Some(0) {
             bail!(BadConfig, "max_requests must be at least 1");
         }
-        if options.tolerance.is_some_and(|tolerance| !(0.0..f64::INFINITY).contains(&tolerance)) {
-            bail!(BadConfig, "tolerance must be a finite number from 0, such as 0.01 for 1% of an output's norm");
+        if options.tolerance.is_some_and(|tolerance| !(0.0..=f64::INFINITY).contains(&tolerance)) {
+            bail!(BadConfig, "tolerance must be a number from 0, such as 0.01 for 1% of an output's size");
         }
         let file_of = |device: &Device| own_files.of(device).last().map(|(_, path)| *path).or(files.common.as_ref());
 
@@ -127,16 +127,19 @@ impl Lineup {
                     own.set(&choice.device, key, value)?;
                 }
             }
-            isolated.extend((own.isolate || choice.device.must_be_isolated).then(|| choice.device.clone()));
+            let is_isolated = own.isolate.unwrap_or(choice.device.isolated_by_default);
+            isolated.extend((is_isolated || choice.device.must_be_isolated).then(|| choice.device.clone()));
             let is_common = Some(path) == files.common.as_ref();
             let own_file = (!is_common).then(|| read(path, options.batching));
             let mixes_rows = own_file.as_ref().and_then(|stated| stated.mixes_rows.clone());
             lineup.stated.mixes_rows = lineup.stated.mixes_rows.take().or(mixes_rows);
+            let graph = own_file.as_ref().unwrap_or(&lineup.stated).graph;
             let weight_files =
                 own_file.map_or_else(|| lineup.stated.weight_files.clone(), |stated| stated.weight_files);
             let has_own_settings = !settings.of(&choice.device).is_empty();
             let mut member = member(choice, path, &weight_files, is_common, own, options)?;
             member.has_own_settings = has_own_settings;
+            member.graph = graph;
             if let Some(mate) = lineup.members.iter().find(|mate| mate.args.path == member.args.path) {
                 member.files = mate.files.clone();
             }

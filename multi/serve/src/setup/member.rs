@@ -2,6 +2,7 @@
 
 use super::adapting::Layout;
 use super::files::{Files, check_file};
+use super::graph::GraphTraits;
 use super::options::CompileOptions;
 use super::settings::Settings;
 use crate::background::{Supervisor, Work};
@@ -33,6 +34,8 @@ pub(crate) struct Member {
     pub(crate) has_common_file: bool,
     pub(crate) args: CompileArgs,
     pub(crate) layout: Option<Layout>,
+    /// Of its own file, if that can be read.
+    pub(crate) graph: Option<GraphTraits>,
     pub(super) has_own_settings: bool,
     pub(crate) files: Arc<Files>,
     pub(crate) is_isolated: bool,
@@ -107,12 +110,13 @@ pub(super) fn member(
     let files = [path].into_iter().chain(weight_files.iter().map(PathBuf::as_path));
     let files = Arc::new(Files::new(files.map(|file| absolute(file).into())));
     let watched = device.can_hang || [settings.hang_after, settings.timeout].iter().flatten().any(|&it| it != NEVER);
-    let mut member = Member {
+    Ok(Member {
         label: device.name.to_string(),
         named: choice.named,
         has_common_file,
         args,
         layout: settings.layout,
+        graph: None,
         has_own_settings: false,
         files,
         is_isolated: false,
@@ -128,9 +132,5 @@ pub(super) fn member(
             ..MemberConfig::default()
         },
         device,
-    };
-    if member.device.isolated_by_default && !settings.is_isolate_given {
-        member.isolate();
-    }
-    Ok(member)
+    })
 }

@@ -3,6 +3,7 @@
 mod adapting;
 mod description;
 mod files;
+mod graph;
 mod lineup;
 mod list;
 mod matching;
@@ -16,6 +17,7 @@ mod stated;
 pub(crate) use adapting::dequantized;
 pub(crate) use description::{Description, Interface};
 pub use files::Files;
+pub use graph::GraphTraits;
 pub(crate) use lineup::Lineup;
 pub(crate) use list::MAX_WORKERS;
 pub(crate) use matching::wire;

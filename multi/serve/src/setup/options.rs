@@ -155,8 +155,9 @@ impl CompileOptions {
         Self { batching, ..self }
     }
 
-    /// Leaves out a device whose outputs differ from the first's by more than this share of their norm. Without it,
-    /// only engines on one piece of hardware must agree, as closely as rounding allows.
+    /// Leaves out a device whose outputs differ from the first's by more than this share of their size. Without it,
+    /// engines on one piece of hardware must agree as closely as rounding allows, and other devices to 0.25. With
+    /// `f64::INFINITY`, nothing is compared.
     pub fn tolerance(self, tolerance: f64) -> Self {
         Self { tolerance: Some(tolerance), ..self }
     }

@@ -30,9 +30,12 @@ impl Lineup {
     /// `is_plain` is for a `MULTI` that names no device, and so leaves the settings of a lone engine to us too.
     pub(super) fn arrange_races(&mut self, options: &CompileOptions, is_plain: bool) {
         let is_adaptive = options.policy == Policy::Adaptive;
+        let is_random = self.members.iter().any(|member| member.graph.is_some_and(|graph| graph.is_random));
         for member in &mut self.members {
             member.config.has_tolerance = options.tolerance.is_some();
-            member.config.is_compared = !member.device.timing_only && (is_adaptive || options.tolerance.is_some());
+            member.config.may_be_random = member.graph.is_none();
+            member.config.is_compared =
+                !member.device.timing_only && !is_random && options.tolerance != Some(f64::INFINITY);
         }
         let listed = MemberId::first(self.members.len());
         for first in listed.clone().filter(|_| is_adaptive) {

@@ -13,9 +13,7 @@ const ANY_KEY: &str = "*";
 #[derive(Default)]
 pub(super) struct Settings {
     pub(super) workers: Option<usize>,
-    pub(super) isolate: bool,
-    /// Whether `isolate` was given, and so overrides the device's own default.
-    pub(super) is_isolate_given: bool,
+    pub(super) isolate: Option<bool>,
     pub(super) hang_after: Option<Nanos>,
     pub(super) timeout: Option<Nanos>,
     pub(super) layout: Option<Layout>,
@@ -51,10 +49,7 @@ impl Settings {
                 let count = value.parse().ok().filter(|count| (1..=MAX_WORKERS).contains(count));
                 self.workers = Some(count.ok_or_else(|| wrong(&format!("1 to {MAX_WORKERS}")))?);
             }
-            "isolate" => {
-                self.isolate = value.to_ascii_lowercase().parse().map_err(|_| wrong("true or false"))?;
-                self.is_isolate_given = true;
-            }
+            "isolate" => self.isolate = Some(value.to_ascii_lowercase().parse().map_err(|_| wrong("true or false"))?),
             "hang_ms" => self.hang_after = Some(time()?),
             "timeout_ms" => self.timeout = Some(time()?),
             "model_layout" if value.eq_ignore_ascii_case("nchw") => self.layout = Some(Layout::ChannelsFirst),

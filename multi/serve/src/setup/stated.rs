@@ -14,6 +14,8 @@ pub struct Stated {
     pub mixes_rows: Option<String>,
     /// The other files that hold its weights.
     pub weight_files: Vec<std::path::PathBuf>,
+    /// `None` if its graph cannot be read.
+    pub graph: Option<super::GraphTraits>,
 }
 
 fn same_but_for_units(a: &[TensorSpec], b: &[TensorSpec]) -> bool {

@@ -1,10 +1,10 @@
 //! Runs several requests on one slot, and checks that their rows were independent.
 
 use super::worker::{Station, Worker};
-use crate::batching::{self, Part, Scrutiny};
+use crate::batching::{self, Part, Scrutiny, Variety};
 use crate::buffers::Outputs;
 use infermux_runtime::{Inputs as _, Output, Row, Tensor};
-use infermux_types::{DType, DeviceKind, ErrorKind, Result, bail};
+use infermux_types::{ErrorKind, Result, bail};
 
 /// A batch's tensors, which a slot keeps from one to the next.
 #[derive(Default)]
@@ -24,6 +24,13 @@ struct Sample<'a> {
     part: Part,
     outputs: &'a [Output],
     first_row: usize,
+}
+
+impl<'a> Sample<'a> {
+    fn rows_of(part: &Part, outputs: &'a [Output], count: usize) -> Vec<Self> {
+        let one_row = |row: usize| Part { rows: part.rows.start + row..part.rows.start + row + 1, ..part.clone() };
+        spread(part.rows.len(), count).map(|row| Self { part: one_row(row), outputs, first_row: row }).collect()
+    }
 }
 
 /// At most `count` places below `length`, from the last to the first.
@@ -79,10 +86,13 @@ impl Worker {
             whole.copied_bytes += own.copied_bytes;
         }
         outputs.iter_mut().for_each(|output| output.given = None);
-        let inputs = inputs[..self.required()].iter();
-        if let Some(scrutiny) = (parts.len() > 1).then(|| independence.scrutiny(self.member, inputs)).flatten() {
+        let variety = (count > 1).then(|| Variety::of(inputs[..self.required()].iter()));
+        if let Some(scrutiny) = variety.and_then(|variety| independence.scrutiny(self.member, variety)) {
             let sample = |at: usize| Sample { part: parts[at].clone(), outputs: &whole.parts[at].1.each, first_row: 0 };
-            let samples = Vec::from_iter(spread(parts.len(), scrutiny.samples).map(sample));
+            let samples = match parts {
+                [only] => Sample::rows_of(only, &whole.parts[0].1.each, scrutiny.samples),
+                _ => Vec::from_iter(spread(parts.len(), scrutiny.samples).map(sample)),
+            };
             let began = self.now();
             self.check(station, &scrutiny, &samples)?;
             whole.excused = self.now() - began;
@@ -97,11 +107,9 @@ impl Worker {
     #[inline(never)]
     pub(super) fn check_whole(&self, station: &mut Station, part: &Part, outputs: &mut Outputs) -> Result<()> {
         let inputs = (0..self.required()).map(|index| part.inputs.tensor(index));
-        let scrutiny = self.crew.independence.scrutiny(self.member, inputs);
+        let scrutiny = self.crew.independence.scrutiny(self.member, Variety::of(inputs));
         let Some(scrutiny) = scrutiny.filter(|_| self.has_rows(&outputs.each, part.rows.len())) else { return Ok(()) };
-        let sample =
-            |row| Sample { part: Part { rows: row..row + 1, ..part.clone() }, outputs: &outputs.each, first_row: row };
-        let samples = Vec::from_iter(spread(part.rows.len(), scrutiny.samples).map(sample));
+        let samples = Sample::rows_of(part, &outputs.each, scrutiny.samples);
         let began = self.now();
         let checked = self.check(station, &scrutiny, &samples);
         outputs.excused = self.now() - began;
@@ -124,9 +132,16 @@ impl Worker {
     }
 
     fn refute(&self, output: usize, how: &str) {
-        let interface = self.crew.lender.model.interface();
-        let why = format!("output {:?} {how}", interface.signature.outputs[output].name());
-        self.crew.independence.refute(&interface.name, &why);
+        self.stop_batching(&format!(
+            "output {:?} {how}",
+            self.crew.lender.model.interface().signature.outputs[output].name()
+        ));
+    }
+
+    fn stop_batching(&self, why: &str) {
+        if self.crew.independence.refute() {
+            batching::warn(&self.crew.lender.model.interface().name, why);
+        }
     }
 
     fn has_rows(&self, outputs: &[Output], count: usize) -> bool {
@@ -137,28 +152,22 @@ impl Worker {
         odd.is_none()
     }
 
-    pub(super) fn is_low_precision(&self) -> bool {
-        let member = self.described();
-        let inputs = self.crew.lender.model.interface().required_inputs();
-        member.args.settings.iter().any(|(key, value)| key == "precision" && !value.contains("32"))
-            || matches!(member.device.hardware.kind, Some(DeviceKind::Npu | DeviceKind::Dla))
-            || inputs.iter().any(|spec| matches!(spec.dtype(), DType::F16 | DType::BF16))
-    }
-
     fn check(&self, station: &mut Station, scrutiny: &Scrutiny, samples: &[Sample]) -> Result<()> {
         for Sample { part, outputs, first_row } in samples {
             let ran = self.run_rows(station, std::slice::from_ref(part));
             ran.inspect_err(|why| {
                 if why.kind() == ErrorKind::BadRequest {
-                    let model = &self.crew.lender.model.interface().name;
-                    self.crew.independence.refute(model, &format!("rows that work in a batch fail alone: {why}"));
+                    self.stop_batching(&format!("rows that work in a batch fail alone: {why}"));
                 }
             })?;
             let rows = *first_row..first_row + part.rows.len();
             for (index, (alone, together)) in station.gathered.outputs.iter().zip(*outputs).enumerate() {
-                if let Some(how) =
-                    batching::compare(alone.tensor(), together.tensor(), rows.clone(), self.is_low_precision())
-                {
+                if let Some(how) = batching::compare(
+                    alone.tensor(),
+                    together.tensor(),
+                    rows.clone(),
+                    self.crew.lender.model.precision_of(self.member),
+                ) {
                     self.refute(index, &how);
                     return Ok(());
                 }

@@ -1,17 +1,19 @@
 //! Runs requests on slots.
 
+mod answers;
 mod batch;
+mod checking;
 mod sample;
-mod specimen;
 mod worker;
 
 use crate::background::{Niceness, Outstanding, Threads};
 use crate::batching::{Independence, Part};
 use crate::buffers::{Lender, Outputs, OwnOutputs};
+use answers::Comparer;
+pub(crate) use answers::Kept;
 use infermux_runtime::spin::Spinner;
-use infermux_sched::{MemberId, RunId};
+use infermux_sched::{Answer, Keep, MemberId, RunId};
 use sample::Sample;
-use specimen::Specimens;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 pub(crate) use worker::{Reading, Worker};
@@ -22,13 +24,13 @@ pub(crate) struct Task {
     pub(crate) load: Load,
     /// Only if the device may write straight into them.
     pub(crate) own_outputs: OwnOutputs,
+    pub(crate) keep: Option<Keep>,
 }
 
 pub(crate) enum Load {
     Scratch,
-    /// A scratch request whose answer is kept, and one whose answer is compared with that.
-    Specimen,
-    Comparison,
+    /// The request of these kept answers, to be compared with them.
+    Check(Vec<Answer>),
     Whole(Part),
     /// Several requests, or some rows of one.
     Batch(Vec<Part>),
@@ -45,7 +47,7 @@ pub(crate) struct Crew {
     pub(crate) threads: Arc<Threads>,
     pub(crate) outstanding: Arc<Outstanding>,
     pub(crate) independence: Independence,
-    pub(crate) specimens: Specimens,
+    pub(crate) comparer: Comparer,
     /// For those who wait for the model's answers.
     pub(crate) spinner: Spinner,
     sample: Sample,
@@ -56,13 +58,14 @@ impl Crew {
     pub(crate) fn new(lender: Arc<Lender>, threads: Arc<Threads>) -> Arc<Self> {
         let members = &lender.model.members;
         let independence = Independence::new(members.len());
+        let comparer = Comparer::new(members.len());
         let sample = Sample::new(members.len() > 1 || members.iter().any(|member| member.watched));
         Arc::new(Self {
             lender,
             threads,
             outstanding: Arc::default(),
             independence,
-            specimens: Specimens::default(),
+            comparer,
             spinner: Spinner::default(),
             sample,
             niceness: 0.into(),

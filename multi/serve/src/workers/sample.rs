@@ -25,13 +25,12 @@ fn copy_to_host(from: &Tensor) -> Result<Tensor> {
     if device_tensor::location(from).is_some() {
         return Tensor::zeros(from.dtype(), from.shape());
     }
-    let mut to = Tensor::default();
-    Domain::HOST.copy(from, &mut to).map(|()| to)
+    super::answers::copy_to_host(from)
 }
 
 /// Where there are rows, one is enough, and spares a slow device a long run.
 #[cold]
-fn copy_of(interface: &Interface, part: &Part) -> Result<Vec<Tensor>> {
+pub(super) fn copy_of(interface: &Interface, part: &Part) -> Result<Vec<Tensor>> {
     if part.rows.is_empty() {
         return (0..part.inputs.each.len()).map(|index| copy_to_host(part.inputs.tensor(index))).collect();
     }

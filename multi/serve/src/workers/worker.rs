@@ -3,13 +3,13 @@
 use super::batch::Gathered;
 use super::sample::Staged;
 use super::{Crew, Foreman, Load, Task};
-use crate::background::{Counted, Job, Niceness, Pool};
+use crate::background::{Counted, Job, Niceness, Pool, Work};
 use crate::batching;
 use crate::buffers::{Holder, LARGE, Outputs, Sweep};
 use crate::setup::{MAX_WORKERS, Member};
 use crate::sync::{Next, Seat, WorkQueue};
 use infermux_runtime::spin::{self, Computing};
-use infermux_runtime::{Adapter, Conversion, Model, Port, Row, Slot, Tensor, Usage, Wire, Wiring, lock};
+use infermux_runtime::{Adapter, Conversion, Model, Port, Row, Slot, Stopper, Tensor, Usage, Wire, Wiring, lock};
 use infermux_sched::{MemberId, Nanos};
 use infermux_types::{Error, Result, error};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -26,6 +26,8 @@ pub(crate) struct Worker {
     /// Whether its latest run was.
     was_short: AtomicBool,
     wiring: Arc<Wiring>,
+    /// `None` if its engine cannot stop a run.
+    pub(crate) stopper: Option<Stopper>,
     /// Weak, so that a lost device's model is never released on a thread that must not hang.
     model: Weak<Model>,
     pub(super) crew: Arc<Crew>,
@@ -59,12 +61,17 @@ impl Worker {
     ) -> Result<Vec<Arc<Self>>> {
         let wiring = Arc::new(wiring);
         let worker = |number| {
+            let slot = Slot::new(model, (*wiring).clone())?;
+            let stopper = slot.stopper();
+            // A run that cannot be stopped may take for ever, even on a device that cannot hang.
+            let work =
+                if stopper.is_some() { crew.lender.model.members[member].work(member) } else { Work::MayHang(member) };
             let station = Station {
-                slot: Slot::new(model, (*wiring).clone())?,
+                slot,
                 staged: Staged::default(),
                 gathered: Gathered::default(),
                 staging_needed_at: 0,
-                _counted: crew.outstanding.begin(crew.lender.model.members[member].work(member)),
+                _counted: crew.outstanding.begin(work),
             };
             let worker = Arc::new(Self {
                 tasks: WorkQueue::new(1),
@@ -74,6 +81,7 @@ impl Worker {
                 places: model.info.batch,
                 was_short: false.into(),
                 wiring: wiring.clone(),
+                stopper,
                 model: Arc::downgrade(model),
                 crew: crew.clone(),
                 foreman: foreman.clone(),
@@ -96,8 +104,9 @@ impl Worker {
         }
     }
 
-    /// Releases its slot once its run, if any, has returned. The scheduler has already given up on that run.
+    /// Stops its run, if any, and releases its slot once that has returned. The scheduler has already given up on that run.
     pub(crate) fn retire(self: &Arc<Self>) {
+        self.stopper.iter().for_each(Stopper::stop);
         if self.tasks.close() {
             self.start_thread();
         }
@@ -179,7 +188,7 @@ impl Worker {
     }
 
     #[inline]
-    fn run_task(&self, Task { run, load, own_outputs }: Task, began: Nanos, refusal: Option<&Error>) {
+    fn run_task(&self, Task { run, load, own_outputs, keep }: Task, began: Nanos, refusal: Option<&Error>) {
         let mut outputs = self.crew.lender.take_outputs(self.member, self.output_count());
         outputs.run = run;
         outputs.worker = self.number;
@@ -189,12 +198,16 @@ impl Worker {
         let computing = (self.described().config.is_processor && !self.was_short.load(Relaxed)).then(Computing::begin);
         let result = match (refusal, &mut *lock(&self.station)) {
             (Some(why), _) => Err(why.clone()),
-            (None, Some(station)) => self.run_load(station, &load, &mut outputs),
+            (None, Some(station)) => {
+                let result = self.run_load(station, &load, &mut outputs);
+                keep.filter(|_| result.is_ok()).inspect(|keep| self.keep_answer(station, &load, *keep, &mut outputs));
+                result
+            }
             (None, None) => Err(error!(Cancelled, "its worker has been retired")),
         };
         outputs.swap_offered();
         let first = match &load {
-            Load::Scratch | Load::Specimen | Load::Comparison => None,
+            Load::Scratch | Load::Check(_) => None,
             Load::Whole(part) => Some(part),
             Load::Batch(parts) => parts.first(),
         };
@@ -230,8 +243,7 @@ impl Worker {
                 let inputs = self.crew.sample.inputs(self.crew.lender.model.interface())?;
                 self.run_scratch(station, &inputs, outputs)
             }
-            Load::Specimen => self.take_specimen(station, outputs),
-            Load::Comparison => self.compare_with_specimen(station, outputs),
+            Load::Check(against) => self.run_check(station, against, outputs),
         }
     }
 

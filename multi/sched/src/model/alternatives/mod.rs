@@ -41,7 +41,7 @@ impl Model {
     /// The healthy members, without standbys and those that have not matched.
     #[inline]
     pub fn fielded(&self) -> MemberSet {
-        self.healthy() - (self.rivals - self.on_track) - self.agreement.unproven - self.agreement.differing
+        (self.healthy() & self.verifier.cleared()) - (self.rivals - self.on_track)
     }
 
     /// The member that an engine is, or that a variant is of.
@@ -54,22 +54,42 @@ impl Model {
         self.variants.iter().filter(|&variant| self.engine_of(variant) == engine).collect()
     }
 
-    /// Those of a lane's members that it may use: proven ones, and one on each piece of hardware. It may be asleep.
+    /// The first of these engines that can run the model and is not left out. One that has matched comes before any
+    /// that has not, and so does the engine of a variant that has won.
+    fn first_of(&self, members: MemberSet) -> Option<MemberId> {
+        let is_able = |&id: &MemberId| self.members[id].status != Status::Unavailable;
+        let able: MemberSet = (members - self.verifier.left_out() - self.variants).iter().filter(is_able).collect();
+        let winners = (self.holders & self.verifier.cleared()).iter().map(|id| self.engine_of(id)).collect();
+        able.prefer(self.verifier.cleared() | winners).iter().next()
+    }
+
+    /// Those of a lane's members that it may use: verified ones, and one on each piece of hardware. It may be asleep.
     #[inline]
     pub(super) fn eligible(&self, route: Route) -> MemberSet {
-        if (self.rivals | self.agreement.unproven).is_empty() { route.allowed } else { self.choose_among(route) }
+        if (self.rivals | self.verifier.unverified()).is_empty() { route.allowed } else { self.choose_among(route) }
     }
 
     fn choose_among(&self, route: Route) -> MemberSet {
         let viable = route.allowed.prefer(self.healthy() | self.coming);
-        let proven = viable - self.agreement.unproven;
+        let proven = viable & self.verifier.cleared();
         let mut chosen = if (proven & route.untried).is_empty() { viable } else { proven };
         for holder in self.holders.iter() {
             let rivals = chosen & self.members[holder].config.rivals;
             let best = rivals.prefer(route.untried).prefer(proven).prefer(self.on_track).prefer(self.holders);
-            chosen = (chosen - rivals) | best.prefer(self.open).iter().take(1).collect();
+            chosen = (chosen - rivals) | best.prefer(self.open).first();
         }
-        chosen
+        // Only the next of the list stands in unverified, so that any after it can still be checked against it.
+        let unverified = chosen - proven;
+        let chosen = (chosen - unverified) | unverified.prefer(route.untried).prefer(self.open).first();
+        if self.held.is_empty() { chosen } else { self.with_expected(chosen, route) }
+    }
+
+    /// A request waits for a member's admission if it was lent that member's memory, or if the policy would wait.
+    #[cold]
+    fn with_expected(&self, chosen: MemberSet, route: Route) -> MemberSet {
+        let expected = (route.untried & self.held) - self.verifier.in_dispute() - (self.rivals - self.on_track);
+        let at_home = if (chosen & route.preferred).is_empty() { expected & route.preferred } else { MemberSet::EMPTY };
+        self.policy.with_expected(&self.members, chosen, expected) | at_home
     }
 
     /// The members that may run a request, of those that the application allows it.
@@ -80,12 +100,11 @@ impl Model {
             let is_allowed = request.allowed.has(variant) || request.allowed.has(self.engine_of(variant));
             allowed.set(variant, is_allowed && self.members[variant].tuning.takes(request));
         }
-        allowed.prefer(allowed - self.agreement.differing)
+        allowed
     }
 
     /// Brings the requests in flight into line with the members that have just been woken, let go or found to differ.
     pub(super) fn reroute(&mut self, woken: MemberSet) {
-        let wrong = self.agreement.differing;
         for in_flight in self.requests.values_mut() {
             let mut allowed = in_flight.request.allowed - (self.variants & self.asleep);
             for variant in woken.iter() {
@@ -93,8 +112,7 @@ impl Model {
                 let has_engine = member.config.variant_of.is_some_and(|engine| allowed.has(engine));
                 allowed.set(variant, has_engine && member.tuning.takes(&in_flight.request));
             }
-            let is_kept_to_them = (allowed - wrong).is_empty() && in_flight.failed_on.is_empty();
-            in_flight.request.allowed = if is_kept_to_them { allowed } else { allowed - wrong };
+            in_flight.request.allowed = allowed;
         }
         for lane in std::mem::take(&mut self.queue.lanes) {
             lane.requests.iter().for_each(|waiting| self.enqueue(waiting.id));
@@ -128,7 +146,7 @@ impl Model {
     }
 
     /// Has a member compiled that is asleep. `like` is a request that has the tuning's shape.
-    fn wake(&mut self, id: MemberId, tuning: Tuning, like: Option<RequestId>, actions: &mut Actions) {
+    pub(super) fn wake(&mut self, id: MemberId, tuning: Tuning, like: Option<RequestId>, actions: &mut Actions) {
         let member = &mut self.members[id];
         member.status = Status::Compiling;
         member.tuning = tuning;
@@ -136,8 +154,8 @@ impl Model {
         actions.push((self.id, Action::Compile { member: id, workers: tuning.workers, like }));
         if self.variants.has(id) {
             self.members[id].forget_speed();
-            self.agreement.unproven.set(id, self.members[id].config.is_compared);
-            self.agreement.differing.set(id, false);
+            self.verifier.forget(id);
+            self.barred.set(id, false);
             self.reroute(MemberSet::only(id));
         }
     }
@@ -174,7 +192,7 @@ impl Model {
             if member.status != Status::Ready
                 || !member.config.may_sleep
                 || self.is_entered(id)
-                || self.agreement.is_checking(id)
+                || self.verifier.being_checked().has(id)
             {
                 continue;
             }
@@ -189,22 +207,18 @@ impl Model {
 
     pub(super) fn fall_asleep(&mut self, id: MemberId) {
         self.members[id].status = Status::Asleep;
-        self.agreement.give_up(id);
         self.refresh(id);
         if self.variants.has(id) {
             self.reroute(MemberSet::EMPTY);
         }
     }
 
-    /// Moves the races and the checks on. It comes before waiting requests start, so that a check gets a slot.
+    /// Moves the races on.
     #[inline(never)]
     pub(super) fn referee(&mut self, actions: &mut Actions) {
         let mut races = std::mem::take(&mut self.races);
         races.iter_mut().for_each(|race| self.follow_race(race, actions));
         self.races = races;
-        if self.agreement.is_under_way() && !self.is_closing {
-            self.check_agreement(actions);
-        }
         if self.rivals - self.asleep != self.holders && !self.is_closing {
             self.release_unneeded(self.rivals, actions);
         }

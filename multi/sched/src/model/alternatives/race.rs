@@ -9,7 +9,6 @@
 //!                    and races again if the traffic changes
 //! ```
 
-use super::super::agreement::Finding;
 use super::super::{Model, Run};
 use super::KEPT_FOR;
 use super::heats::Heats;
@@ -31,7 +30,13 @@ const MOST_QUADRUPLINGS: u32 = 4;
 const WORTH_MORE_THREADS: f64 = 0.05 * MILLISECOND as f64;
 const WORTH_FEWER_THREADS: f64 = MILLISECOND as f64;
 /// An entrant whose check cannot be made so many times is left as a standby.
-const MOST_UNKNOWNS: u32 = 3;
+const MOST_FAILED_CHECKS: u32 = 3;
+/// One whose checks take this many times as long as the holder's runs, and this much more, gets no requests. They run
+/// beside real ones, which may double their time, and keep each of its threads waiting for time slices.
+const FAR_BEHIND: f64 = 4.0;
+const WAITING: f64 = 20.0 * MILLISECOND as f64;
+/// On the processor, a first run that takes longer than this is not merely cold.
+const COLD_RUN: f64 = 100.0 * MILLISECOND as f64;
 /// An entrant gets no requests if one would take more than this share of its deadline there, and longer than now.
 const SHARE_OF_DEADLINE: f64 = 0.5;
 
@@ -45,7 +50,8 @@ struct Entry {
 struct Duel {
     entry: Entry,
     entrant: MemberId,
-    unknowns: u32,
+    /// How many checks it had failed to make before.
+    failures: u32,
     /// `None` until it has matched.
     heats: Option<Heats>,
     outcome: Option<super::heats::Outcome>,
@@ -119,8 +125,11 @@ impl Model {
         if let Some(race) = races.iter_mut().find(|race| race.rivals.has(winner)) {
             race.traffic = Some(traffic);
             self.members[winner].tuning = tuning;
-            self.agreement.unproven.set(winner, false);
-            self.agreement.due = self.agreement.due - race.rivals;
+            // Other hardware may have gone wrong since. The processor's first engine is trusted as a third anyway.
+            if self.members[winner].config.is_processor {
+                self.verifier.recall_match(race.holder);
+                self.verifier.recall_match(winner);
+            }
             self.crown(race, winner);
             self.settle_race(race);
             race.rests_until = 0;
@@ -128,9 +137,9 @@ impl Model {
         self.races = races;
         for &(engine, showing) in showings {
             self.members[engine].race_rate = showing.rate.map(|rate| rate / SECOND as f64);
-            self.members[engine].difference = showing.difference;
-            self.agreement.differing.set(engine, showing.verdict == Some(Verdict::Differs));
+            self.verifier.recall_difference(engine, showing.difference, showing.verdict == Some(Verdict::Differs));
         }
+        self.barred = self.verifier.barred();
     }
 
     /// Has the processor compute for this long before each race, so that a short program does not pay for one. It holds
@@ -147,23 +156,21 @@ impl Model {
         let member = &self.members[engine];
         let race = self.races.iter().find(|race| race.rivals.has(engine));
         let verdict = match race {
-            _ if self.agreement.differing.has(engine) => Some(Verdict::Differs),
+            _ if self.verifier.left_out().has(engine) => Some(Verdict::Differs),
             _ if member.status == Status::Unavailable => None,
             Some(race) if !race.is_decided => Some(Verdict::Undecided),
             Some(race) if self.engine_of(race.holder) == engine => Some(Verdict::Won),
             Some(_) => Some(Verdict::Lost),
-            None => self.agreement.unproven.has(engine).then_some(Verdict::Undecided),
+            None => (member.config.has_tolerance && self.is_unverified(engine)).then_some(Verdict::Undecided),
         };
-        Showing { verdict, rate: member.race_rate.map(|rate| rate * SECOND as f64), difference: member.difference }
+        let difference =
+            self.verifier.difference(engine).filter(|_| !self.is_random() || self.verifier.left_out().has(engine));
+        Showing { verdict, rate: member.race_rate.map(|rate| rate * SECOND as f64), difference }
     }
 
     /// The member that serves on this one's hardware, outside an entrant's heats.
     pub fn holder(&self, member: MemberId) -> MemberId {
         (self.holders & self.members[member].config.rivals).iter().next().unwrap_or(member)
-    }
-
-    pub(in crate::model) fn is_racing(&self) -> bool {
-        self.races.iter().any(|race| race.traffic.is_some() && !race.is_decided)
     }
 
     pub(in crate::model) fn is_entered(&self, member: MemberId) -> bool {
@@ -208,7 +215,7 @@ impl Model {
     }
 
     pub(super) fn follow_race(&mut self, race: &mut Race, actions: &mut Actions) {
-        let is_unfit = self.asleep.has(race.holder) || self.agreement.differing.has(race.holder);
+        let is_unfit = self.asleep.has(race.holder) || self.verifier.left_out().has(race.holder);
         if is_unfit || self.members[race.holder].status == Status::Unavailable {
             let Some(first) = self.first_of(race.rivals) else { return };
             self.call_off(race);
@@ -233,10 +240,6 @@ impl Model {
     fn fall_back_on(&mut self, race: &mut Race, first: MemberId, actions: &mut Actions) {
         self.members[race.holder].standby.free_from = Some(self.now);
         self.crown(race, first);
-        if !self.members[first].config.has_tolerance {
-            self.agreement.unproven.set(first, false);
-        }
-        self.agreement.due.set(first, self.members[first].config.is_compared);
         if self.asleep.has(first) && !self.is_closing {
             self.wake(first, Tuning::default(), None, actions);
         }
@@ -275,14 +278,6 @@ impl Model {
         if self.members[race.holder].tuning.shape.is_some_and(|shape| Some(shape) != traffic.shape) {
             self.fall_back_on(race, first, actions);
         }
-        // The first is the reference, against which the holder too is checked on the new requests.
-        self.members[first].standby.free_from = None;
-        if self.asleep.has(first) {
-            self.wake(first, Tuning::default(), None, actions);
-        }
-        if race.holder != first && self.members[race.holder].config.is_compared {
-            self.agreement.due.set(race.holder, true);
-        }
         race.traffic = Some(traffic);
         race.is_decided = false;
         race.change = None;
@@ -313,7 +308,7 @@ impl Model {
             let member = &self.members[engine];
             member.status != Status::Unavailable && !member.config.is_emulated
         };
-        let others = (race.rivals - self.variants - self.agreement.differing - race.beaten).iter().filter(is_in);
+        let others = (race.rivals - self.variants - self.verifier.left_out() - race.beaten).iter().filter(is_in);
         let engines = others.filter(|&engine| engine != own).chain([own]);
         let workers = if holder.config.shares_threads { Some(traffic.workers) } else { holder.tuning.workers };
         let mut entries = divided.chain(engines.map(|engine| entry(engine, workers, traffic.shape)));
@@ -349,12 +344,8 @@ impl Model {
         if self.asleep.has(entrant) {
             self.wake(entrant, tuning, like, actions);
         }
-        let is_checked = self.members[entrant].config.is_compared && self.first_of(race.rivals) != Some(entrant);
-        self.members[entrant].finding = (!is_checked).then_some(Finding::Matches);
-        if is_checked {
-            self.agreement.due.set(entrant, true);
-        }
-        race.duel = Some(Duel { entry, entrant, unknowns: 0, heats: None, outcome: None });
+        race.duel =
+            Some(Duel { entry, entrant, failures: self.verifier.failures(entrant), heats: None, outcome: None });
     }
 
     fn follow_duel(&mut self, race: &mut Race) {
@@ -366,7 +357,7 @@ impl Model {
             return;
         }
         let has_failed = !self.healthy().has(entrant) && (member.status != Status::Ready || duel.heats.is_some());
-        if has_failed || self.agreement.differing.has(entrant) {
+        if has_failed || self.verifier.left_out().has(entrant) {
             race.untunable.set(engine, race.untunable.has(engine) || entrant != engine);
             return self.end_duel(race, false, true);
         }
@@ -385,19 +376,18 @@ impl Model {
         let longest = (SHARE_OF_DEADLINE * race.time_allowed as f64).max(2.0 * holder.usual());
         let holders_rate = race.observer.parallel.clamp(1.0, holder.units as f64) / holder.usual();
         let is_too_slow = member.usual() > longest;
-        match self.members[entrant].finding.take() {
-            Some(Finding::Matches) if !is_too_slow => {
-                self.members[entrant].declined_in_a_row = 0;
-                duel.heats = Some(Heats::default());
-            }
-            Some(Finding::FarBehind(slowness)) => {
-                race.beaten.set(engine, engine != self.engine_of(race.holder));
-                self.note_rates(race, engine, holders_rate, holders_rate / slowness);
-                self.end_duel(race, false, true);
-            }
-            Some(Finding::Unknown) if duel.unknowns + 1 < MOST_UNKNOWNS => duel.unknowns += 1,
-            Some(_) => self.end_duel(race, false, false),
-            None => {}
+        let is_verified = self.verifier.cleared().has(entrant);
+        let is_warm = is_verified || member.config.is_processor && member.usual() > COLD_RUN;
+        let [own_time, holders_time] = [member, holder].map(|it| it.usual() / it.economy);
+        if is_warm && own_time > FAR_BEHIND * holders_time + WAITING {
+            race.beaten.set(engine, engine != self.engine_of(race.holder));
+            self.note_rates(race, engine, holders_rate, holders_rate * holders_time / own_time);
+            self.end_duel(race, false, true);
+        } else if is_verified && !is_too_slow {
+            self.members[entrant].declined_in_a_row = 0;
+            duel.heats = Some(Heats::default());
+        } else if is_verified || self.verifier.failures(entrant) >= duel.failures + MOST_FAILED_CHECKS {
+            self.end_duel(race, false, false);
         }
     }
 
@@ -428,7 +418,6 @@ impl Model {
     fn call_off(&mut self, race: &mut Race) {
         if let Some(Duel { entrant, .. }) = race.duel.take() {
             self.entrants.set(entrant, false);
-            self.agreement.give_up(entrant);
             self.members[entrant].standby.free_from = self.variants.has(entrant).then_some(self.now);
             self.put_on_track(race.holder);
         }

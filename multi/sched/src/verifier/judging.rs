@@ -1,0 +1,223 @@
+//! What follows from the result of a check.
+
+use super::budget::{self, Account, Urgency};
+use super::dispute::{Dispute, NOISE_FACTOR, Ruling, Side};
+use super::{Availability, Check, FIRST_BACK_OFF, Kept, Notice, Probation, Purpose, Record, Verifier};
+use crate::{CheckId, Comparison, Likeness, MemberId, MemberSet, Nanos, Report};
+
+/// An engine that races has to match this often. Its first run is cold, and the second tells the race its speed.
+const MATCHES_FOR_A_RIVAL: u32 = 2;
+/// A member that is right, but breaks one tie in ten differently, gets to so many doubts once in 40 million audits.
+const MOST_DOUBTS: u32 = 8;
+/// A member that was left out must pass this many probes in a row, and four times as many each further time. So one
+/// that is wrong only now and then soon stays out.
+const PASSES: u32 = 8;
+const MOST_STRIKES: u32 = 8;
+
+impl Verifier {
+    /// Takes in a check that kept all of its hardware busy for `time`. There is no report if it could not be made.
+    pub(crate) fn checked(&mut self, now: Nanos, id: CheckId, report: Option<Report>, time: f64) {
+        let Some(Check { member, purpose, mut against, .. }) = self.checks.extract_if(.., |it| it.id == id).next()
+        else {
+            return;
+        };
+        if purpose != Purpose::Admission && purpose != Purpose::Probe {
+            self.budget.charge(now, self.account(now, member, purpose == Purpose::Audit { is_routine: true }), time);
+        }
+        if let Purpose::Evidence(junior, question) = purpose {
+            let found = report.map(|report| report.comparisons).unwrap_or_default();
+            let dispute = self.disputes.iter_mut().find(|dispute| dispute.junior.by == junior);
+            return dispute.into_iter().for_each(|dispute| dispute.evidence.push((question, found.clone())));
+        }
+        let theirs = against.swap_remove(0);
+        let result = report.and_then(|report| Some((*report.comparisons.first()?, report.answer)));
+        let is_different = result.as_ref().filter(|(it, _)| it.likeness == Likeness::Different && !self.is_random());
+        match (member, purpose) {
+            (Some(member), Purpose::Probe) => self.probed(now, member, result.map(|(it, _)| it.likeness), time),
+            (None, _) | (_, Purpose::Replay) => {
+                if let Some((comparison, answer)) = is_different {
+                    let answer = if member.is_some() { theirs.answer.clone() } else { answer.clone() };
+                    self.leave_out(now, theirs.by, member, *comparison, Some(Kept { answer, ..theirs }));
+                }
+            }
+            (Some(member), _) => match result {
+                Some((comparison, answer)) => {
+                    self.compared(now, Kept { by: member, answer, ..theirs }, theirs, comparison)
+                }
+                None if purpose == Purpose::Admission => {
+                    self.records[member].failures += 1;
+                    self.records[member].failed_with = Some(theirs.answer);
+                }
+                // No other member may be able to run such requests.
+                None if self.budget.allows(now, Account::Compiling, Urgency::Low)
+                    && self.checks.iter().all(|it| it.member.is_some()) =>
+                {
+                    self.order(None, Purpose::Audit { is_routine: false }, vec![theirs]);
+                }
+                None => {}
+            },
+        }
+    }
+
+    /// Two members have answered one request.
+    fn compared(&mut self, now: Nanos, one: Kept, other: Kept, comparison: Comparison) {
+        let rank = |kept: &Kept| (!self.cleared().has(kept.by), self.trust.engine(kept.by), kept.by);
+        let (senior, junior) = if rank(&one) < rank(&other) { (one, other) } else { (other, one) };
+        if comparison.likeness == Likeness::Same {
+            self.note_difference(&senior, &junior, comparison);
+            [&senior, &junior]
+                .iter()
+                .for_each(|kept| _ = self.records[kept.by].precedent.get_or_insert((*kept).clone()));
+            return self.agree(senior, junior);
+        }
+        if self.is_random() && comparison.difference <= NOISE_FACTOR * self.noise {
+            return self.agree(senior, junior);
+        }
+        if comparison.likeness == Likeness::Doubtful {
+            for record in [senior.by, junior.by] {
+                self.records[record].doubts += 1;
+                self.records[record].audit_at = Some(now);
+            }
+            if self.records[senior.by].doubts.min(self.records[junior.by].doubts) < MOST_DOUBTS {
+                self.records[junior.by].failed_with = Some(senior.answer);
+                return self.trust.set_doubted(junior.by, true);
+            }
+        }
+        if self.disputes.iter().all(|dispute| dispute.junior.by != junior.by) {
+            self.disputes.push(Dispute {
+                comparison,
+                junior_is_trusted: self.cleared().has(junior.by),
+                may_be_random: self.is_random()
+                    || self.trust.config(senior.by).may_be_random && self.records[senior.by].precedent.is_none(),
+                share_hardware: self.trust.hardware(senior.by) == self.trust.hardware(junior.by),
+                has_tolerance: self.trust.has_tolerance,
+                evidence: Vec::new(),
+                senior,
+                junior,
+            });
+        }
+    }
+
+    fn note_difference(&mut self, senior: &Kept, junior: &Kept, comparison: Comparison) {
+        let engine = self.trust.engine(junior.by);
+        if engine != self.trust.engine(senior.by) {
+            let largest = self.records[engine].difference.get_or_insert_default();
+            *largest = largest.max(comparison.difference);
+        }
+    }
+
+    fn agree(&mut self, senior: Kept, junior: Kept) {
+        let (reference, member) = (senior.by, junior.by);
+        for kept in [senior, junior] {
+            let record = &mut self.records[kept.by];
+            record.doubts = record.doubts.saturating_sub(1);
+            record.note_shape(kept.shape);
+            if !kept.is_blank && record.latest.as_ref().is_none_or(|it| it.answer.serial() < kept.answer.serial()) {
+                record.latest = Some(kept);
+            }
+        }
+        self.trust.set_doubted(member, false);
+        self.records[member].matches = self.records[member].matches.saturating_add(1);
+        let needed = if self.trust.config(member).rivals.is_empty() { 1 } else { MATCHES_FOR_A_RIVAL };
+        if self.unverified().has(member) && self.cleared().has(reference) && self.records[member].matches >= needed {
+            self.trust.vouch(member, reference);
+            self.records[member].failed_with = None;
+            self.references_in_vain = 0;
+        }
+    }
+
+    /// Asks each dispute's next question, or carries out its ruling.
+    pub(super) fn settle_disputes(&mut self, now: Nanos, members: Availability) {
+        let is_waiting = |this: &Self, dispute: &Dispute| {
+            this.checks
+                .iter()
+                .any(|it| matches!(it.purpose, Purpose::Evidence(junior, _) if junior == dispute.junior.by))
+        };
+        while let Some(index) = self.disputes.iter().position(|dispute| !is_waiting(self, dispute)) {
+            match self.disputes[index].rule() {
+                Err(question) if self.ask(index, question, members) => {}
+                Err(question) => self.disputes[index].evidence.push((question, Vec::new())),
+                Ok(ruling) => {
+                    let dispute = self.disputes.remove(index);
+                    self.carry_out(now, dispute, ruling);
+                }
+            }
+        }
+    }
+
+    fn carry_out(&mut self, now: Nanos, Dispute { senior, junior, comparison, .. }: Dispute, ruling: Ruling) {
+        [senior.by, junior.by].into_iter().for_each(|member| self.records[member].doubts = 0);
+        let (loser, winner) = match ruling {
+            Ruling::BothAreRight => return self.agree(senior, junior),
+            Ruling::ModelIsRandom(noise) => {
+                self.noise = self.noise.max(noise);
+                return self.agree(senior, junior);
+            }
+            Ruling::IsWrong(Side::Junior) => (junior, senior),
+            Ruling::IsWrong(Side::Senior) | Ruling::Overturned => (senior, junior),
+        };
+        if ruling == Ruling::Overturned {
+            self.trust.trust(winner.by);
+            self.records[winner.by].latest = Some(winner.clone());
+        }
+        // A tie that it breaks differently would keep it out for ever.
+        let failed = (comparison.likeness == Likeness::Different).then(|| winner.clone());
+        self.leave_out(now, loser.by, Some(winner.by), comparison, failed);
+    }
+
+    /// `failed` has the right answer to the request that it got wrong.
+    fn leave_out(
+        &mut self,
+        now: Nanos,
+        member: MemberId,
+        reference: Option<MemberId>,
+        comparison: Comparison,
+        failed: Option<Kept>,
+    ) {
+        let (engine, kin) = (self.trust.engine(member), self.trust.kin(member));
+        // Other settings of an engine that is right say nothing against the engine.
+        let is_alone = member != engine && reference.is_some_and(|other| other != member && kin.has(other));
+        let wrong = if is_alone { MemberSet::only(member) } else { kin };
+        self.drop_business_of(wrong);
+        self.trust.leave_out(wrong);
+        for record in wrong.iter() {
+            let Record { strikes, difference, .. } = self.records[record];
+            self.records[record] = Record { strikes: strikes + 1, difference, ..Record::default() };
+        }
+        self.records[member].probation =
+            Some(Probation { failed, lost_to: reference, passes: 0, probe_at: now + FIRST_BACK_OFF });
+        if !is_alone {
+            self.records[engine].difference = Some(comparison.difference);
+            self.notices.push(Notice::LeftOut { member: engine, reference: reference.map(|id| self.trust.engine(id)) });
+        }
+        // Whoever lost to it may have been right.
+        for other in (self.left_out() - wrong).iter() {
+            if self.records[other].probation.as_ref().and_then(|it| it.lost_to).is_some_and(|winner| wrong.has(winner))
+            {
+                self.take_back(other);
+            }
+        }
+    }
+
+    fn probed(&mut self, now: Nanos, member: MemberId, likeness: Option<Likeness>, time: f64) {
+        let record = &mut self.records[member];
+        let Some(probation) = &mut record.probation else { return };
+        let has_passed = likeness == Some(Likeness::Same);
+        probation.passes = if has_passed { probation.passes + 1 } else { 0 };
+        probation.probe_at = now + if has_passed { FIRST_BACK_OFF } else { budget::rest_after(time) };
+        if probation.passes >= PASSES << (2 * record.strikes.saturating_sub(1).min(MOST_STRIKES)) {
+            self.take_back(member);
+        }
+    }
+
+    /// It is then admitted as a new member is.
+    fn take_back(&mut self, member: MemberId) {
+        self.records[member].probation = None;
+        let engine = self.trust.engine(member);
+        if self.left_out().has(engine) {
+            self.records[engine].difference = None;
+            self.notices.push(Notice::Readmitted { member: engine });
+        }
+        self.trust.reset(self.trust.kin(member) & self.left_out());
+    }
+}

@@ -1,0 +1,279 @@
+//! Decides whose answers may be delivered.
+//!
+//! ```text
+//!               it matches a trusted member
+//! unverified ─────────────────────────────────▶ trusted ◀─┐ audits: now and then, another member
+//!     │                                          │  ▲  └──┘ runs one of its real requests too
+//!     │ it differs, and loses the dispute        │  │
+//!     └─────────────────▶ left out ◀─────────────┘  │
+//!                             └─────────────────────┘ it passes its probes
+//! ```
+//!
+//! All of that is made of one step. A real run *keeps* a copy of its request and its answer. In a *check*, a member
+//! runs a kept request, and its answer is compared with the kept one. The verifier never sees a tensor: it holds each
+//! [`Answer`] as a handle, and is told how two of them compare.
+//!
+//! | module | its job |
+//! |---|---|
+//! | `trust` | who is trusted, and whose word counts for whom |
+//! | `planning` | which answers to keep, and which checks to make |
+//! | `judging` | what follows from the result of a check |
+//! | `dispute` | which of two members that differ is wrong |
+//! | `budget` | how much time audits may take |
+
+mod budget;
+mod dispute;
+mod judging;
+mod planning;
+mod trust;
+
+use crate::{Answer, CheckId, MILLISECOND, MemberConfig, MemberId, MemberSet, Nanos, SECOND};
+use budget::{Account, Budget};
+use dispute::{Dispute, Question};
+pub(crate) use planning::Moment;
+pub(crate) use trust::Availability;
+use trust::Trust;
+
+/// What could not be done is tried again after this long, and after twice as long each time.
+const FIRST_BACK_OFF: Nanos = 10 * MILLISECOND;
+
+/// A request, and one member's answer to it.
+#[derive(Clone, Debug)]
+struct Kept {
+    by: MemberId,
+    shape: u64,
+    answer: Answer,
+    /// It says too little for an unverified member to be admitted on.
+    is_blank: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Purpose {
+    /// An unverified member runs a trusted one's request.
+    Admission,
+    /// A trusted member, or the processor, runs another's request. A routine audit is in no hurry.
+    Audit { is_routine: bool },
+    /// A member runs its precedent, since no other has time for an audit.
+    Replay,
+    /// A member that is left out tries again.
+    Probe,
+    /// For the dispute in which this member is the junior party.
+    Evidence(MemberId, Question),
+}
+
+#[derive(Debug)]
+struct Check {
+    id: CheckId,
+    /// `None` for the processor, which need not be a member.
+    member: Option<MemberId>,
+    purpose: Purpose,
+    /// It runs their request, and is compared with each.
+    against: Vec<Kept>,
+    /// Since when it has been waiting for its member to be compiled.
+    compiling_since: Option<Nanos>,
+    has_started: bool,
+}
+
+/// A member's way back, after it has been left out.
+#[derive(Debug)]
+struct Probation {
+    /// The right answer to the request that it got wrong. Without one, it is probed with recent requests.
+    failed: Option<Kept>,
+    lost_to: Option<MemberId>,
+    passes: u32,
+    probe_at: Nanos,
+}
+
+/// What is known of one member.
+#[derive(Debug, Default)]
+struct Record {
+    /// Its newest answer that is worth matching.
+    latest: Option<Kept>,
+    /// Its first answer that another member agreed with.
+    precedent: Option<Kept>,
+    /// While it is unverified: its matches, the checks that it could not make, and the last answer that settled nothing.
+    matches: u32,
+    failures: u32,
+    failed_with: Option<Answer>,
+    /// When to keep one of its answers for an audit. It is `None` until it has had a request.
+    audit_at: Option<Nanos>,
+    /// Some of the shapes that it has been checked on, each in the place that its hash picks.
+    shapes: Vec<Option<u64>>,
+    /// By how many its doubtful comparisons have outnumbered its matches, of late.
+    doubts: u32,
+    /// How often it has been left out.
+    strikes: u32,
+    probation: Option<Probation>,
+    difference: Option<f64>,
+}
+
+/// What the verifier's owner has to tell the application.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Notice {
+    /// The reference is the member itself if it has changed, and `None` for the processor.
+    LeftOut {
+        member: MemberId,
+        reference: Option<MemberId>,
+    },
+    Readmitted {
+        member: MemberId,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Verifier {
+    trust: Trust,
+    records: Vec<Record>,
+    checks: Vec<Check>,
+    checks_made: u64,
+    disputes: Vec<Dispute>,
+    budget: Budget,
+    /// When a real run should next keep its answer for unverified members to match, if any has use for one.
+    reference_due: Option<Nanos>,
+    /// That is put off for longer each time that such an answer has admitted nobody.
+    reference_not_before: Nanos,
+    references_in_vain: u32,
+    /// When the model first ran a request.
+    began: Option<Nanos>,
+    /// For a random model, by how much two runs have been seen to differ.
+    noise: f64,
+    notices: Vec<Notice>,
+}
+
+impl Verifier {
+    pub(crate) fn new(members: &[MemberConfig]) -> Self {
+        let trust = Trust::new(members);
+        Self {
+            reference_due: (!trust.compared.is_empty()).then_some(0),
+            trust,
+            records: members.iter().map(|_| Record::default()).collect(),
+            checks: Vec::new(),
+            checks_made: 0,
+            disputes: Vec::new(),
+            budget: Budget::default(),
+            reference_not_before: 0,
+            references_in_vain: 0,
+            began: None,
+            noise: 0.0,
+            notices: Vec::new(),
+        }
+    }
+
+    /// The members whose answers may be delivered.
+    #[inline]
+    pub(crate) fn cleared(&self) -> MemberSet {
+        self.trust.cleared()
+    }
+
+    /// The members that get only what no cleared member can take.
+    #[inline]
+    pub(crate) fn unverified(&self) -> MemberSet {
+        self.trust.unverified()
+    }
+
+    /// The members that get no requests: those that are left out, and unverified ones that are in doubt.
+    #[inline]
+    pub(crate) fn barred(&self) -> MemberSet {
+        self.trust.barred()
+    }
+
+    #[inline]
+    pub(crate) fn left_out(&self) -> MemberSet {
+        self.trust.left_out()
+    }
+
+    pub(crate) fn in_dispute(&self) -> MemberSet {
+        self.disputes.iter().flat_map(|dispute| [dispute.senior.by, dispute.junior.by]).collect()
+    }
+
+    /// The members that have a check to make, or are in a dispute. Requests wait for an unverified one among them.
+    pub(crate) fn being_checked(&self) -> MemberSet {
+        self.checks.iter().filter_map(|check| check.member).collect::<MemberSet>() | self.in_dispute()
+    }
+
+    /// Whether [`plan`](Self::plan) could have anything to do.
+    #[inline]
+    pub(crate) fn has_work(&self, working: MemberSet) -> bool {
+        !(working - self.trust.trusted()).is_empty() || !self.checks.is_empty() || !self.disputes.is_empty()
+    }
+
+    /// How many checks an unverified member has been unable to make.
+    pub(crate) fn failures(&self, member: MemberId) -> u32 {
+        self.records[member].failures
+    }
+
+    /// The largest difference that an engine's checks have found.
+    pub(crate) fn difference(&self, engine: MemberId) -> Option<f64> {
+        self.records[engine].difference
+    }
+
+    /// Whether the model has been found to give other answers from run to run.
+    pub(crate) fn is_random(&self) -> bool {
+        self.noise > 0.0
+    }
+
+    /// The kept answers that a check is to be compared with.
+    pub(crate) fn answers_for(&self, id: CheckId) -> Vec<Answer> {
+        let check = self.checks.iter().find(|check| check.id == id);
+        check.iter().flat_map(|check| &check.against).map(|kept| kept.answer.clone()).collect()
+    }
+
+    pub(crate) fn next_notice(&mut self) -> Option<Notice> {
+        (!self.notices.is_empty()).then(|| self.notices.remove(0))
+    }
+
+    /// Takes an earlier process's word that a member has matched. Its audits go on as for any other.
+    pub(crate) fn recall_match(&mut self, member: MemberId) {
+        self.trust.trust(member);
+    }
+
+    /// The same for the difference that an engine had, and for whether that left it out.
+    pub(crate) fn recall_difference(&mut self, engine: MemberId, difference: Option<f64>, was_left_out: bool) {
+        self.records[engine].difference = difference;
+        if was_left_out {
+            self.trust.leave_out(self.trust.kin(engine));
+            self.records[engine].probation = Some(Probation { failed: None, lost_to: None, passes: 0, probe_at: 0 });
+        }
+    }
+
+    /// A variant is being compiled with other settings, so nothing that is known of it holds.
+    pub(crate) fn forget(&mut self, variant: MemberId) {
+        let only = MemberSet::only(variant) & self.trust.compared;
+        self.drop_business_of(only);
+        self.trust.reset(only);
+        self.records[variant] = Record::default();
+    }
+
+    /// Drops the checks and the disputes that these members have a part in.
+    fn drop_business_of(&mut self, members: MemberSet) {
+        self.disputes.retain(|dispute| !members.has(dispute.senior.by) && !members.has(dispute.junior.by));
+        self.checks.retain(|check| {
+            let is_moot = matches!(check.purpose, Purpose::Evidence(junior, _)
+                if self.disputes.iter().all(|dispute| dispute.junior.by != junior));
+            let mut parties = check.member.into_iter().chain(check.against.iter().map(|kept| kept.by));
+            !is_moot && !parties.any(|member| members.has(member))
+        });
+    }
+
+    /// `None` is the processor.
+    fn account(&self, now: Nanos, auditor: Option<MemberId>, is_routine: bool) -> Account {
+        match auditor {
+            None => Account::Compiling,
+            // Its requests keep moving the time of its next audit ahead.
+            Some(id) if is_routine && self.records[id].audit_at.is_none_or(|time| time + SECOND < now) => Account::Idle,
+            Some(id) => Account::Hardware(self.trust.hardware(id)),
+        }
+    }
+
+    fn order(&mut self, member: Option<MemberId>, purpose: Purpose, against: Vec<Kept>) {
+        self.checks_made += 1;
+        self.checks.push(Check {
+            id: CheckId(self.checks_made),
+            member,
+            purpose,
+            against,
+            compiling_since: None,
+            has_started: false,
+        });
+    }
+}

@@ -1,0 +1,61 @@
+//! Asks the processor for a third opinion. It compiles the model for that one run, since that is seldom needed.
+
+use super::LoadedModel;
+use crate::background::{Niceness, Work};
+use crate::setup::{self, Member};
+use crate::workers::Kept;
+use infermux_runtime::{self as runtime, CompileArgs, Device, Domain, Output, Row, Slot, Tensor, lock};
+use infermux_sched::{Answer, CheckId, Report};
+use infermux_types::{DeviceKind, Result, bail, error};
+use std::path::Path;
+use std::sync::Arc;
+
+impl LoadedModel {
+    pub(super) fn start_consulting(self: Arc<Self>, check: CheckId, against: Vec<Answer>) {
+        let (this, queue) = (self.clone(), self.queue.clone());
+        let consult = move || {
+            let began = this.described().clock.now();
+            let report = this.consult(&against).inspect_err(|why| tracing::debug!("there is no third opinion: {why}"));
+            this.queue.consulted(check, report.ok(), this.described().clock.now() - began);
+        };
+        // Nothing can stop it, so closing must not wait for it.
+        let on_failure = move |_| queue.consulted(check, None, 0);
+        self.spawn("infermux-verify".into(), Niceness::default(), Work::Aside, consult, on_failure);
+    }
+
+    /// By the most trusted engine that can run the request.
+    fn consult(&self, against: &[Answer]) -> Result<Report> {
+        let machine = lock(&self.machine).clone();
+        let member = self.described().members.iter().find(|member| member.has_common_file);
+        let (Some(machine), Some(member), [_, ..]) = (machine, member, against) else {
+            bail!(Unsupported, "the processor has no file to run");
+        };
+        let registry = machine.registry();
+        let mut families =
+            Vec::from_iter(registry.families().filter(|it| DeviceKind::of_family(it) == Some(DeviceKind::Cpu)));
+        families.sort_by_key(|family| registry.trust_in(family));
+        let engines = families.into_iter().flat_map(|family| registry.devices(family).unwrap_or_default());
+        let mut reports = engines.map(|device| self.consult_engine(device, member, against));
+        reports.find_map(Result::ok).ok_or_else(|| error!(Unsupported, "no engine of the processor can run it"))
+    }
+
+    fn consult_engine(&self, device: &Arc<Device>, member: &Member, against: &[Answer]) -> Result<Report> {
+        let described = self.described();
+        let interface = described.interface();
+        let compile = |path: &Path| {
+            let args = CompileArgs { path: path.into(), workers: Some(1), ..CompileArgs::default() };
+            runtime::compile(device, &args, None, &|_, _| self.queue.is_wanted())
+        };
+        let model = member.files.as_at_first(compile)?;
+        let required = interface.required_inputs().len();
+        let wiring = setup::wire(&interface.signature, required, &model.info.signature, &[], None)?;
+        let copy = |from: &Tensor| {
+            let mut to = Tensor::default();
+            Domain::HOST.copy(from, &mut to).map(|()| to)
+        };
+        let inputs: Vec<_> = against[0].contents::<Kept>().inputs.iter().map(copy).collect::<Result<_>>()?;
+        let mut outputs = Vec::from_iter(wiring.outputs.iter().map(|_| Output::default()));
+        Slot::new(&model, wiring)?.run(&mut [Row::new(&inputs, &mut outputs)])?;
+        self.crew().comparer.report(described, None, &outputs, against)
+    }
+}
