@@ -2,8 +2,9 @@
 
 usage: allowed.py
 
-It goes through the single-step graphs of the first seeds. Those that were the first to exercise something are kept as
-the list's witnesses: they give the same list again in seconds, and `compare.py DEVICES witnesses` runs them.
+It goes through the single-step graphs of the first seeds, and keeps those that were the first to exercise something.
+They and the corners are the list's witnesses: they give the same list again in seconds, and
+`compare.py DEVICES witnesses` runs them.
 """
 
 import functools
@@ -32,15 +33,15 @@ HEAD = """\
 # Of the integers that give a size or a place, one that is negative or above 1 stands for all such. Any other is a
 # choice among behaviours, and stands only for itself.
 SIZES = """K N axes axis batch_dims blocksize dilations end ends group hidden_size k kernel_shape kv_num_heads
-    local_window_size num_groups num_heads num_outputs num_scan_inputs output_height output_padding output_shape
-    output_width pads perm q_num_heads qkv_hidden_sizes rotary_embedding_dim sampling_ratio seed shape size split start
-    starts strides""".split()  # noqa: SIM905
+    local_window_size num_groups num_heads num_outputs num_scan_inputs opset output_height output_padding
+    output_shape output_width pads perm q_num_heads qkv_hidden_sizes rotary_embedding_dim sampling_ratio seed shape size
+    split start starts strides""".split()  # noqa: SIM905
 
 
 def attribute_words(attribute):
     def word(value):
         if isinstance(value, bytes) and attribute.name != "equation":
-            return value.decode()
+            return value.decode() or '""'
         if isinstance(value, float):
             return "<0" if value < 0 else ">0" if value > 0 else "0"
         if isinstance(value, int):
@@ -119,6 +120,20 @@ def text_of(seeds):
     return text
 
 
+def missing_defaults():
+    """The defaults of ONNX's schemas that a model would be refused for stating."""
+    missing = set()
+    for section in LIST.read_text().split("\n\n")[1:]:
+        operator, *lines = section.splitlines()
+        listed = {key.strip(): words.split() for key, words in (line.split(": ") for line in lines)}
+        for first, last in (map(int, run.split("..")) for run in listed["opsets"]):
+            for opset in filter(functools.partial(onnx.defs.has, operator), range(first, last + 1)):
+                defaults = [it.default_value for it in onnx.defs.get_schema(operator, opset).attributes.values()]
+                words = set().union(*(attribute_words(default) for default in defaults if default.name))
+                missing |= {f"{operator} {name}={word}" for name, word in words if word not in listed.get(name, [])}
+    return sorted(missing)
+
+
 def is_current():
     return text_of(witnesses()) == LIST.read_text()
 
@@ -133,7 +148,7 @@ def main():
             seeds.append(seed)
     head = "# The seeds of the graphs that give the guard's list. `make allowed` writes this file.\n"
     WITNESSES.write_text(head + textwrap.fill(" ".join(map(str, seeds)), 120) + "\n")
-    LIST.write_text(text_of(seeds))
+    LIST.write_text(text_of(witnesses()))
 
 
 if __name__ == "__main__":

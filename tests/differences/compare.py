@@ -21,6 +21,7 @@ from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import corners
 import numpy as np
 import onnx
 import steps
@@ -159,7 +160,8 @@ def try_in_a_process(devices, seeds):
 
 
 def witnesses():
-    return [int(seed) for line in WITNESSES.read_text().splitlines()[1:] for seed in line.split()]
+    drawn = [int(seed) for line in WITNESSES.read_text().splitlines()[1:] for seed in line.split()]
+    return [*corners.seeds(), *drawn]
 
 
 def compare_seeds(devices, seeds):

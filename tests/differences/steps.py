@@ -1,5 +1,6 @@
 """The steps that a random graph is made of. Each adds one operator, with the operands that it needs."""
 
+import corners
 import numpy as np
 from graphs import Builder, Unfit, assemble, code, declare
 from layer_steps import LAYER_STEPS
@@ -435,6 +436,8 @@ def is_single(seed):
 
 def make(seed):
     """Of five seeds, one has a rare step among others, and one a single step, of any type and opset."""
+    if seed < 0:
+        return corners.make(seed)
     b = Builder(seed, is_single(seed))
     b.given(b.array(b.dtype(), b.shape()))
     if b.is_single:

@@ -1,6 +1,8 @@
 """An engine with a guard gets only what the differential tests exercise, and that covers ordinary models."""
 
 import allowed
+import compare
+import corners
 import numpy as np
 import onnx
 import onnx.parser
@@ -37,6 +39,24 @@ def test_the_list_is_what_the_tests_exercise():
     assert allowed.is_current(), "the steps, ONNX or the list have changed: run `make allowed`"
 
 
+def test_an_attribute_may_state_its_default():
+    assert allowed.missing_defaults() == []
+
+
+@pytest.mark.parametrize("device", ["CPU", "OPENVINO"])
+def test_relu6_is_run_in_an_old_opset(tmp_path, core, device):
+    path = save(tmp_path, "(float[3] x) => (float[3] y) { y = Clip<min = 0.0, max = 6.0>(x) }", 10)
+    assert core.compile_model(path, device)(np.float32([-1, 2, 7]))["y"].tolist() == [0, 2, 6]
+
+
+def test_the_corners_that_an_engine_would_get_wrong_are_right_or_refused(tmp_path, core):
+    kinds = {"Celu", "FusedGemm", "GroupQueryAttention", "HardSigmoid", "MultiHeadAttention", "Selu", "Upsample"}
+    for case in map(corners.make, corners.seeds(kinds)):
+        for device in "CPU", "OPENVINO":
+            verdict, said = compare.judge(core, device, case, compare.agreed_answers(case), tmp_path)
+            assert verdict != "wrong", f"{device}: {case.model.graph.node[0]} {said}"
+
+
 FUSED = "com.microsoft.FusedMatMul<transBatchA = 1>(x, x)"
 BRANCH = f"g () => (float[2, 2, 2] z) {{ z = {FUSED} }}"
 UNTESTED = {
@@ -48,7 +68,7 @@ UNTESTED = {
     "an output": ("y, m = com.microsoft.SkipLayerNormalization(x, x, x) }", 17, "float32 as its output 1"),
     "an attribute": ("y = Softmax<temperature = 2.0>(x) }", 17, "its attribute temperature"),
     "a number": (f"y = {FUSED} }}", 17, "transBatchA=1"),
-    "a float": ("y = HardSigmoid<alpha = 0.0>(x) }", 17, "alpha=0"),
+    "a float": ("y = Celu<alpha = 0.0>(x) }", 17, "alpha=0"),
     "a text": ('y = Gelu<approximate = "sigmoid">(x) }', 20, "approximate=sigmoid"),
     "a subgraph": (
         f"c = Constant<value = bool {{1}}>() y = If(c) <then_branch = {BRANCH}, else_branch = {BRANCH}> }}",
@@ -105,10 +125,12 @@ def test_vulkan_counts_and_adds_float16_past_2048(tmp_path, node, x, w):
         ("y = ConvTranspose<group = 2>(x, w)", "groups"),
         ("y = ReduceL1<noop_with_empty_axes = 1>(x)", "no axes"),
         ("y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, softcap = 1.0>(x, x, x)", "softcap"),
+        ("y = com.microsoft.FusedConv(x, w, w, x)", "to be added"),
+        ("q = Cast<to = 2>(x) h = DequantizeLinear<output_dtype = 10>(q, w) y = Cast<to = 1>(h)", "another type"),
     ],
 )
 def test_vulkan_refuses_what_it_would_get_wrong(tmp_path, node, reason):
-    path = save(tmp_path, f"(float[1, 4, 8] x) => (float[1, c, n] y) {{ {node} }}", 18, w=noise(4, 1, 2))
+    path = save(tmp_path, f"(float[1, 4, 8] x) => (float[1, c, n] y) {{ {node} }}", 23, w=noise(4, 1, 2))
     assert reason in evaluate(tmp_path, path, {"x": noise(1, 4, 8)}, "VULKAN", vulkan()).split("WebGPU")[1]
 
 
@@ -144,3 +166,17 @@ def test_what_onnx_runtimes_quantiser_writes_is_run(tmp_path, core, form, per_ch
     for device in "CPU", "OPENVINO":
         got = core.compile_model(path, device)(feed)["y"]
         np.testing.assert_allclose(got, reference(path, feed)["y"], rtol=0, atol=1.01 * stored["y_scale"])
+
+
+@pytest.mark.parametrize("opset", [12, 17])
+def test_a_quantised_classifier_may_end_in_softmax(tmp_path, core, opset):
+    graph = """(float[1, 3, 8, 8] x) => (float[1, 4] y) {
+        maps = Conv(x, w) mean = GlobalAveragePool(maps) scores = Flatten(mean) y = Softmax(scores) }"""
+    source, path = save(tmp_path, graph, opset, w=noise(4, 3, 3, 3)), tmp_path / "quantised.onnx"
+    how = {"reduce_range": True, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(source, path, Pictures(), quant_format=quantization.QuantFormat.QOperator, **how)
+    assert "QLinearSoftmax" in [node.op_type for node in onnx.load(path).graph.node]
+    feed = {"x": noise(1, 3, 8, 8)}
+    for device in "CPU", "OPENVINO":
+        got = core.compile_model(path, device)(feed)["y"]
+        np.testing.assert_allclose(got, reference(path, feed)["y"], rtol=0, atol=1.01 / 256)

@@ -45,7 +45,9 @@ impl Engine for Flaws {
             "Resize" if node.text("coordinate_transformation_mode") == Some("tf_crop_and_resize") => {
                 "OpenVINO may crash on cropping"
             }
-            "Resize" if operand.is_integer() && resize::interpolates(node) => "OpenVINO rounds integers otherwise",
+            "Resize" | "Upsample" if operand.is_integer() && resize::interpolates(node) => {
+                "OpenVINO rounds integers otherwise"
+            }
             "MaxPool" if is_set("storage_order") => "OpenVINO would ignore storage_order",
             "MaxPool" | "AveragePool" if may_pool_only_padding(node) => "OpenVINO may add a window of only padding",
             "AveragePool" if counts_padding_and_may_overhang(node) && is_padded(node) => {
@@ -59,7 +61,12 @@ impl Engine for Flaws {
             "OneHot" if operand.is_float() => "OpenVINO is wrong for some indices that are floats",
             "DFT" if is_set("onesided") => "OpenVINO gives a one-sided result another shape",
             "DFT" if node.int("axis").is_some_and(|axis| axis < 0) => "OpenVINO counts a negative axis otherwise",
-            "HardSigmoid" if node.float("beta") == Some(0.0) => "OpenVINO would take a beta of 0 for the default",
+            "HardSigmoid" | "Selu" if ["alpha", "beta", "gamma"].iter().any(|name| node.float(name) == Some(0.0)) => {
+                "OpenVINO would take an attribute of 0 for its default"
+            }
+            "" if node.kind == "FusedGemm" && !matches!(node.text("activation"), Some("Relu" | "LeakyRelu")) => {
+                "OpenVINO would take the activation for a rectifier"
+            }
             "IsInf" | "IsNaN" if operand.dtype != Some(DType::F32) => "OpenVINO may write the result over the operand",
             "BitShift" => "OpenVINO keeps the bits that are shifted out, and gives a scalar an axis",
 

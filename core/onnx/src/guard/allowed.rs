@@ -88,7 +88,8 @@ impl Operator {
         let value = (attribute.numbers().find(|&number| lacks(number)).map(|number| (number as f32).to_string()))
             .or_else(|| {
                 let texts = attribute.text.iter().chain(&attribute.texts).map(|text| String::from_utf8_lossy(text));
-                texts.map(String::from).find(|text| !self.allows(name, |word| word == "*" || word == text))
+                let is_listed = |text: &str| self.allows(name, |word| word == "*" || word.trim_matches('"') == text);
+                texts.map(String::from).find(|text| !is_listed(text))
             });
         value.map(|value| format!("{name}={value}"))
     }

@@ -104,6 +104,8 @@ pub fn is_noisy(node: &Node) -> bool {
             | "DFT"
             | "DynamicQuantizeLSTM"
             | "Einsum"
+            | "FusedConv"
+            | "FusedGemm"
             | "FusedMatMul"
             | "GRU"
             | "Gemm"

@@ -19,6 +19,7 @@ pub(super) fn write_out(node: &Node, kind: &str, scope: &Scope, editor: &mut Edi
         "Gemm" => (vec![0, 3], node.input(6), 7),
         "Add" | "MatMul" | "Mul" => (vec![0, 3], None, 6),
         "Concat" => ((2..node.inputs.len()).step_by(3).collect(), None, 0),
+        "Where" => (vec![1, 4], None, 7),
         _ => (vec![0], None, 3),
     };
     let axis_of_channels = match kind {
@@ -30,7 +31,7 @@ pub(super) fn write_out(node: &Node, kind: &str, scope: &Scope, editor: &mut Edi
     let is_one = |index| scope.input(node, index).scalar().is_some();
     let is_list = |index| scope.input(node, index).dims.as_ref().is_some_and(|dims| dims.len() == 1);
     let named = |index| node.input(index).unwrap_or_default();
-    let mut inputs = Vec::new();
+    let mut inputs = Vec::from_iter((kind == "Where").then(|| named(0).to_owned()));
     for at in operands {
         let levels = Vec::from_iter((at..at + 3).filter_map(|index| node.input(index)));
         let rank = scope.input(node, at).dims.as_ref().map(Vec::len);
@@ -49,6 +50,11 @@ pub(super) fn write_out(node: &Node, kind: &str, scope: &Scope, editor: &mut Edi
         // The bias is added to the sums before they are scaled.
         plain = plain.with_float("beta", alpha);
     }
+    if kind == "Softmax" {
+        check_softmax(node, scope)?;
+        // Its axis is the last by default, in every opset.
+        plain = plain.without("opset").with_int("axis", node.int("axis").unwrap_or(-1));
+    }
     let reals = editor.add(plain.without("channels_last"));
     match (node.input(result), node.input(result + 1)) {
         (Some(scale), Some(zero)) => drop(editor.op("QuantizeLinear", &[&reals, scale, zero])),
@@ -57,6 +63,17 @@ pub(super) fn write_out(node: &Node, kind: &str, scope: &Scope, editor: &mut Edi
         _ => bail!(Unsupported, "the operator {} needs a scale and a zero point for its result", node.label()),
     }
     editor.finish_as(node.output(0).unwrap_or_default());
+    Ok(())
+}
+
+/// `Softmax` changed its meaning in opset 13, and ONNX Runtime rounds the number of steps in 1 down.
+fn check_softmax(node: &Node, scope: &Scope) -> Result<()> {
+    if node.int("opset").is_none_or(|opset| (opset < 13) != (scope.opset < 13)) {
+        bail!(Unsupported, "the operator {} is of another opset than its model", node.label());
+    }
+    if scope.input(node, 3).scalar().is_none_or(|scale| (scale as f32).recip().fract() != 0.0) {
+        bail!(Unsupported, "the operator {} needs a constant scale that divides 1 for its result", node.label());
+    }
     Ok(())
 }
 

@@ -20,7 +20,7 @@ pub struct ResizedAxis {
 
 /// Whether a node is a `Resize` that works new pixels out, and does not pick old ones.
 pub fn interpolates(node: &Node) -> bool {
-    node.standard_kind() == "Resize" && node.text("mode").is_some_and(|mode| mode != "nearest")
+    matches!(node.standard_kind(), "Resize" | "Upsample") && node.text("mode").is_some_and(|mode| mode != "nearest")
 }
 
 /// Whether a node is a nearest `Resize` that may have ties, in a form that [`ResizedAxis`] knows.

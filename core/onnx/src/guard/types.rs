@@ -10,7 +10,7 @@ pub(super) fn output_type(node: &Node, output: usize, scope: &Scope) -> Option<D
     let stated = |name| node.int(name).and_then(dtype_of);
     match (node.standard_kind(), output) {
         _ if node.kind == "QGemm" => of_input(8).or(Some(DType::F32)),
-        _ if node.kind == "QLinearConcat" => of_input(1),
+        _ if matches!(&*node.kind, "QLinearConcat" | "QLinearWhere") => of_input(1),
         ("", _) if node.kind.starts_with("QLinear") => of_input(0),
         ("LayerNormalization", 1..) => Some(DType::F32),
         ("And" | "Equal" | "Greater" | "GreaterOrEqual" | "IsInf" | "IsNaN" | "Less" | "LessOrEqual" | "Not", _)
@@ -19,7 +19,8 @@ pub(super) fn output_type(node: &Node, output: usize, scope: &Scope) -> Option<D
         ("ArgMax" | "ArgMin" | "NonMaxSuppression" | "NonZero" | "SequenceLength" | "Shape" | "Size", _)
         | ("MaxPool" | "TopK" | "Unique" | "StringSplit", 1..) => Some(DType::I64),
         ("Cast" | "BitCast", _) => stated("to"),
-        ("CastLike" | "DequantizeLinear" | "Where", _) => of_input(1),
+        ("DequantizeLinear", _) => stated("output_dtype").or(of_input(1)),
+        ("CastLike" | "Where", _) => of_input(1),
         ("OneHot", _) => of_input(2),
         ("QLinearConv" | "QLinearMatMul", _) => of_input(7),
         ("QuantizeLinear", _) if node.input(2).is_some() => of_input(2),

@@ -19,6 +19,7 @@ pub(super) fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
         {
             "rten would add truths as numbers"
         }
+        "Celu" if node.float("alpha").is_some_and(|alpha| alpha < 0.0) => "rten lacks it for a negative alpha",
         "Pad" if has_input(3) => "rten takes no axes",
         "QuantizeLinear" if quantizes_widely() => "rten quantises only to 8 bits",
         "ReduceL2" if may_skip_a_reductions_steps(node, scope) => "rten does nothing at all for no axes",

@@ -143,6 +143,10 @@ fn repair(node: Node, scope: &Scope, editor: &mut Editor) {
             editor.op("Cos", &[&size]);
         }
         "Dropout" => pass_on(&node, editor),
+        // To ONNX Runtime's own attentions, a scale of 0 means the usual one.
+        "" if node.kind.ends_with("Attention") && node.float("scale") == Some(0.0) => {
+            return editor.push(node.without("scale"));
+        }
         "Sign" => sign(x, operand.is_float(), editor),
         "Relu" if !operand.is_float() => {
             let zero = editor.weight(Tensor::of_integers(&[], vec![0]));

@@ -32,8 +32,12 @@ impl Engine for Flaws {
             _ if node.kind.ends_with("Attention") && node.float("softcap").is_some_and(|cap| cap != 0.0) => {
                 "WebGPU would ignore softcap"
             }
+            "" if node.kind == "FusedConv" && node.input(3).is_some() => "WebGPU would ignore what is to be added",
+            "DequantizeLinear" if scope.output_type(node) != scope.input(node, 1).dtype => {
+                "WebGPU fails for a result of another type than its scale"
+            }
             "ConvTranspose" if !is_whole_or_depthwise(node, scope) => "WebGPU is wrong for some groups of channels",
-            "Resize" if scope.input(node, 0).is_integer() && resize::interpolates(node) => {
+            "Resize" | "Upsample" if scope.input(node, 0).is_integer() && resize::interpolates(node) => {
                 "WebGPU rounds integers otherwise"
             }
             "Slice" if node.input(4).is_some() && scope.input(node, 4).range.low < 0.0 => {
