@@ -5,9 +5,9 @@ use crate::MAX_FILE_BYTES;
 use crate::proto::{Entry, Model};
 use infermux_sdk::{Result, error};
 use prost::Message;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
@@ -36,7 +36,8 @@ impl Snapshot {
             let folder = std::env::temp_dir();
             error!(Exhausted, "cannot copy the weights to {}: {why}; TMPDIR can name another folder", folder.display())
         };
-        let folder = tempfile::Builder::new().prefix("infermux-").tempdir().map_err(failed)?;
+        let private = Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("infermux-").permissions(private).tempdir().map_err(failed)?;
         let (file, mut end) = (File::create(folder.path().join(WEIGHTS)).map_err(failed)?, 0u64);
         model.each_tensor(&mut |tensor| {
             let Some(bytes) = tensor.raw.take_if(|bytes| bytes.len() >= SMALLEST_APART) else { return Ok(()) };
@@ -66,7 +67,7 @@ mod tests {
     use crate::proto::{Graph, Tensor};
 
     #[test]
-    fn it_has_the_same_weights_and_leaves_no_file_behind() {
+    fn it_is_private_has_the_same_weights_and_leaves_no_file_behind() {
         let weight = |(name, length): (&str, u32)| {
             let raw = Some((0..length).map(|index| (index % 251) as u8 ^ name.as_bytes()[0]).collect());
             Tensor { name: name.into(), dims: vec![length.into()], element: 2, raw, ..Tensor::default() }
@@ -78,6 +79,7 @@ mod tests {
         assert!(again.encoded_len() < 500);
         again.read_external_weights(&path).unwrap();
         assert_eq!(again, model);
+        assert_eq!(path.parent().unwrap().metadata().unwrap().permissions().mode() & 0o777, 0o700);
         drop(snapshot);
         assert!(!path.parent().unwrap().exists());
     }

@@ -1,9 +1,9 @@
 //! A member's files as they were at first. A device that is compiled later must get the same weights as its peers.
 
 use infermux_types::{Result, bail, error};
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::SystemTime;
@@ -101,7 +101,8 @@ impl Files {
     }
 
     fn copy(&self) -> io::Result<(TempDir, PathBuf)> {
-        let folder = tempfile::Builder::new().prefix("infermux-").tempdir()?;
+        let folder =
+            tempfile::Builder::new().prefix("infermux-").permissions(Permissions::from_mode(0o700)).tempdir()?;
         let model = &self.each[0].0;
         let place = |path: &Path| {
             let within = model.parent().and_then(|parent| path.strip_prefix(parent).ok());
@@ -141,5 +142,20 @@ impl Files {
             let (_folder, path) = self.copy().map_err(|_| why)?;
             read(&path)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_users_cannot_read_a_copy() {
+        let model = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&model, "weights").unwrap();
+        let files = Files::new([model.path().to_owned()].into_iter());
+        assert!(files.hold());
+        let (folder, _) = files.copy().unwrap();
+        assert_eq!(folder.path().metadata().unwrap().mode() & 0o777, 0o700);
     }
 }
