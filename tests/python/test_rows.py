@@ -289,3 +289,10 @@ def test_a_random_graph_that_passes_gives_the_same_rows_joined_as_apart(verdict)
     passed, needless = outcomes.count((True, True)), outcomes.count((False, True))
     print(f"{passed} passed, {outcomes.count((False, False))} were stopped rightly, and {needless} needlessly")
     assert len(outcomes) / 4 < passed < len(outcomes) * 3 / 4 and needless < passed / 10
+
+
+def test_an_axis_from_the_end_may_be_the_rows_where_the_rank_is_not_declared(verdict):
+    tensors = "(float[] x) => (float[] y)"
+    assert 'ReduceMax "m"' in verdict(build("m = ReduceMax<axes = [-2]>(x) y = Sub(x, m)", tensors))
+    assert 'Softmax "y"' in verdict(build("y = Softmax<axis = -3>(x)", tensors))
+    assert verdict(build("y = Softmax<axis = -1>(x)", tensors)) is None

@@ -7,6 +7,7 @@ mod graph;
 pub mod guard;
 pub mod installed;
 mod metadata;
+mod order;
 mod precision;
 pub mod proto;
 mod rows;

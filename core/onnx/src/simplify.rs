@@ -1,4 +1,4 @@
-//! Rewrites a model into fewer forms, with the same answers: no functions, and every constant a dense weight.
+//! Rewrites a model into fewer forms, with the same answers: no functions, nodes in order, and every constant a dense weight.
 
 use crate::proto::{Attribute, Function, Graph, Model, Node, Tensor};
 use infermux_sdk::{Result, bail};
@@ -58,7 +58,9 @@ impl Inliner<'_> {
             graph.inputs.retain(|input| !weights.contains(&input.name));
         }
         let outputs = graph.outputs.iter().map(|output| output.name.clone()).collect();
-        std::mem::take(&mut graph.nodes).into_iter().try_for_each(|node| self.add(graph, &outputs, node, depth))
+        std::mem::take(&mut graph.nodes).into_iter().try_for_each(|node| self.add(graph, &outputs, node, depth))?;
+        crate::order::sort(&mut graph.nodes);
+        Ok(())
     }
 
     fn add(&mut self, graph: &mut Graph, outputs: &HashSet<String>, mut node: Node, depth: usize) -> Result<()> {

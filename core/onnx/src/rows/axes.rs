@@ -54,8 +54,8 @@ fn takes_all(step: &Step) -> bool {
 
 /// Whether a node works along the axis on which its first input has the rows.
 fn goes_along(step: &Step, data: &Facts, rows: usize) -> bool {
-    let is_rows = |axis: i64| data.axis(axis) == Some(rows);
-    let is_from = |axis: i64| data.axis(axis).is_some_and(|axis| axis <= rows);
+    let is_rows = |axis: i64| data.may_have_rows_along(axis);
+    let is_from = |axis: i64| is_rows(axis) || data.axis(axis).is_some_and(|axis| axis <= rows);
     // Axes that are not known may be any.
     let any = |attribute, index| {
         step.has_list(attribute, index)
@@ -106,7 +106,7 @@ fn goes_along(step: &Step, data: &Facts, rows: usize) -> bool {
             of_rows(scales, 1, usize::MAX).is_some_and(|scale| scale.iter().any(|scale| !scale.is(1)))
         }
         "Gather" | "GatherElements" | "ScatterElements" | "Scatter" => {
-            indexed_axis(step) == Some(rows) && !picks_own_rows(data, rows, step.input(1))
+            is_rows(step.int("axis", 0)) && !picks_own_rows(data, rows, step.input(1))
         }
         "GatherND" | "ScatterND" => {
             let first = indexed_axis(step).unwrap_or(0);
@@ -119,7 +119,7 @@ fn goes_along(step: &Step, data: &Facts, rows: usize) -> bool {
 }
 
 pub(super) fn crosses_rows(step: &Step) -> bool {
-    let joins_rows = |part: &Facts| part.rows_axis().is_some_and(|rows| part.axis(step.int("axis", 0)) == Some(rows));
+    let joins_rows = |part: &Facts| part.may_have_rows_along(step.int("axis", 0));
     takes_all(step)
         || matches!(step.kind(), "Concat" | "QLinearConcat")
             && step.inputs.len() > 1

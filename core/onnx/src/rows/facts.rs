@@ -130,6 +130,12 @@ impl Facts {
         }
     }
 
+    /// Where the rank is not known, any axis that is counted from the end may be the rows', except the last.
+    pub(super) fn may_have_rows_along(&self, axis: i64) -> bool {
+        let is_open = self.shape().is_none() && axis < -1;
+        self.rows_axis().is_some_and(|rows| is_open || self.axis(axis) == Some(rows))
+    }
+
     /// Its one element.
     pub(super) fn scalar(&self) -> Option<&Size> {
         self.elements.as_ref().filter(|elements| elements.len() == 1)?.first()

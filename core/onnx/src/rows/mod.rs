@@ -69,7 +69,7 @@ impl<'a> Walk<'a> {
     fn graph(&mut self, graph: &'a Graph, inputs: Vec<Facts>) -> Vec<Facts> {
         let weights = graph.weights.iter().map(|weight| (&*weight.name, Facts::of_weight(weight)));
         self.scopes.push(weights.chain(graph.inputs.iter().map(|input| &*input.name).zip(inputs)).collect());
-        for node in in_order(graph) {
+        for node in &graph.nodes {
             let outputs = self.node(node);
             self.scopes.last_mut().expect("it was pushed").extend(node.outputs.iter().map(String::as_str).zip(outputs));
         }
@@ -140,7 +140,7 @@ impl<'a> Walk<'a> {
         let states = step.inputs.len().saturating_sub(step.int("num_scan_inputs", 0) as usize);
         let axis_of = |attribute, index: usize| step.node.ints(attribute).get(index).copied().unwrap_or(0);
         let slice = |(index, whole): (usize, &Facts)| match whole.axis(axis_of("scan_input_axes", index)) {
-            Some(axis) if whole.rows_axis() == Some(axis) => Err(Mixes),
+            _ if whole.may_have_rows_along(axis_of("scan_input_axes", index)) => Err(Mixes),
             axis => {
                 let mut slice = Facts { elements: None, ..whole.clone() };
                 axis.filter(|_| whole.shape().is_some()).map(|axis| slice.dims.remove(axis));
@@ -182,31 +182,4 @@ fn decided_by(node: &Node, deciding: &[Facts], mut outputs: Vec<Facts>) -> Resul
         }
     }
     Ok(outputs)
-}
-
-/// A graph's nodes, each after those that make its inputs. ONNX asks for that order, but ONNX Runtime takes any.
-fn in_order(graph: &Graph) -> Vec<&Node> {
-    fn uses<'a>(node: &'a Node, names: &mut Vec<&'a str>) {
-        names.extend(node.inputs.iter().map(String::as_str));
-        for subgraph in node.subgraphs() {
-            names.extend(subgraph.outputs.iter().map(|output| &*output.name));
-            subgraph.nodes.iter().for_each(|node| uses(node, names));
-        }
-    }
-    let nodes = graph.nodes.iter().enumerate();
-    let makers = nodes.flat_map(|(index, node)| node.outputs.iter().map(move |name| (name.as_str(), index)));
-    let makers: HashMap<_, _> = makers.filter(|(name, _)| !name.is_empty()).collect();
-    let (mut ordered, mut is_seen) = (Vec::new(), vec![false; graph.nodes.len()]);
-    let mut stack = Vec::from_iter((0..graph.nodes.len()).rev().map(|index| (index, false)));
-    while let Some((index, is_ready)) = stack.pop() {
-        if is_ready {
-            ordered.push(&graph.nodes[index]);
-        } else if !std::mem::replace(&mut is_seen[index], true) {
-            let mut names = Vec::new();
-            uses(&graph.nodes[index], &mut names);
-            stack.push((index, true));
-            stack.extend(names.iter().filter_map(|name| makers.get(name)).map(|&maker| (maker, false)));
-        }
-    }
-    ordered
 }

@@ -7,7 +7,6 @@
 //! That costs some microseconds for each operator. In most models the inputs' shapes decide every size, and once a
 //! request of those shapes has been walked, rten runs the later ones whole.
 
-mod order;
 mod plan;
 mod sizes;
 mod walk;

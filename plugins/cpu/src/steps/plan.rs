@@ -1,6 +1,6 @@
 //! Lists a model's operators as steps. The nodes of its subgraphs move into the main graph, where rten can run each alone.
 
-use super::{order, sizes};
+use super::sizes;
 use infermux_onnx::proto::{Graph, Model, Node, Value};
 use infermux_sdk::{Result, bail, error};
 use std::collections::{HashMap, HashSet};
@@ -99,7 +99,7 @@ impl Planner {
             self.define(&mut weight.name, Some(weight.dims.iter().map(|&size| size as usize).collect()));
             self.flat.weights.push(weight);
         }
-        let steps = order::in_order(graph.nodes).into_iter().map(|node| self.step(node)).collect::<Result<_>>()?;
+        let steps = graph.nodes.into_iter().map(|node| self.step(node)).collect::<Result<_>>()?;
         let outputs = graph.outputs.iter_mut().map(|output| self.find(&mut output.name)).collect::<Result<_>>()?;
         self.scopes.pop();
         let mut block = Block { inputs, steps, outputs, first_place };
