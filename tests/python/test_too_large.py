@@ -112,6 +112,20 @@ def test_a_long_chain_of_operators_does_not_overflow_the_stack(tmp_path):
         assert [model(np.float32([1]))[0][0] for _ in range(2)] == [-1, -1]
 
 
+@pytest.mark.parametrize("body", ["y = Relu(x)", "t = Sigmoid(x) y = Add(t, x)"])
+def test_an_empty_tensor_is_not_too_large(tmp_path, body):
+    with infermux.compile_model(from_text(tmp_path, f"(float[a, b, c] x) => (float[] y) {{ {body} }}"), "CPU") as model:
+        for shape in (0, 100_000, 100_000), (100_000, 100_000, 0):
+            assert model(np.zeros(shape, np.float32))[0].shape == shape
+
+
+@pytest.mark.parametrize("device", ["CPU", "OPENVINO"])
+def test_nodes_may_be_in_any_order(tmp_path, device):
+    path = from_text(tmp_path, "(float[2] x) => (float[2] y) { y = Relu(t) t = Neg(x) }")
+    with infermux.compile_model(path, device) as model:
+        assert model(np.float32([1, -2]))[0].tolist() == [0, 2]
+
+
 def test_subgraphs_that_are_run_step_by_step_give_onnx_runtime_s_answers(tmp_path):
     """They share names, read the values around them, and give one value twice. The first node is out of order."""
     graph = """(int64 n, float[2] x) => (float[2] last, float[2] same, float[t, 2] all, float[2] outer) {

@@ -3,10 +3,7 @@ use crate::steps::{Plan, Runner};
 use crate::threads::Threads;
 use crate::{breakdown, prepare};
 use infermux_onnx::guard::{Checks, PROBES};
-use infermux_onnx::proto;
 use infermux_sdk::{Model, ModelInfo, Result, Signature, TensorSpec, error};
-use prost::Message;
-use prost::bytes::Bytes;
 use rten::ModelOptions;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -35,8 +32,7 @@ impl CpuModel {
     /// Loads an ONNX file, to be run with `threads_each` of `threads` for each request.
     pub fn load(path: &Path, threads: &Threads, threads_each: usize) -> Result<(Self, ModelInfo)> {
         let signature = infermux_onnx::read_signature(path)?;
-        let (file, checks) = prepare::prepare(path, &signature)?;
-        let mut model = proto::Model::decode(Bytes::from(file)).map_err(|why| error!(Unsupported, "{why}"))?;
+        let (mut model, checks) = prepare::prepare(path, &signature)?;
         let inputs: Vec<_> = signature.inputs.iter().map(TensorSpec::name).collect();
         let probes = (checks.probes() > 0).then_some(PROBES);
         let outputs: Vec<_> = signature.outputs.iter().map(TensorSpec::name).chain(probes).collect();

@@ -42,8 +42,8 @@ impl Engine for Rten {
     }
 }
 
-/// The file for rten, and what each request must pass.
-pub(crate) fn prepare(path: &Path, signature: &Signature) -> Result<(Vec<u8>, Checks)> {
+/// The model for rten, and what each request must pass.
+pub(crate) fn prepare(path: &Path, signature: &Signature) -> Result<(Model, Checks)> {
     if let Some(spec) = signature.inputs.iter().chain(&signature.outputs).find(|spec| spec.dtype() == DType::String) {
         bail!(Unsupported, "{:?} is {}, which rten does not have", spec.name(), spec.dtype());
     }
@@ -54,5 +54,5 @@ pub(crate) fn prepare(path: &Path, signature: &Signature) -> Result<(Vec<u8>, Ch
     model.graph.get_or_insert_default().each_graph(&mut |graph| {
         graph.nodes.iter_mut().for_each(|node| node.name = node.label().replace('"', "'"));
     });
-    Ok((model.into_bytes(), checks))
+    Ok((model, checks))
 }

@@ -1,7 +1,7 @@
 //! Bounds the memory that one of rten's operators takes, from its real operands.
 //!
 //! The list is of rten 0.28's operators whose result, or whose working space, can outgrow their operands. Sizes are
-//! floats, which cannot wrap. A dimension of 0 counts as 1, since an operator may drop it and keep the others.
+//! floats, which cannot wrap. A dimension of 0 counts as 1 for an operator that might drop it and keep the others.
 
 use infermux_onnx::proto::Node;
 use rten::{Value, ValueView};
@@ -38,6 +38,17 @@ pub(super) fn decides_size(node: &Node, input: usize) -> bool {
         "GroupQueryAttention" => input == 5 || input == 6,
         kind => kind.starts_with("Reduce") && input > 0,
     }
+}
+
+/// Whether the result has no elements if this input has none.
+fn stays_empty(node: &Node, input: usize) -> bool {
+    const OF_ONE: &str = "Abs Acos Acosh Asin Asinh Atan Atanh Cast CastLike Ceil Clip Cos Cosh Elu Erf Exp Flatten Floor \
+        Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Neg Not Reciprocal Relu Reshape Round Sigmoid Sign \
+        Sin Sinh Softplus Sqrt Squeeze Tan Tanh Transpose Unsqueeze";
+    const OF_ALL: &str = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Mod Mul Or PRelu Pow Sub Where Xor";
+    let is_among = |kinds: &str| kinds.split(' ').any(|kind| kind == node.kind);
+    // An operator with any number of operands joins the first two first.
+    is_among(OF_ALL) || input < 2 && is_among("Max Mean Min Sum") || input == 0 && is_among(OF_ONE)
 }
 
 pub(super) fn bytes(value: &ValueView) -> u64 {
@@ -159,9 +170,11 @@ impl<'a> Sizes<'a> {
         let broadcast_operands = || broadcast(self.shapes.iter().map(Vec::as_slice));
         let rows = x / self.dim(0, -1);
         let is_too_long = |index| self.elements(index) > MOST_NUMBERS as f64;
+        let is_empty = |index| self.operands.value(index).is_some_and(|value| value.is_empty());
         match &*node.kind {
             "ConstantOfShape" if is_too_long(0) => f64::INFINITY,
             "Expand" | "Reshape" | "Tile" | "Unsqueeze" if is_too_long(1) => f64::INFINITY,
+            _ if (0..self.shapes.len()).any(|index| is_empty(index) && stays_empty(node, index)) => 0.0,
             "Add" | "And" | "Div" | "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" | "Mod" | "Mul"
             | "Or" | "PRelu" | "Pow" | "Sub" | "Where" | "Xor" => broadcast_operands(),
             "BiasGelu" | "FastGelu" | "Max" | "Mean" | "Min" | "Sum" => 2.0 * broadcast_operands(),
