@@ -105,6 +105,39 @@ def test_products_in_subgraphs_and_functions_and_without_the_optimiser():
     assert (on_ort(model, x, session_options="graph_optimization_level=0") == x["x"].astype(int) @ w).all()
 
 
+DEQUANTIZED = "q = QuantizeLinear(f, s, za) a = DequantizeLinear(q, s, za) b = DequantizeLinear(w, s) "
+BRANCHES = "If(on) <then_branch = t () => (float[] u) {{ u = {0} }}, else_branch = e () => (float[] v) {{ v = {0} }}>"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Cast<to = 1>(p) p = MatMulInteger(x, t) t = Identity(w)",
+        "e = SequenceEmpty<dtype = 3>() l = SequenceInsert(e, w) t = SequenceAt(l, first) p = MatMulInteger(x, t)"
+        " y = Cast<to = 1>(p)",
+        DEQUANTIZED + "t = Dropout(b) y = MatMul(a, t)",
+        DEQUANTIZED + "t = Mul(s, b) y = MatMul(a, t)",
+        DEQUANTIZED + "y = " + BRANCHES.format("MatMul(a, b)"),
+        DEQUANTIZED + "t = " + BRANCHES.format("Identity(b)") + " y = MatMul(a, t)",
+    ],
+)
+def test_whatever_lies_between_the_weights_and_the_product(body):
+    x, w = extremes(np.uint8, MATRICES[0]), extremes(np.int8, MATRICES[1])
+    weights = {"w": w, "s": ONE, "za": np.uint8(0), "on": np.array(True), "first": np.int64(0)}
+    feed = {"x": x, "f": np.float32(x)}
+    assert (on_ort(build(body, feed, weights), feed) == x.astype(int) @ w).all()
+
+
+def test_an_operand_whose_type_the_graph_does_not_show():
+    body = "t = " + BRANCHES.format("Identity(w)") + " p = MatMulInteger(x, t) y = Cast<to = 1>(p)"
+    x = extremes(np.uint8, MATRICES[0])
+    for w in extremes(np.int8, MATRICES[1]), extremes(np.uint8, MATRICES[1]), np.full(MATRICES[1], 127, np.int8):
+        model = build(body, feed := {"x": x, "on": np.array(True)}, {"w": w})
+        for branch in model.graph.node[0].attribute:
+            branch.g.output[0].ClearField("type")
+        assert (on_ort(model, feed) == x.astype(int) @ w).all()
+
+
 @pytest.mark.parametrize(
     "body",
     [

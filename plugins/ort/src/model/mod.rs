@@ -1,4 +1,6 @@
+mod division;
 mod saturation;
+mod scope;
 
 use crate::library::{Runtime, Shared, c_string, ort};
 use crate::options::{SESSION_OPTIONS, SessionOptions};
@@ -73,14 +75,16 @@ impl<'a> Source<'a> {
         if has_other_files && options.contains(WEIGHTS_FOLDER) {
             bail!(BadConfig, "{WEIGHTS_FOLDER} cannot be set: put the model, or a link to it, beside its weights");
         }
-        if saturation::may_saturate(&survey) {
+        let (may_saturate, may_trap) = (saturation::may_saturate(&survey), division::may_trap(&survey));
+        if may_saturate || may_trap {
             let mut model = proto::Model::load(path)?;
             if source.takes_overrides && !declared.inputs_with_defaults.is_empty() {
                 model.graph.get_or_insert_default().inputs = proto::Model::read(path)?.graph.unwrap_or_default().inputs;
             }
-            let outcome = saturation::prevent(&mut model, reach);
+            let has_new_divisions = may_trap && division::prevent(&mut model);
+            let outcome = if may_saturate { saturation::prevent(&mut model, reach) } else { Default::default() };
             source.keeps_float_weights = outcome.has_float_layers && !options.contains(DISABLED_OPTIMIZERS);
-            if has_other_files || !outcome.replaced.is_empty() {
+            if has_other_files || has_new_divisions || !outcome.replaced.is_empty() {
                 source.contents = Contents::of(model)?;
             }
         } else if has_other_files {

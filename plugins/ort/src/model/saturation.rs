@@ -5,8 +5,9 @@
 //! added to it and to its zero point. ONNX Runtime's own `session.x64quantprecision` does that only for constant
 //! weights, for some operators, and at the higher levels of optimisation.
 
+use super::scope::{Scope, kind_of};
 use infermux_onnx::proto::{Attribute, Graph, Model, Node, Tensor};
-use infermux_onnx::{Survey, code_of, dtype_of};
+use infermux_onnx::{Survey, code_of};
 use infermux_sdk::DType;
 use std::collections::{HashMap, HashSet};
 
@@ -57,14 +58,18 @@ pub(crate) fn may_saturate(survey: &Survey) -> bool {
 pub(crate) struct Outcome {
     /// The operands that became unsigned.
     pub(crate) replaced: HashSet<String>,
-    /// Whether a layer between quantised tensors has float weights, which ONNX Runtime would make signed bytes itself.
+    /// Whether a layer has float weights, which between quantised tensors ONNX Runtime would make signed bytes itself.
     pub(crate) has_float_layers: bool,
 }
 
 /// The model is one from [`Model::load`].
 pub(crate) fn prevent(model: &mut Model, reach: Reach) -> Outcome {
     let Some(graph) = model.graph.as_mut().filter(|_| processor_saturates()) else { return Outcome::default() };
-    let mut rewriter = Rewriter { reach, uses: count_uses(graph), names: 0, outcome: Outcome::default() };
+    let mut rewriter =
+        Rewriter { fused: HashSet::new(), uses: count_uses(graph), names: 0, outcome: Outcome::default() };
+    if reach == Reach::Everything {
+        (rewriter.fused, rewriter.outcome.has_float_layers) = find_fused(graph);
+    }
     rewriter.graph(graph, None);
     let (uses, outcome) = (count_uses(graph), rewriter.outcome);
     let is_left_over = |name: &String| outcome.replaced.contains(name) && !uses.contains_key(name);
@@ -86,46 +91,65 @@ fn count_uses(graph: &mut Graph) -> HashMap<String, usize> {
     uses
 }
 
-fn kind_of(node: &Node) -> &str {
-    if node.domain == "com.microsoft" { &node.kind } else { node.standard_kind() }
+/// The outputs of `DequantizeLinear` that lead, by any way, to a product's second operand. ONNX Runtime removes or moves
+/// many kinds of node that lie between, and inlines branches. Also whether a layer has float weights.
+fn find_fused(graph: &Graph) -> (HashSet<String>, bool) {
+    let (mut graphs, mut nodes) = (vec![graph], Vec::new());
+    let (mut makers, mut shapes) = (HashMap::<&str, Vec<&Node>>::new(), HashMap::<&str, Vec<&[i64]>>::new());
+    while let Some(graph) = graphs.pop() {
+        // Branches may use one name for different tensors, and a request may replace a weight that is an input too.
+        graph.weights.iter().for_each(|weight| shapes.entry(&weight.name).or_default().push(&weight.dims));
+        let computed = graph.nodes.iter().flat_map(|node| &node.outputs);
+        for name in graph.inputs.iter().map(|input| &input.name).chain(computed) {
+            shapes.entry(name).or_default().push(&[]);
+        }
+        for node in &graph.nodes {
+            node.outputs.iter().for_each(|name| makers.entry(name).or_default().push(node));
+            graphs.extend(node.subgraphs());
+            nodes.push(node);
+        }
+    }
+    let makers_of = |name: &str| makers.get(name).filter(|_| !name.is_empty()).map_or(&[][..], Vec::as_slice);
+    let is_product = |node: &Node| matches!(kind_of(node), "Conv" | "Gemm" | "MatMul");
+    let (mut open, mut has_float_layers) = (Vec::new(), false);
+    for product in nodes.into_iter().filter(|node| is_product(node)) {
+        let Some(operand) = product.input(1) else { continue };
+        let is_dequantizer = |maker: &&Node| kind_of(maker) == "DequantizeLinear";
+        let has_own_kernel = |maker: &&Node| {
+            let shapes = maker.input(0).and_then(|weights| shapes.get(weights));
+            is_dequantizer(maker) && shapes.is_some_and(|all| all.iter().all(|dims| is_depthwise(product, dims)))
+        };
+        let makers = makers_of(operand);
+        has_float_layers |= product.kind != "MatMul" && (makers.is_empty() || !makers.iter().all(is_dequantizer));
+        open.extend((!makers.iter().all(has_own_kernel)).then_some(operand));
+    }
+    let (mut seen, mut fused) = (HashSet::new(), HashSet::new());
+    while let Some(name) = open.pop() {
+        for &maker in if seen.insert(name) { makers_of(name) } else { &[] } {
+            match kind_of(maker) {
+                "DequantizeLinear" => _ = fused.insert(name.to_owned()),
+                kind if is_product(maker) || matches!(kind, "Shape" | "Size") => {}
+                _ => {
+                    let results = maker.subgraphs().flat_map(|graph| &graph.outputs).map(|output| &output.name);
+                    open.extend(maker.inputs.iter().chain(results).map(String::as_str));
+                }
+            }
+        }
+    }
+    (fused, has_float_layers)
 }
 
-/// What is known of the tensors of a graph, and of those around it.
-struct Scope<'a> {
-    constants: HashMap<&'a str, &'a Tensor>,
-    types: HashMap<String, DType>,
-    outer: Option<&'a Scope<'a>>,
+/// A depthwise convolution has a kernel of its own, which does not saturate.
+fn is_depthwise(node: &Node, weights: &[i64]) -> bool {
+    node.int("group")
+        .is_some_and(|groups| groups > 1 && node.kind != "ConvInteger" && weights.starts_with(&[groups, 1]))
 }
 
 impl Scope<'_> {
-    fn constant(&self, name: &str) -> Option<&Tensor> {
-        self.constants.get(name).copied().or_else(|| self.outer?.constant(name))
-    }
-
-    fn dtype(&self, name: &str) -> Option<DType> {
-        self.types.get(name).copied().or_else(|| self.outer?.dtype(name))
-    }
-
-    fn type_of(&self, node: &Node, operand: Operand) -> Option<DType> {
-        operand.into_iter().rev().find_map(|index| self.dtype(node.input(index)?))
-    }
-
-    /// It need be right only for the outputs that are bytes.
-    fn output_type(&self, node: &Node, output: usize) -> Option<DType> {
-        let of_input = |index| self.dtype(node.input(index)?);
-        match kind_of(node) {
-            "Cast" | "BitCast" => node.int("to").and_then(dtype_of),
-            "DynamicQuantizeLinear" => Some(DType::U8),
-            "QuantizeLinear" if node.input(2).is_some() => of_input(2),
-            "QuantizeLinear" => node.int("output_dtype").and_then(dtype_of).or(Some(DType::U8)),
-            "Constant" | "ConstantOfShape" => node.attribute("value")?.tensor.as_ref()?.dtype(),
-            "CastLike" | "Where" | "QLinearWhere" | "QLinearConcat" => of_input(1),
-            "OneHot" => of_input(2),
-            kind @ ("If" | "Loop" | "Scan") => {
-                node.subgraphs().next()?.outputs.get(output + usize::from(kind == "Loop"))?.dtype()
-            }
-            _ => of_input(0),
-        }
+    /// `None` unless it is known to be a byte.
+    fn is_signed(&self, node: &Node, [place, zero]: Operand) -> Option<bool> {
+        let dtype = self.type_of(node, [zero, place]).filter(|dtype| matches!(dtype, DType::I8 | DType::U8))?;
+        Some(dtype == DType::I8)
     }
 
     /// Whether all of a tensor of signed bytes is small enough. `maker` is the node that gives it, if any does.
@@ -147,16 +171,10 @@ impl Scope<'_> {
         });
         quantised.unwrap_or(false)
     }
-
-    /// A depthwise convolution has a kernel of its own, which does not saturate.
-    fn is_depthwise(&self, node: &Node, weights: &str) -> bool {
-        let groups = node.int("group").filter(|&groups| groups > 1 && node.kind != "ConvInteger");
-        groups.zip(self.constant(weights)).is_some_and(|(groups, weights)| weights.dims.starts_with(&[groups, 1]))
-    }
 }
 
 struct Rewriter {
-    reach: Reach,
+    fused: HashSet<String>,
     uses: HashMap<String, usize>,
     names: usize,
     outcome: Outcome,
@@ -175,35 +193,24 @@ struct Draft {
 
 impl Rewriter {
     fn graph(&mut self, graph: &mut Graph, outer: Option<&Scope>) {
-        let declared = graph.inputs.iter().chain(&graph.values).chain(&graph.outputs);
-        let declared = declared.map(|value| (&value.name, value.dtype()));
-        let types = declared.chain(graph.weights.iter().map(|weight| (&weight.name, weight.dtype())));
-        let types = types.filter_map(|(name, dtype)| Some((name.clone(), dtype?))).collect();
-        let mut constants = HashMap::from_iter(graph.weights.iter().map(|weight| (&*weight.name, weight)));
-        // A request may replace a weight that is an input too.
-        graph.inputs.iter().for_each(|input| _ = constants.remove(&*input.name));
-        let mut scope = Scope { constants, types, outer };
-        let fused = if self.reach == Reach::Everything { self.fused(&graph.nodes, &scope) } else { HashSet::new() };
+        let mut scope = Scope::new(&graph.weights, [&graph.inputs, &graph.values, &graph.outputs], outer);
         let mut draft = Draft::default();
         for mut node in std::mem::take(&mut graph.nodes) {
             node.subgraphs_mut().for_each(|subgraph| self.graph(subgraph, Some(&scope)));
-            for (index, name) in node.outputs.iter().enumerate() {
-                if let Some(dtype) = scope.output_type(&node, index) {
-                    scope.types.entry(name.clone()).or_insert(dtype);
-                }
-            }
-            let is_fused = kind_of(&node) == "DequantizeLinear" && node.output(0).is_some_and(|it| fused.contains(it));
+            scope.pass(&node);
+            let is_fused =
+                kind_of(&node) == "DequantizeLinear" && node.output(0).is_some_and(|it| self.fused.contains(it));
             let (unsigned, signed) = operands(kind_of(&node)).unwrap_or((None, if is_fused { &[[0, 2]] } else { &[] }));
             let is_wide = |&operand: &Operand| {
                 node.input(operand[0]).is_some_and(|name| {
                     let maker = draft.makers.get(name).map(|&at| &draft.nodes[at]);
-                    scope.type_of(&node, operand) == Some(DType::I8)
+                    scope.is_signed(&node, operand).unwrap_or(!is_fused)
                         && !scope.fits(name, maker)
-                        && !scope.is_depthwise(&node, name)
+                        && !scope.constant(name).is_some_and(|weights| is_depthwise(&node, &weights.dims))
                 })
             };
             // Two signed operands take a kernel that is exact.
-            if unsigned.is_none_or(|it| scope.type_of(&node, it) != Some(DType::I8)) && signed.iter().any(is_wide) {
+            if unsigned.is_none_or(|it| scope.is_signed(&node, it) != Some(true)) && signed.iter().any(is_wide) {
                 signed.iter().for_each(|&operand| self.make_unsigned(&mut node, operand, &scope, &mut draft));
             }
             draft.makers.extend(node.outputs.iter().map(|name| (name.clone(), draft.nodes.len())));
@@ -213,37 +220,13 @@ impl Rewriter {
         graph.weights.extend(draft.weights);
     }
 
-    /// The floats that are, or are rearranged into, the second operand of a product.
-    fn fused(&mut self, nodes: &[Node], scope: &Scope) -> HashSet<String> {
-        let makers: HashMap<_, _> = nodes.iter().filter_map(|node| Some((node.output(0)?, node))).collect();
-        // ONNX Runtime moves a `DequantizeLinear` past these.
-        let is_passed = |node: &&Node| {
-            let kind = kind_of(node);
-            matches!(
-                kind,
-                "Identity" | "Cast" | "Reshape" | "Transpose" | "Squeeze" | "Unsqueeze" | "Slice" | "MaxPool"
-            )
-        };
-        let dequantizer = |name: Option<&str>| {
-            let back = |node: &&Node| makers.get(node.input(0).filter(|_| is_passed(node))?).copied();
-            let source = std::iter::successors(makers.get(name?).copied(), back).take(nodes.len()).last();
-            source.filter(|source| kind_of(source) == "DequantizeLinear")
-        };
-        let mut fused = HashSet::new();
-        for product in nodes.iter().filter(|node| matches!(kind_of(node), "Conv" | "Gemm" | "MatMul")) {
-            match dequantizer(product.input(1)) {
-                Some(source) if source.input(0).is_some_and(|weights| scope.is_depthwise(product, weights)) => {}
-                Some(source) => fused.extend(source.output(0).map(String::from)),
-                None => {
-                    self.outcome.has_float_layers |= product.kind != "MatMul" && dequantizer(product.input(0)).is_some()
-                }
-            }
-        }
-        fused
-    }
-
     fn make_unsigned(&mut self, node: &mut Node, [place, zero]: Operand, scope: &Scope, draft: &mut Draft) {
         let Some(name) = node.input(place).map(String::from) else { return };
+        match scope.is_signed(node, [place, zero]) {
+            Some(true) => {}
+            Some(false) => return,
+            None => return self.shift_if_negative(node, [place, zero], draft),
+        }
         // A `QuantizeLinear` with no other reader gives unsigned bytes at no cost.
         let quantizer = draft.makers.get(&name).copied().filter(|&at| {
             let maker = &draft.nodes[at];
@@ -272,6 +255,23 @@ impl Rewriter {
         };
     }
 
+    /// For bytes that may be of either type. They are signed if any is negative, and otherwise unsigned ones hold them.
+    fn shift_if_negative(&mut self, node: &mut Node, operand: Operand, draft: &mut Draft) {
+        self.outcome.replaced.insert(node.inputs[operand[0]].clone());
+        let [zero, shift] = [0.0, 128.0].map(|number| self.add_weight(Tensor::of_floats(&[], vec![number]), draft));
+        let mut add = |node| self.add(node, draft);
+        let wide = operand.map(|index| node.input(index).map_or(zero.clone(), |name| add(cast(name, DType::F32))));
+        let [a, b] = wide.each_ref().map(|wide| add(Node::new("ReduceMin", &[wide], "").with_int("keepdims", 0)));
+        let least = add(Node::new("Min", &[&a, &b], ""));
+        let is_negative = add(Node::new("Less", &[&least, &zero], ""));
+        let offset = add(Node::new("Where", &[&is_negative, &shift, &zero], ""));
+        node.inputs.resize(node.inputs.len().max(operand[1] + 1), String::new());
+        for (index, wide) in operand.into_iter().zip(&wide) {
+            let shifted = add(Node::new("Add", &[wide, &offset], ""));
+            node.inputs[index] = add(cast(&shifted, DType::U8));
+        }
+    }
+
     /// A tensor of signed bytes, plus 128.
     fn twin(&mut self, name: &str, scope: &Scope, draft: &mut Draft) -> String {
         if let Some(twin) = draft.twins.get(name) {
@@ -283,7 +283,6 @@ impl Rewriter {
                 draft,
             )
         } else {
-            let cast = |input: &str, to| Node::new("Cast", &[input], "").with_int("to", code_of(to).into());
             let wide = self.add(cast(name, DType::F32), draft);
             let offset = self.add_weight(Tensor::of_floats(&[], vec![128.0]), draft);
             let shifted = self.add(Node::new("Add", &[&wide, &offset], ""), draft);
@@ -310,6 +309,10 @@ impl Rewriter {
         draft.weights.push(Tensor { name: name.clone(), ..tensor });
         name
     }
+}
+
+fn cast(input: &str, to: DType) -> Node {
+    Node::new("Cast", &[input], "").with_int("to", code_of(to).into())
 }
 
 fn unsigned(dims: Vec<i64>, bytes: Vec<u8>) -> Tensor {
