@@ -184,3 +184,12 @@ for block, columns, bias in (256, 2, None), (32, 1, None), (32, 2, reals(2)):
     )
 packed = levels("uint8", 2, 2, 16), abs(reals(4)) / 16, levels("uint8", 2), None, reals(2)
 corner("MatMulNBits", 17, reals(3, 64), *packed, K=[64], N=[2], bits=[4], block_size=[32], **THEIRS)
+
+# Rare operators, as exporters write them.
+corner("SpaceToDepth", 17, BYTES, blocksize=[2])
+for kind in "BlackmanWindow", "HammingWindow", "HannWindow":
+    corner(kind, 17, np.int64(16), periodic=[0, 1])
+POOLED, PLACES = reals(1, 1, 2, 2), longs(1, 6, 8, 15).reshape(1, 1, 2, 2)
+corner("MaxUnpool", 17, POOLED, PLACES, given=2, kernel_shape=[[2, 2]], strides=[[2, 2]], pads=[[0, 0, 0, 0]])
+NAMES = [["sigmoid", "tanh", "tanh"], ["tanh", "sigmoid", "sigmoid"]]
+corner("LSTM", 17, reals(3, 2, 2), reals(1, 8, 2), reals(1, 8, 2), hidden_size=[2], activations=NAMES)
