@@ -122,6 +122,10 @@ impl Model {
         if !self.is_retired && (!self.is_closing || self.has_waiting()) {
             self.start_checks(actions);
         }
+        // Otherwise it is the requests that keep the probes going, so an idle model does nothing.
+        if self.has_waiting() {
+            self.wake_at = self.wake_at.min(self.verifier.next_probe(self.now, self.healthy()).unwrap_or(NEVER));
+        }
         self.hold_unverified();
     }
 

@@ -210,6 +210,12 @@ impl Verifier {
         }
     }
 
+    /// When a probe is next due, after `now`.
+    pub(crate) fn next_probe(&self, now: Nanos, among: MemberSet) -> Option<Nanos> {
+        let probations = (self.left_out() & among).iter().filter_map(|id| self.records[id].probation.as_ref());
+        probations.map(|probation| probation.probe_at).filter(|&time| time > now).min()
+    }
+
     /// Orders the check that answers a question of a dispute. Returns whether there is one.
     pub(super) fn ask(&mut self, index: usize, question: Question, members: Availability) -> bool {
         let dispute = &self.disputes[index];

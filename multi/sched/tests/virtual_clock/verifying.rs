@@ -78,8 +78,8 @@ fn a_device_that_goes_wrong_is_left_out_even_if_it_is_the_first() {
         runs.add(seed, lasted / (world.machine.devices[device].service_ms * MILLISECOND as f64).max(2.5e6));
     }
     escaped.hold_to(1.0, "wrong answers from a device that goes wrong", |count| count <= 1000.0);
-    seconds.hold_to(0.9, "seconds for which they are delivered", |seconds| seconds <= 5.0);
-    runs.hold_to(1.0, "the same, in the device's own runs", |runs| runs <= 400.0);
+    seconds.hold_to(0.973, "seconds for which they are delivered", |seconds| seconds <= 5.0);
+    runs.hold_to(0.998, "the same, in the device's own runs", |runs| runs <= 400.0);
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn verifying_costs_at_most_two_percent_of_throughput() {
         let machine = machine_of_several(&mut Rng::with_seed(seed));
         (cost(&machine, || App::new(Caller::AnyOrder(64)), 25 * SECOND, rate), seed)
     };
-    Spread::from_iter(seeds(20).map(of_seed)).hold_to(0.9, "throughput with verifying", |share| share >= 0.98);
+    Spread::from_iter(seeds(20).map(of_seed)).hold_to(0.983, "throughput with verifying", |share| share >= 0.98);
 }
 
 #[test]
@@ -229,7 +229,7 @@ fn checks_keep_out_of_the_way_of_a_caller_that_pauses() {
         let interval = (2e6 * machine.devices[machine.fastest_first()[0]].service_ms) as Nanos;
         (cost(&machine, camera(interval), 30 * SECOND, |world| world.latency_percentile(99)), seed)
     };
-    Spread::from_iter(seeds(20).map(of_seed)).hold_to(0.5, "cameras' p99 with verifying", |ratio| ratio <= 1.1);
+    Spread::from_iter(seeds(20).map(of_seed)).hold_to(0.946, "cameras' p99 with verifying", |ratio| ratio <= 1.1);
 }
 
 #[test]
@@ -246,7 +246,7 @@ fn a_short_job_waits_only_for_one_run_of_the_first_device_and_one_of_the_fastest
         waits.add(seed, (with - without) / two_runs.iter().sum::<f64>());
     }
     ratios.report("a job of 40 with verifying", |ratio| ratio <= 1.2);
-    waits.hold_to(0.5, "what that adds, in those two runs", |share| share <= 2.0);
+    waits.hold_to(0.938, "what that adds, in those two runs", |share| share <= 2.0);
 }
 
 #[test]
@@ -279,6 +279,15 @@ fn a_device_in_doubt_still_takes_over() {
     world.pause(0);
     world.total = 2;
     assert_eq!(world.until(2 * SECOND).endings.get(1).map(|ending| ending.result), Some(Ok(1)));
+}
+
+#[test]
+fn a_device_that_has_recovered_is_taken_back_for_a_request_that_no_other_can_take() {
+    let machine = Machine::of(&[3.0, 3.0]).with_fault(1, Fault::Wrong(ALWAYS), 0, SECOND);
+    let mut world = World::with(&machine, [App { total: 9, ..busy(Policy::Priority) }]).until(SECOND / 2);
+    world.pause(0);
+    world.total = 10;
+    assert_eq!(world.until(3 * SECOND).endings.get(9).map(|it| (it.result, it.is_wrong)), Some((Ok(1), false)));
 }
 
 #[test]
