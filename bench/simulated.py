@@ -8,7 +8,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -208,18 +207,19 @@ def sentences() -> None:
 
 
 def verifying() -> None:
+    def rate(model: Path, devices: str, *options: object) -> float:
+        return float(bench(model, devices, "-t", 8, *options)["throughput_fps"])
+
     heading("machine", "devices", "throughput over that with `--tolerance inf`", "target")
-    xavier = ["--simulate", ROOT / "profiles" / "xavier-resnet50.toml"]
+    xavier, resnet = str(ROOT / "profiles" / "xavier-resnet50.toml"), MODELS / "resnet18.onnx"
     for machine, model, devices, options in [
-        ("xavier-resnet50 (simulated)", relu(1, 8), JETSON, xavier),
-        ("this processor, ResNet-18", MODELS / "resnet18.onnx", "MULTI", []),
-        ("the same", MODELS / "resnet18.onnx", "MULTI:ORT,OPENVINO", ["--policy", "round-robin"]),
+        ("xavier-resnet50 (simulated)", relu(1, 8), JETSON, ["--simulate", xavier]),
+        ("this processor, ResNet-18", resnet, "MULTI", []),
+        ("the same, round-robin", resnet, "MULTI:ORT,OPENVINO", ["--policy", "round-robin"]),
     ]:
-
-        def rate(*more: object, run: Callable[..., Figures] = partial(bench, model, devices, *options)) -> float:
-            return float(run("-t", 8, *more)["throughput_fps"])
-
-        ratios = [a / b for a, b in zip(*in_turns(ROUNDS, rate, partial(rate, "--tolerance", "inf")), strict=True)]
+        verified = partial(rate, model, devices, *options)
+        rounds = in_turns(ROUNDS, verified, partial(verified, "--tolerance", "inf"))
+        ratios = [a / b for a, b in zip(*rounds, strict=True)]
         row(machine, devices, spread(ratios), f"0.98, {verdict(statistics.median(ratios) >= 0.98)}")
 
 

@@ -34,7 +34,8 @@ START = """
 @pytest.mark.parametrize("isolate", [False, True])
 def test_cancel_and_close_stop_an_endless_run_and_its_only_worker_goes_on(python, tmp_path, isolate):
     python(f"""{START}
-        model = infermux.compile_model({str(from_text(tmp_path, COUNTER))!r}, "ORT", {{"ORT": {{"workers": 1, "isolate": {isolate}}}}})
+        settings = {{"ORT": {{"workers": 1, "isolate": {isolate}}}}}
+        model = infermux.compile_model({str(from_text(tmp_path, COUNTER))!r}, "ORT", settings)
         for _ in range(10):
             assert start(3).wait()[0] == 3
             start_endless().cancel()

@@ -1,4 +1,4 @@
-"""Mock and simulated devices that are wrong, and right ones that only look so. Timing is tested on the virtual clock."""
+"""Mock devices that are wrong, and right ones that only look so. Timing is tested on the virtual clock."""
 
 import itertools
 import logging
@@ -133,7 +133,11 @@ def detector(path, precision):
         helper.make_node("TopK", ["all", "k"], ["scores", "indices"]),
         helper.make_node("Gather", ["boxes", "indices"], ["best"]),
     ]
-    outputs = [tensor("scores", np.float32, [20]), tensor("indices", np.int64, [20]), tensor("best", np.float32, [20, 4])]
+    outputs = [
+        tensor("scores", np.float32, [20]),
+        tensor("indices", np.int64, [20]),
+        tensor("best", np.float32, [20, 4]),
+    ]
     return save_model(path, nodes, [tensor("x", np.float32, [1, 16])], outputs, weights)
 
 
@@ -150,7 +154,9 @@ def test_a_detector_in_lower_precision_serves_though_its_rows_change_places(tmp_
 def test_scores_that_are_all_near_zero_leave_no_engine_out(tmp_path):
     graph = "(float[1, 8] x) => (float[1, 8] y) <float bias = {20}> { logits = Sub(x, bias)  y = Sigmoid(logits) }"
     x = np.linspace(0, 4, 8, dtype=np.float32)[None]
-    with infermux.compile_model(from_text(tmp_path, graph), "MULTI:ORT,CPU", policy="round-robin", strict=True) as model:
+    with infermux.compile_model(
+        from_text(tmp_path, graph), "MULTI:ORT,CPU", policy="round-robin", strict=True
+    ) as model:
         until(lambda: model.stats().devices[1].completed or left_out(model), lambda: model(x))
         assert not left_out(model)
 
