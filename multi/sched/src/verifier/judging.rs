@@ -65,9 +65,10 @@ impl Verifier {
         let (senior, junior) = if rank(&one) < rank(&other) { (one, other) } else { (other, one) };
         if comparison.likeness == Likeness::Same {
             self.note_difference(&senior, &junior, comparison);
-            [&senior, &junior]
-                .iter()
-                .for_each(|kept| _ = self.records[kept.by].precedent.get_or_insert((*kept).clone()));
+            self.has_agreed = true;
+            for kept in [&senior, &junior].into_iter().filter(|kept| !self.trust.config(kept.by).is_processor) {
+                self.records[kept.by].precedent.get_or_insert_with(|| kept.clone());
+            }
             return self.agree(senior, junior);
         }
         if self.is_random() && comparison.difference <= NOISE_FACTOR * self.noise {
@@ -87,8 +88,7 @@ impl Verifier {
             self.disputes.push(Dispute {
                 comparison,
                 junior_is_trusted: self.cleared().has(junior.by),
-                may_be_random: self.is_random()
-                    || self.trust.config(senior.by).may_be_random && self.records[senior.by].precedent.is_none(),
+                may_be_random: self.is_random() || self.trust.config(senior.by).may_be_random && !self.has_agreed,
                 share_hardware: self.trust.hardware(senior.by) == self.trust.hardware(junior.by),
                 has_tolerance: self.trust.has_tolerance,
                 evidence: Vec::new(),

@@ -89,7 +89,7 @@ struct Probation {
 struct Record {
     /// Its newest answer that is worth matching.
     latest: Option<Kept>,
-    /// Its first answer that another member agreed with.
+    /// Its first answer that another member agreed with. An engine on the processor does not wear out, and has none.
     precedent: Option<Kept>,
     /// While it is unverified: its matches, the checks that it could not make, and the last answer that settled nothing.
     matches: u32,
@@ -135,6 +135,8 @@ pub(crate) struct Verifier {
     references_in_vain: u32,
     /// When the model first ran a request.
     began: Option<Nanos>,
+    /// Whether any two members have given the same answer.
+    has_agreed: bool,
     /// For a random model, by how much two runs have been seen to differ.
     noise: f64,
     notices: Vec<Notice>,
@@ -154,6 +156,7 @@ impl Verifier {
             reference_not_before: 0,
             references_in_vain: 0,
             began: None,
+            has_agreed: false,
             noise: 0.0,
             notices: Vec::new(),
         }
@@ -234,6 +237,12 @@ impl Verifier {
             self.trust.leave_out(self.trust.kin(engine));
             self.records[engine].probation = Some(Probation { failed: None, lost_to: None, passes: 0, probe_at: 0 });
         }
+    }
+
+    /// A member has been let go to save memory, and its answer may be large too.
+    pub(crate) fn release(&mut self, member: MemberId) {
+        let record = &mut self.records[member];
+        (record.latest, record.failed_with) = (None, None);
     }
 
     /// A variant is being compiled with other settings, so nothing that is known of it holds.

@@ -151,10 +151,8 @@ impl Verifier {
         auditor.filter(|_| !self.in_dispute().has(member))
     }
 
-    /// An engine on the processor does not wear out, so only another engine can find its faults.
     fn may_replay(&self, member: MemberId) -> bool {
-        let may_change = !self.trust.config(member).is_processor;
-        may_change && !self.is_random() && self.records[member].precedent.is_some() && !self.being_checked().has(member)
+        !self.is_random() && self.records[member].precedent.is_some() && !self.being_checked().has(member)
     }
 
     /// Orders the checks that are due. While `is_awaiting_reference`, a real run is about to supply one.

@@ -207,6 +207,7 @@ impl Model {
 
     pub(super) fn fall_asleep(&mut self, id: MemberId) {
         self.members[id].status = Status::Asleep;
+        self.verifier.release(id);
         self.refresh(id);
         if self.variants.has(id) {
             self.reroute(MemberSet::EMPTY);
