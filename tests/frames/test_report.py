@@ -13,7 +13,7 @@ from support import infermux, one_node
 NAME = "<img src=x onerror=document.title=1>\"'&amp;"
 MACHINE = """
 device = [{ name = "GPU.0", service_ms = 2 }, { name = "DLA.0", service_ms = 4 }, { name = "DLA.1", service_ms = 400 }]
-event = [{ device = "GPU.0", kind = "lost", at_s = 2.0, until_s = 2.7 }]
+event = [{ device = "GPU.0", kind = "lost", at_s = 3.0, until_s = 3.7 }]
 """
 WORKLOAD = f"""
 [[model]]
