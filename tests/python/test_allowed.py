@@ -1,5 +1,7 @@
 """An engine with a guard gets only what the differential tests exercise, and that covers ordinary models."""
 
+import contextlib
+
 import allowed
 import compare
 import corners
@@ -55,6 +57,31 @@ def test_the_corners_that_an_engine_would_get_wrong_are_right_or_refused(tmp_pat
         for device in "CPU", "OPENVINO":
             verdict, said = compare.judge(core, device, case, compare.agreed_answers(case), tmp_path)
             assert verdict != "wrong", f"{device}: {case.model.graph.node[0]} {said}"
+
+
+RARE = [
+    ("(float[n] x) => (float[n] y) <float c = {2.5582616}> { t = Div(x, c)  y = Sin(t) }", [1e30, -3e38, 2]),
+    ("(float[n] x) => (float[n] y) { t = Erf(x)  y = Div(x, t) }", [1e-30, 1]),
+    (
+        """(float[1, 1, 6] x) => (float[1, 1, 2] y) {
+            y = MaxPool<auto_pad = "SAME_UPPER", ceil_mode = 1, kernel_shape = [1], strides = [3]>(x) }""",
+        [[[1, 2, 3, 4, 5, 6]]],
+    ),
+    (
+        """(float[n, k] x) => (float[n, k] y) <int64[1] axes = {1}> {
+            s = Shape(x)  c = ConstantOfShape<value = float[1] {3}>(s)  t = ReduceSum(x, axes)  y = Div(c, t) }""",
+        [[], []],
+    ),
+]
+
+
+@pytest.mark.parametrize(("graph", "x"), RARE, ids=["large angle", "tiny erf", "gaps in a pool", "empty and filled"])
+@pytest.mark.parametrize("device", ["CPU", "OPENVINO"])
+def test_what_random_graphs_seldom_meet_is_right_or_refused(tmp_path, core, device, graph, x):
+    path, x = save(tmp_path, graph), np.float32(x)
+    with contextlib.suppress(infermux.UnsupportedError):
+        got = core.compile_model(path, device)(x)["y"]
+        np.testing.assert_allclose(got, core.compile_model(path, "ORT")(x)["y"], atol=1e-3, strict=True)
 
 
 FUSED = "com.microsoft.FusedMatMul<transBatchA = 1>(x, x)"

@@ -92,6 +92,9 @@ impl Engine for Flaws {
             {
                 "OpenVINO may lose a constant NaN"
             }
+            "Erf" if scope.input(node, 0).grade != Grade::Noisy && scope.is_decisive(node) => {
+                "OpenVINO gives 0 for the smallest results, of which a later step would make much"
+            }
             "Mod" if operand.is_float() => "OpenVINO's remainder of floats is not exact",
             "TopK" if !is_network && node.output(1).is_some() => "OpenVINO orders equal values otherwise",
             "NonMaxSuppression" if second.grade != Grade::Noisy => "OpenVINO breaks ties at the thresholds otherwise",

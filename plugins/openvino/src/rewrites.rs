@@ -15,6 +15,8 @@ pub(crate) fn counts_padding_and_may_overhang(pool: &Node) -> bool {
     is_set("count_include_pad") && is_set("ceil_mode") && pool.ints("strides").iter().any(|&stride| stride > 1)
 }
 
+const BROADCASTING: [&str; 5] = ["Add", "Sub", "Mul", "Div", "Pow"];
+
 pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
     let (operand, result) = (scope.input(&node, 0), scope.output_type(&node));
     let (Some(x), Some(output)) = (node.input(0).map(String::from), node.output(0).map(String::from)) else {
@@ -28,6 +30,12 @@ pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
     }
     if matches!(node.standard_kind(), "ReduceMax" | "ReduceMin") && operand.is_float() && !is_network {
         editor.probe_empty(&x, format!("{} is given no elements, for which OpenVINO is wrong", node.label()));
+    }
+    // It takes a tensor that is filled with one value for that value, even where the tensor is empty.
+    for (name, facts) in node.inputs.iter().zip(operands()).filter(|_| BROADCASTING.contains(&node.standard_kind())) {
+        if !facts.is_data && facts.dims.is_none() && facts.range.low == facts.range.high {
+            editor.probe_empty(name, format!("{} is given no elements, for which OpenVINO is wrong", node.label()));
+        }
     }
     let constant: Vec<_> = scope.input(&node, 1).constant.iter().flatten().map(|&number| number as i64).collect();
     let counts_up = scope.input(&node, 2).range.low > 0.0;

@@ -61,12 +61,12 @@ impl Scope {
     }
 }
 
-/// Goes backwards from each operator that jumps, or makes much of a value near 0, as far as a long sum.
+/// Goes backwards from each operator that jumps, or makes much of a small error, as far as a long sum.
 fn find_decisive(graph: &Graph, decisive: &mut HashSet<String>) {
     for node in graph.nodes.iter().rev() {
         let is_float = node.int("to").and_then(dtype_of).is_some_and(DType::is_float);
         let jumps = jump(node, !is_float, false).is_some() && !matches!(&*node.kind, "Resize" | "Upsample");
-        let magnifies = matches!(node.standard_kind(), "Log" | "Reciprocal" | "Sqrt");
+        let magnifies = matches!(node.standard_kind(), "Log" | "Reciprocal" | "Sqrt" | "Sin" | "Cos" | "Tan");
         let is_control = node.subgraphs().next().is_some();
         if jumps
             || magnifies

@@ -20,6 +20,10 @@ pub(super) fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
             "rten would add truths as numbers"
         }
         "Celu" if node.float("alpha").is_some_and(|alpha| alpha < 0.0) => "rten lacks it for a negative alpha",
+        "Erf" if scope.input(node, 0).grade != Grade::Noisy && scope.is_decisive(node) => {
+            "rten gives 0 for the smallest results, of which a later step would make much"
+        }
+        "MaxPool" | "AveragePool" if skips_at_the_start(node) => "rten would not centre windows that leave gaps",
         "Pad" if has_input(3) => "rten takes no axes",
         "QuantizeLinear" if quantizes_widely() => "rten quantises only to 8 bits",
         "ReduceL2" if may_skip_a_reductions_steps(node, scope) => "rten does nothing at all for no axes",
@@ -33,6 +37,12 @@ pub(super) fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
         }
         _ => return None,
     })
+}
+
+/// Whether the padding that `auto_pad` works out can be so far below 0 that some of it falls before the first window.
+fn skips_at_the_start(node: &Node) -> bool {
+    let has_gaps = node.ints("kernel_shape").iter().zip(node.ints("strides")).any(|(size, step)| step - size >= 2);
+    has_gaps && node.text("auto_pad").is_some_and(|how| how.starts_with("SAME"))
 }
 
 pub(super) fn need(node: &Node, input: usize, scope: &Scope) -> Need {
