@@ -38,9 +38,9 @@ impl PartialEq for Answer {
 /// Why a real run keeps its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keep {
-    /// For unverified members to match. Noise should take the place of blank inputs.
+    /// For unverified candidates to match. Noise should take the place of blank inputs.
     AsReference,
-    /// For a trusted member to run too.
+    /// For a trusted candidate to run too.
     ForAudit,
 }
 

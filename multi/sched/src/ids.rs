@@ -33,7 +33,7 @@ macro_rules! numbers {
 
 numbers! {
     /// A device's place in one model's list.
-    MemberId,
+    CandidateId,
     /// A device of the machine. One that runs in a child process is another than the same in this process.
     DeviceId,
     /// A fault domain: the devices that are lost together.
@@ -44,31 +44,31 @@ numbers! {
     HardwareId,
 }
 
-impl MemberId {
+impl CandidateId {
     /// Those of a list of this length.
     pub fn first(count: usize) -> impl Iterator<Item = Self> + Clone {
         (0..count).map(Self::new)
     }
 }
 
-macro_rules! index_by_member {
+macro_rules! index_by_candidate {
     ($($list:ty),*) => {$(
-        impl<T> Index<MemberId> for $list {
+        impl<T> Index<CandidateId> for $list {
             type Output = T;
 
             #[inline]
-            fn index(&self, member: MemberId) -> &T {
-                &self[member.index()]
+            fn index(&self, candidate: CandidateId) -> &T {
+                &self[candidate.index()]
             }
         }
 
-        impl<T> IndexMut<MemberId> for $list {
+        impl<T> IndexMut<CandidateId> for $list {
             #[inline]
-            fn index_mut(&mut self, member: MemberId) -> &mut T {
-                &mut self[member.index()]
+            fn index_mut(&mut self, candidate: CandidateId) -> &mut T {
+                &mut self[candidate.index()]
             }
         }
     )*};
 }
 
-index_by_member!([T], Vec<T>);
+index_by_candidate!([T], Vec<T>);

@@ -2,7 +2,7 @@
 //! gives [`Action`]s.
 //!
 //! It has no threads, no clock and no I/O, so every rule can be tested on a virtual clock. It knows devices only by
-//! number, and learns their speed from what it is told has finished. A *member* is a device in one model's list.
+//! number, and learns their speed from what it is told has finished. A *candidate* is a device in one model's list.
 //!
 //! | module | decides |
 //! |---|---|
@@ -23,7 +23,7 @@ mod estimate;
 mod growth;
 mod health;
 mod ids;
-mod member;
+mod candidate;
 mod message;
 mod model;
 mod policy;
@@ -38,7 +38,7 @@ pub use message::*;
 pub use model::Model;
 pub use policy::{Policy, Unused};
 pub use scheduler::Scheduler;
-pub use set::{MAX_MEMBERS, MemberSet};
+pub use set::{MAX_CANDIDATES, CandidateSet};
 
 /// Nanoseconds since any fixed moment.
 pub type Nanos = u64;

@@ -4,7 +4,7 @@ use crate::cost::{Curve, Mix};
 use crate::estimate::{Estimate, Rate};
 use crate::growth::Growth;
 use crate::model::Standby;
-use crate::{CheckId, Joining, Keep, MemberConfig, MemberId, MemberSet, Nanos, RequestId, Tuning};
+use crate::{CheckId, Joining, Keep, CandidateConfig, CandidateId, CandidateSet, Nanos, RequestId, Tuning};
 
 /// How far the model's slots on the device are from working.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +88,7 @@ impl Run {
     }
 }
 
-/// A lost member's way back.
+/// A lost candidate's way back.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Recovery {
     pub(crate) lost_at: Nanos,
@@ -106,11 +106,11 @@ pub(crate) struct Recovery {
 }
 
 #[derive(Debug)]
-pub(crate) struct Member {
-    pub(crate) config: MemberConfig,
-    /// The members of its memory domain, and of its fault domain, itself included.
-    pub(crate) memory_mates: MemberSet,
-    pub(crate) fault_mates: MemberSet,
+pub(crate) struct Candidate {
+    pub(crate) config: CandidateConfig,
+    /// The candidates of its memory domain, and of its fault domain, itself included.
+    pub(crate) memory_mates: CandidateSet,
+    pub(crate) fault_mates: CandidateSet,
     /// Its place in the list, which the application may have reordered.
     pub(crate) rank: usize,
     pub(crate) status: Status,
@@ -157,10 +157,10 @@ pub(crate) struct Member {
     accounted_until: Nanos,
 }
 
-impl Member {
-    pub(crate) fn new(id: MemberId, all: &[MemberConfig]) -> Self {
+impl Candidate {
+    pub(crate) fn new(id: CandidateId, all: &[CandidateConfig]) -> Self {
         let config = all[id];
-        let everyone = MemberId::first(all.len());
+        let everyone = CandidateId::first(all.len());
         Self {
             config,
             memory_mates: everyone.clone().filter(|&other| all[other].memory == config.memory).collect(),
@@ -251,7 +251,7 @@ impl Member {
         self.runs_behind_others += usize::from(self.is_behind_others);
         self.last_started = now;
         self.runs.push(Run {
-            slot: self.free_slots.pop().expect("a policy picks only a member with a free slot"),
+            slot: self.free_slots.pop().expect("a policy picks only a candidate with a free slot"),
             request,
             company: Vec::new(),
             cargo,

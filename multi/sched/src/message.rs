@@ -1,12 +1,12 @@
 //! What the scheduler is told, and what it decides.
 
 use crate::{
-    CheckId, DeviceId, DomainId, HardwareId, Keep, MemberId, MemberSet, MemoryId, ModelId, NEVER, Nanos, RequestId,
+    CheckId, DeviceId, DomainId, HardwareId, Keep, CandidateId, CandidateSet, MemoryId, ModelId, NEVER, Nanos, RequestId,
 };
 
-/// What is known of a member before it has compiled.
+/// What is known of a candidate before it has compiled.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct MemberConfig {
+pub struct CandidateConfig {
     /// The device that it is.
     pub device: DeviceId,
     /// Its fault domain.
@@ -23,16 +23,16 @@ pub struct MemberConfig {
     pub hang_after: Option<Nanos>,
     /// When a run that has not returned makes the device lost.
     pub timeout: Nanos,
-    /// Whether its answers are compared with other members'.
+    /// Whether its answers are compared with other candidates'.
     pub is_compared: bool,
-    /// Whether it must then match the first of the list, and not just any member that is trusted.
+    /// Whether it must then match the first of the list, and not just any candidate that is trusted.
     pub has_tolerance: bool,
     /// Whether its model may give other answers from run to run, for all that is known of its file.
     pub may_be_random: bool,
-    /// The members that it races for its hardware, itself included, or none.
-    pub rivals: MemberSet,
-    /// Set for a spare member, in which that one's engine is tried with other settings. These come last.
-    pub variant_of: Option<MemberId>,
+    /// The candidates that it races for its hardware, itself included, or none.
+    pub rivals: CandidateSet,
+    /// Set for a spare candidate, in which that one's engine is tried with other settings. These come last.
+    pub variant_of: Option<CandidateId>,
     /// Whether it could be compiled again, if it were let go.
     pub may_sleep: bool,
     /// It compiles only at an [`Action::Compile`].
@@ -80,7 +80,7 @@ pub struct Traffic {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Choice {
-    pub winner: MemberId,
+    pub winner: CandidateId,
     pub tuning: Tuning,
     pub traffic: Traffic,
 }
@@ -106,7 +106,7 @@ pub struct Showing {
     pub difference: Option<f64>,
 }
 
-impl MemberConfig {
+impl CandidateConfig {
     /// Whether other models must reckon with it. An engine on the processor, in this process, is each model's own.
     pub fn concerns_others(&self) -> bool {
         !self.is_processor || self.can_hang
@@ -126,12 +126,12 @@ pub enum Priority {
 /// A request, as far as scheduling goes.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
-    /// The members that may run it.
-    pub allowed: MemberSet,
-    /// Whether the application named those members. It then gets their answer even if they are left out.
+    /// The candidates that may run it.
+    pub allowed: CandidateSet,
+    /// Whether the application named those candidates. It then gets their answer even if they are left out.
     pub is_pinned: bool,
-    /// A member of the memory domain that its inputs were lent from.
-    pub home: Option<MemberId>,
+    /// A candidate of the memory domain that its inputs were lent from.
+    pub home: Option<CandidateId>,
     /// When it fails if it has not finished.
     pub deadline: Nanos,
     /// A request that is still queued, and that this one cancels and takes the place of.
@@ -157,7 +157,7 @@ pub struct Rows {
     pub shape: u64,
 }
 
-/// How a member runs several requests at once.
+/// How a candidate runs several requests at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Joining {
     /// It does not.
@@ -172,7 +172,7 @@ pub enum Joining {
 impl Default for Request {
     fn default() -> Self {
         Self {
-            allowed: MemberSet::ALL,
+            allowed: CandidateSet::ALL,
             is_pinned: false,
             home: None,
             deadline: NEVER,
@@ -190,10 +190,10 @@ impl Default for Request {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RunId {
     /// Where it runs.
-    pub member: MemberId,
+    pub candidate: CandidateId,
     /// The slot there.
     pub slot: usize,
-    /// How often the member had been lost. An answer from before a loss is discarded.
+    /// How often the candidate had been lost. An answer from before a loss is discarded.
     pub generation: u32,
 }
 
@@ -218,12 +218,12 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "each field is named for its type")]
 pub enum Event {
-    /// A member has compiled, or has been rebuilt after [`Action::Rebuild`]. `units` of its slots compute at once.
-    Ready { member: MemberId, slots: usize, units: usize, joining: Joining },
-    /// A member did not compile, and never will serve; or it could not be rebuilt, and will be tried again.
-    NotReady { member: MemberId },
-    /// A member that did not compile was only lost at the time, and is to be probed until it returns.
-    Await { member: MemberId },
+    /// A candidate has compiled, or has been rebuilt after [`Action::Rebuild`]. `units` of its slots compute at once.
+    Ready { candidate: CandidateId, slots: usize, units: usize, joining: Joining },
+    /// A candidate did not compile, and never will serve; or it could not be rebuilt, and will be tried again.
+    NotReady { candidate: CandidateId },
+    /// A candidate that did not compile was only lost at the time, and is to be probed until it returns.
+    Await { candidate: CandidateId },
     /// The application started a request.
     Submit { id: RequestId, request: Request },
     /// A run ended.
@@ -232,11 +232,11 @@ pub enum Event {
     Consulted { check: CheckId, time: Nanos },
     /// The application gave up a request.
     Cancel { id: RequestId },
-    /// The application took a member out of service.
-    Pause { member: MemberId },
+    /// The application took a candidate out of service.
+    Pause { candidate: CandidateId },
     /// It put one back.
-    Resume { member: MemberId },
-    /// The application wants to know of each member whether it can run the model.
+    Resume { candidate: CandidateId },
+    /// The application wants to know of each candidate whether it can run the model.
     CompileAll,
     /// No more requests will come. Those that no working device can finish are cancelled.
     Close,
@@ -257,7 +257,7 @@ pub enum Failure {
     GaveUp,
 }
 
-/// Why a member is taken out of service.
+/// Why a candidate is taken out of service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each field is named for its type")]
 pub enum Loss {
@@ -267,8 +267,8 @@ pub enum Loss {
     TimedOut,
     /// It keeps failing requests that work elsewhere.
     Errors,
-    /// It shares a fault domain with this member, of the same model or another, which was lost.
-    With { model: ModelId, member: MemberId },
+    /// It shares a fault domain with this candidate, of the same model or another, which was lost.
+    With { model: ModelId, candidate: CandidateId },
 }
 
 /// Something to do for one model. Each request gets exactly one `Deliver` or `Fail`.
@@ -287,41 +287,41 @@ pub enum Action {
     Keep { why: Keep },
     /// Run the request of [`Model::answers_for`](crate::Model::answers_for), and report how the answers compare.
     Check { run: RunId, check: CheckId },
-    /// The same on the processor, whether or not that is a member. Answer with `Consulted`, even if it cannot be done.
+    /// The same on the processor, whether or not that is a candidate. Answer with `Consulted`, even if it cannot be done.
     Consult { check: CheckId },
-    /// The member's answers differ from the reference's, so it gets no more requests. The reference is the member
+    /// The candidate's answers differ from the reference's, so it gets no more requests. The reference is the candidate
     /// itself if its answers have changed, and `None` for the processor.
-    LeaveOut { member: MemberId, reference: Option<MemberId> },
-    /// A member that was left out has passed its probes.
-    TakeBack { member: MemberId },
+    LeaveOut { candidate: CandidateId, reference: Option<CandidateId> },
+    /// A candidate that was left out has passed its probes.
+    TakeBack { candidate: CandidateId },
     /// No request is waiting for this run any more. Stop it if the engine can, and then it ends as `Stopped`.
     Stop { run: RunId },
-    /// Compile a member that was asleep, perhaps for the shapes of a request, and answer with `Ready` or `NotReady`.
-    Compile { member: MemberId, workers: Option<usize>, like: Option<RequestId> },
-    /// Let go of a member's slots and its compiled model. It has no runs.
-    Release { member: MemberId },
-    /// The race on this member's hardware is over.
-    Decided { member: MemberId },
+    /// Compile a candidate that was asleep, perhaps for the shapes of a request, and answer with `Ready` or `NotReady`.
+    Compile { candidate: CandidateId, workers: Option<usize>, like: Option<RequestId> },
+    /// Let go of a candidate's slots and its compiled model. It has no runs.
+    Release { candidate: CandidateId },
+    /// The race on this candidate's hardware is over.
+    Decided { candidate: CandidateId },
     /// End a request with the answer, or the error, of the run that has just finished.
     Deliver { id: RequestId },
     /// The run that has just finished failed this request. Keep its error, in case the request is given up.
     Retry { id: RequestId },
     /// End a request without an answer. A run may still be reading its inputs.
     Fail { id: RequestId, failure: Failure },
-    /// A run on this member is overdue.
-    Overdue { member: MemberId },
-    /// The member is out of service. Its slots are finished with, once they return.
-    Quarantine { member: MemberId, loss: Loss },
-    /// Make new slots for a lost member, and answer with `Ready` or `NotReady`.
-    Rebuild { member: MemberId },
-    /// The member serves again.
-    Readmit { member: MemberId },
+    /// A run on this candidate is overdue.
+    Overdue { candidate: CandidateId },
+    /// The candidate is out of service. Its slots are finished with, once they return.
+    Quarantine { candidate: CandidateId, loss: Loss },
+    /// Make new slots for a lost candidate, and answer with `Ready` or `NotReady`.
+    Rebuild { candidate: CandidateId },
+    /// The candidate serves again.
+    Readmit { candidate: CandidateId },
 }
 
 /// What to do, and for which model, in order.
 pub type Actions = Vec<(ModelId, Action)>;
 
-/// Where a member stands.
+/// Where a candidate stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     /// Not ready yet.

@@ -24,9 +24,9 @@ impl Default for Scheduler {
 }
 
 impl Scheduler {
-    /// Adds a model of at most [`MAX_MEMBERS`] members, all still compiling.
-    pub fn add(&mut self, id: ModelId, policy: Policy, priority: Priority, members: &[MemberConfig]) {
-        self.models.insert(id, Model::new(id, policy, priority, members));
+    /// Adds a model of at most [`MAX_CANDIDATES`] candidates, all still compiling.
+    pub fn add(&mut self, id: ModelId, policy: Policy, priority: Priority, candidates: &[CandidateConfig]) {
+        self.models.insert(id, Model::new(id, policy, priority, candidates));
         self.sharing.regroup(&mut self.models, self.now);
     }
 
@@ -48,8 +48,8 @@ impl Scheduler {
     pub fn step(&mut self, now: Nanos, id: ModelId, event: Event, actions: &mut Actions) {
         self.now = self.now.max(now);
         self.arrivals += 1;
-        if let Event::Ready { member, .. } = event {
-            health::before_probe(&mut self.models, id, member);
+        if let Event::Ready { candidate, .. } = event {
+            health::before_probe(&mut self.models, id, candidate);
         }
         let model = &mut self.models[id];
         model.advance(self.now);
@@ -120,7 +120,7 @@ impl Scheduler {
 
 #[inline]
 fn start_all(model: &mut Model, actions: &mut Actions) {
-    while model.has_waiting() && !model.able().is_empty() && model.start_next(MemberSet::ALL, actions).is_some() {}
+    while model.has_waiting() && !model.able().is_empty() && model.start_next(CandidateSet::ALL, actions).is_some() {}
 }
 
 impl Index<ModelId> for Scheduler {

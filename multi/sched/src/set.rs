@@ -1,28 +1,28 @@
-use crate::MemberId;
+use crate::CandidateId;
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Sub};
 
 /// The most devices in one list.
-pub const MAX_MEMBERS: usize = 64;
+pub const MAX_CANDIDATES: usize = 64;
 
-/// Some of one model's members.
+/// Some of one model's candidates.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct MemberSet(pub(crate) u64);
+pub struct CandidateSet(pub(crate) u64);
 
-impl MemberSet {
+impl CandidateSet {
     /// None of them.
     pub const EMPTY: Self = Self(0);
     /// All of them.
     pub const ALL: Self = Self(u64::MAX);
 
     /// One device.
-    pub const fn only(member: MemberId) -> Self {
-        Self(1 << member.index())
+    pub const fn only(candidate: CandidateId) -> Self {
+        Self(1 << candidate.index())
     }
 
     /// Whether it has this device.
-    pub const fn has(self, member: MemberId) -> bool {
-        self.0 >> member.index() & 1 == 1
+    pub const fn has(self, candidate: CandidateId) -> bool {
+        self.0 >> candidate.index() & 1 == 1
     }
 
     /// Whether it has none.
@@ -36,12 +36,12 @@ impl MemberSet {
     }
 
     /// Its devices, lowest first.
-    pub fn iter(self) -> impl Iterator<Item = MemberId> + Clone {
+    pub fn iter(self) -> impl Iterator<Item = CandidateId> + Clone {
         let mut rest = self.0;
         std::iter::from_fn(move || {
-            let member = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
+            let candidate = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
             rest &= rest - 1;
-            Some(MemberId::new(member))
+            Some(CandidateId::new(candidate))
         })
     }
 
@@ -52,8 +52,8 @@ impl MemberSet {
 
     /// Puts a device in, or takes it out.
     #[inline]
-    pub fn set(&mut self, member: MemberId, present: bool) {
-        self.0 = self.0 & !(1 << member.index()) | u64::from(present) << member.index();
+    pub fn set(&mut self, candidate: CandidateId, present: bool) {
+        self.0 = self.0 & !(1 << candidate.index()) | u64::from(present) << candidate.index();
     }
 
     /// Its part in `wanted`, or all of it if that part is empty.
@@ -63,35 +63,35 @@ impl MemberSet {
     }
 }
 
-impl BitAnd for MemberSet {
+impl BitAnd for CandidateSet {
     type Output = Self;
     fn bitand(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
 }
 
-impl BitOr for MemberSet {
+impl BitOr for CandidateSet {
     type Output = Self;
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 }
 
-impl Sub for MemberSet {
+impl Sub for CandidateSet {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
         Self(self.0 & !other.0)
     }
 }
 
-impl FromIterator<MemberId> for MemberSet {
-    fn from_iter<I: IntoIterator<Item = MemberId>>(members: I) -> Self {
-        members.into_iter().fold(Self::EMPTY, |set, member| set | Self::only(member))
+impl FromIterator<CandidateId> for CandidateSet {
+    fn from_iter<I: IntoIterator<Item = CandidateId>>(candidates: I) -> Self {
+        candidates.into_iter().fold(Self::EMPTY, |set, candidate| set | Self::only(candidate))
     }
 }
 
-impl fmt::Debug for MemberSet {
+impl fmt::Debug for CandidateSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.iter().map(MemberId::index)).finish()
+        f.debug_set().entries(self.iter().map(CandidateId::index)).finish()
     }
 }

@@ -13,7 +13,7 @@
 //! | `batching` | gathers and scatters rows, and checks that they are independent |
 //! | `difference` | how far one answer is from another |
 //! | `buffers` | leases, outputs, and the pools that keep them |
-//! | `setup` | turns a device string, files and settings into the members of a model |
+//! | `setup` | turns a device string, files and settings into the candidates of a model |
 //! | `background` | threads, the timer, callbacks, events and child processes |
 //! | `report` | statistics and events, as plain data |
 //! | `sync` | the hand-offs between threads, which loom checks |

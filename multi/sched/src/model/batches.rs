@@ -30,28 +30,28 @@ impl Model {
         self.may_gather = false;
     }
 
-    /// How many requests of this size it takes to keep a member's batches full, beyond its slots. They are never more
+    /// How many requests of this size it takes to keep a candidate's batches full, beyond its slots. They are never more
     /// than it can answer within the time that each is `allowed`.
-    pub fn appetite(&self, member: MemberId, size: u64, allowed: Nanos) -> f64 {
-        let member = &self.members[member];
+    pub fn appetite(&self, candidate: CandidateId, size: u64, allowed: Nanos) -> f64 {
+        let candidate = &self.candidates[candidate];
         let size = size.max(1) as f64;
-        let batch = match member.joining {
+        let batch = match candidate.joining {
             Joining::Places(count) => count as f64,
             Joining::Rows if self.may_gather => {
-                let mut batch = member.growth.usual_limit().min(f64::from(MOST_JOINED) * size);
-                while batch > size && (BATCHES_IN_FLIGHT + 1.0) * member.time_for(batch) > allowed as f64 {
+                let mut batch = candidate.growth.usual_limit().min(f64::from(MOST_JOINED) * size);
+                while batch > size && (BATCHES_IN_FLIGHT + 1.0) * candidate.time_for(batch) > allowed as f64 {
                     batch *= 0.8;
                 }
                 (batch / size - 1.0).max(0.0)
             }
             _ => 0.0,
         };
-        member.units as f64 * BATCHES_IN_FLIGHT * batch
+        candidate.units as f64 * BATCHES_IN_FLIGHT * batch
     }
 
-    /// The members that can run a part of a request.
-    pub fn gatherers(&self) -> MemberSet {
-        self.joiners.iter().filter(|&member| self.members[member].joining == Joining::Rows).collect()
+    /// The candidates that can run a part of a request.
+    pub fn gatherers(&self) -> CandidateSet {
+        self.joiners.iter().filter(|&candidate| self.candidates[candidate].joining == Joining::Rows).collect()
     }
 
     /// How many rows each part of a request should have, if it is better split.
@@ -59,31 +59,31 @@ impl Model {
         let rows = u64::from(request.rows?.count);
         let size = request.size as f64;
         let allowed = request.allowed & self.gatherers();
-        let members = || {
+        let candidates = || {
             allowed
                 .prefer(self.healthy())
                 .prefer(self.fielded())
                 .prefer(self.policy.wanted())
                 .iter()
-                .map(|id| &self.members[id])
+                .map(|id| &self.candidates[id])
         };
-        let is_quick = members().any(|it| it.service.is_known() && it.time_for(size) < WORTH_SPLITTING);
-        let has_use_for_parts = members().map(|member| member.units).sum::<usize>() > 1 && !self.has_waiting();
-        let suits_all = members().all(|member| size <= member.growth.usual_limit());
+        let is_quick = candidates().any(|it| it.service.is_known() && it.time_for(size) < WORTH_SPLITTING);
+        let has_use_for_parts = candidates().map(|candidate| candidate.units).sum::<usize>() > 1 && !self.has_waiting();
+        let suits_all = candidates().all(|candidate| size <= candidate.growth.usual_limit());
         if !must_split && (is_quick || suits_all && !has_use_for_parts) {
             return None;
         }
-        let best = members()
+        let best = candidates()
             .map(|it| (it.growth.usual_limit().min(it.growth.largest_success) * rows as f64 / size) as u64)
             .min()?;
         let each = best.min(rows.div_ceil(PARTS)).max(rows.div_ceil(MOST_PARTS));
         Some(each).filter(|&each| each < rows)
     }
 
-    /// Whether any of these members would join requests of this shape.
+    /// Whether any of these candidates would join requests of this shape.
     #[inline]
-    pub(super) fn would_join(&self, members: MemberSet, shape: Option<u64>) -> bool {
-        (members & self.joiners).iter().any(|member| match self.members[member].joining {
+    pub(super) fn would_join(&self, candidates: CandidateSet, shape: Option<u64>) -> bool {
+        (candidates & self.joiners).iter().any(|candidate| match self.candidates[candidate].joining {
             Joining::Rows => shape.is_some() && self.may_gather,
             _ => true,
         })
@@ -94,15 +94,15 @@ impl Model {
         size as f64 / f64::from(rows.map_or(1, |rows| rows.count))
     }
 
-    /// The most requests, and the largest size, of a member's next batch from a lane.
-    fn limits(&self, lane: &Lane, member: MemberId) -> (usize, f64) {
-        let member = &self.members[member];
+    /// The most requests, and the largest size, of a candidate's next batch from a lane.
+    fn limits(&self, lane: &Lane, candidate: CandidateId) -> (usize, f64) {
+        let candidate = &self.candidates[candidate];
         let first = lane.requests[0].size;
-        let (count, mut size) = match member.joining {
+        let (count, mut size) = match candidate.joining {
             Joining::Places(count) => return (count.min(lane.route.most_joined.into()), f64::INFINITY),
             Joining::Rows if lane.route.shape.is_some() && self.may_gather => {
                 let is_part = self.requests[lane.requests[0].id].request.has_more_parts;
-                (usize::MAX, member.growth.limit(is_part))
+                (usize::MAX, candidate.growth.limit(is_part))
             }
             _ => (1, first),
         };
@@ -110,48 +110,48 @@ impl Model {
         let has_deadline = oldest.request.deadline != NEVER && !oldest.request.has_more_parts;
         let for_deadline =
             has_deadline.then(|| SHARE_OF_DEADLINE * (oldest.request.deadline - oldest.submitted_at) as f64);
-        let for_others = member.longest_batch.map(|factor| factor * member.time_for(first));
-        let is_too_long = |size| for_deadline.into_iter().chain(for_others).any(|most| member.time_for(size) > most);
+        let for_others = candidate.longest_batch.map(|factor| factor * candidate.time_for(first));
+        let is_too_long = |size| for_deadline.into_iter().chain(for_others).any(|most| candidate.time_for(size) > most);
         while size > first && is_too_long(size) {
             size *= 0.8;
         }
         (count.min(lane.route.most_joined.into()), size)
     }
 
-    /// Chooses a member, and neighbours in a lane for it to run together.
+    /// Chooses a candidate, and neighbours in a lane for it to run together.
     pub(super) fn pick_batch(&mut self, lane: usize, mut offer: Offer, promises: &mut Promises) -> Option<Pick> {
         let lane = &self.queue.lanes[lane];
         let first = lane.requests[0].size;
-        let mut full = [0.0; MAX_MEMBERS];
-        for member in offer.candidates.iter() {
-            let (count, size) = self.limits(lane, member);
-            full[member.index()] = size.min(count as f64 * first).max(first);
+        let mut full = [0.0; MAX_CANDIDATES];
+        for candidate in offer.choices.iter() {
+            let (count, size) = self.limits(lane, candidate);
+            full[candidate.index()] = size.min(count as f64 * first).max(first);
             // What waits in a device's own queue can be joined by no later request, nor grow with the next batch.
-            let is_growing = size.is_finite() && size > self.members[member].growth.largest_success;
-            if (lane.size < full[member.index()] || is_growing) && !self.members[member].has_idle_unit() {
-                offer.free.set(member, false);
+            let is_growing = size.is_finite() && size > self.candidates[candidate].growth.largest_success;
+            if (lane.size < full[candidate.index()] || is_growing) && !self.candidates[candidate].has_idle_unit() {
+                offer.free.set(candidate, false);
             }
         }
-        while !(offer.candidates & offer.free).is_empty() {
-            let (member, share) = self.policy.share(self.now, &self.members, offer, lane, &full, promises)?;
-            match self.fill(lane, member, share) {
+        while !(offer.choices & offer.free).is_empty() {
+            let (candidate, share) = self.policy.share(self.now, &self.candidates, offer, lane, &full, promises)?;
+            match self.fill(lane, candidate, share) {
                 Some(pick) => return Some(pick),
-                None => offer.free.set(member, false),
+                None => offer.free.set(candidate, false),
             }
         }
         None
     }
 
     /// `share` is the size that the policy wants it to take.
-    fn fill(&self, lane: &Lane, member: MemberId, share: f64) -> Option<Pick> {
-        let (most, largest) = self.limits(lane, member);
+    fn fill(&self, lane: &Lane, candidate: CandidateId, share: f64) -> Option<Pick> {
+        let (most, largest) = self.limits(lane, candidate);
         let mut size = share.min(largest).min(lane.size);
         let smallest = lane.requests[0].size;
         loop {
-            let position = self.first_in_time(lane, 0, member, (size > smallest).then_some(size));
-            let pick = position.map(|position| self.neighbours_within(lane, member, position, most, size));
+            let position = self.first_in_time(lane, 0, candidate, (size > smallest).then_some(size));
+            let pick = position.map(|position| self.neighbours_within(lane, candidate, position, most, size));
             // Under overload some are lost anyway, and small batches for the oldest would lose far more.
-            let passes_none_over = position == self.first_in_time(lane, 0, member, None);
+            let passes_none_over = position == self.first_in_time(lane, 0, candidate, None);
             let is_good = |&(_, taken): &(Pick, f64)| passes_none_over || self.is_overloaded() && 1.5 * taken > size;
             if size <= smallest || pick.as_ref().is_some_and(is_good) {
                 return pick.map(|(pick, _)| pick);
@@ -161,21 +161,21 @@ impl Model {
     }
 
     /// With the size of them all.
-    fn neighbours_within(&self, lane: &Lane, member: MemberId, position: usize, most: usize, size: f64) -> (Pick, f64) {
+    fn neighbours_within(&self, lane: &Lane, candidate: CandidateId, position: usize, most: usize, size: f64) -> (Pick, f64) {
         let within = |limit: f64| {
             let mut taken = 0.0;
             let fitting = lane.requests.range(position..).take(most).take_while(|request| {
                 let fits =
-                    taken == 0.0 || taken + request.size <= limit && self.is_in_time(request, member, size, false);
+                    taken == 0.0 || taken + request.size <= limit && self.is_in_time(request, candidate, size, false);
                 taken += if fits { request.size } else { 0.0 };
                 fits
             });
-            (Pick { member, position, count: fitting.count() }, taken)
+            (Pick { candidate, position, count: fitting.count() }, taken)
         };
         let (pick, taken) = within(size);
         // The parts of one request end together only in their exact shares, which recur anyway.
         let is_part = self.requests[lane.requests[position].id].request.has_more_parts;
-        if pick.count == 1 || is_part || matches!(self.members[member].joining, Joining::Places(_)) {
+        if pick.count == 1 || is_part || matches!(self.candidates[candidate].joining, Joining::Places(_)) {
             return (pick, taken);
         }
         let row = self.row_size(lane);

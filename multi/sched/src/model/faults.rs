@@ -1,7 +1,7 @@
 //! What happens to one model when a run fails or hangs, a device is lost, or time runs out.
 
 use super::{InFlight, Model};
-use crate::member::{Member, Recovery, Run, Status};
+use crate::candidate::{Candidate, Recovery, Run, Status};
 use crate::*;
 
 /// No run counts as hung sooner than this, unless the user says so.
@@ -16,7 +16,7 @@ const MOST_STRIKES: u32 = 5;
 /// A device that fails one request in five does this once in 400,000 requests.
 const ERRORS_FOR_QUARANTINE: u32 = 8;
 
-impl Member {
+impl Candidate {
     /// No run needs looking at sooner.
     #[inline]
     pub(super) fn least_patience(&self) -> Nanos {
@@ -36,18 +36,18 @@ impl Member {
 impl Model {
     /// Acts on a run's outcome.
     #[inline(never)]
-    pub(super) fn settle(&mut self, member: MemberId, run: &Run, outcome: Outcome, actions: &mut Actions) {
-        if self.members[member].status == Status::Probing {
-            return self.judge_probe(member, outcome, actions);
+    pub(super) fn settle(&mut self, candidate: CandidateId, run: &Run, outcome: Outcome, actions: &mut Actions) {
+        if self.candidates[candidate].status == Status::Probing {
+            return self.judge_probe(candidate, outcome, actions);
         }
         if matches!(outcome, Outcome::Transient | Outcome::Unsupported | Outcome::BadRequest) && run.is_scratch() {
-            self.policy.survey_failed(self.now, member);
+            self.policy.survey_failed(self.now, candidate);
         }
-        self.members[member].errors_in_a_row += u32::from(outcome == Outcome::Transient);
+        self.candidates[candidate].errors_in_a_row += u32::from(outcome == Outcome::Transient);
         // Errors count against a device only once the same request is known to work elsewhere.
-        let mut to_blame = if run.is_scratch() { MemberSet::only(member) } else { MemberSet::EMPTY };
-        if matches!(outcome, Outcome::Unsupported | Outcome::Transient) && self.members[member].service.is_known() {
-            self.members[member].growth.failed(run.cargo.size);
+        let mut to_blame = if run.is_scratch() { CandidateSet::only(candidate) } else { CandidateSet::EMPTY };
+        if matches!(outcome, Outcome::Unsupported | Outcome::Transient) && self.candidates[candidate].service.is_known() {
+            self.candidates[candidate].growth.failed(run.cargo.size);
         }
         for id in run.requests() {
             let in_flight = &mut self.requests[id];
@@ -61,12 +61,12 @@ impl Model {
                 }
                 Outcome::Done | Outcome::BadRequest => {
                     let failed_on = self.end(id);
-                    to_blame = if outcome == Outcome::Done { to_blame | failed_on } else { MemberSet::EMPTY };
+                    to_blame = if outcome == Outcome::Done { to_blame | failed_on } else { CandidateSet::EMPTY };
                     actions.push((self.id, Action::Deliver { id }));
                 }
                 _ => {
-                    in_flight.request.allowed.set(member, outcome != Outcome::Unsupported);
-                    in_flight.failed_on.set(member, true);
+                    in_flight.request.allowed.set(candidate, outcome != Outcome::Unsupported);
+                    in_flight.failed_on.set(candidate, true);
                     in_flight.refusals += u32::from(outcome == Outcome::Unsupported);
                     in_flight.losses += u32::from(outcome == Outcome::Lost);
                     actions.push((self.id, Action::Retry { id }));
@@ -75,25 +75,25 @@ impl Model {
             }
         }
         if outcome == Outcome::Lost {
-            self.findings.lost.set(member, true);
-            self.lose_domain(member, Loss::Reported, actions);
+            self.findings.lost.set(candidate, true);
+            self.lose_domain(candidate, Loss::Reported, actions);
         }
-        for member in (to_blame & self.open).iter() {
-            if self.members[member].errors_in_a_row >= ERRORS_FOR_QUARANTINE {
-                self.lose(member, Loss::Errors, actions);
+        for candidate in (to_blame & self.open).iter() {
+            if self.candidates[candidate].errors_in_a_row >= ERRORS_FOR_QUARANTINE {
+                self.lose(candidate, Loss::Errors, actions);
             }
         }
     }
 
-    fn with_status(&self, is_wanted: impl Fn(&Member) -> bool) -> MemberSet {
-        self.everyone.iter().filter(|&member| is_wanted(&self.members[member])).collect()
+    fn with_status(&self, is_wanted: impl Fn(&Candidate) -> bool) -> CandidateSet {
+        self.everyone.iter().filter(|&candidate| is_wanted(&self.candidates[candidate])).collect()
     }
 
     /// Queues a request again, unless a healthy device is running it or it has had its chances.
     fn retry(&mut self, id: RequestId, actions: &mut Actions) {
         self.dequeue(id);
-        let compiling = self.with_status(|member| member.status == Status::Compiling) | self.coming;
-        let unavailable = self.with_status(|member| member.status == Status::Unavailable);
+        let compiling = self.with_status(|candidate| candidate.status == Status::Compiling) | self.coming;
+        let unavailable = self.with_status(|candidate| candidate.status == Status::Unavailable);
         let barred = self.requests[id].request.allowed - self.permitted(&self.requests[id]);
         let InFlight { request, running_on, failed_on, attempts, refusals, .. } = &mut self.requests[id];
         let failures = attempts.saturating_sub(*refusals);
@@ -112,13 +112,13 @@ impl Model {
 
     pub(super) fn fail(&mut self, id: RequestId, failure: Failure, actions: &mut Actions) {
         let Some(&InFlight { running_on, .. }) = self.requests.get(id) else { return };
-        for member in running_on.iter() {
-            let generation = self.members[member].generation;
+        for candidate in running_on.iter() {
+            let generation = self.candidates[candidate].generation;
             // If every run of the first device expired, no other could ever be verified.
             let must_finish = |run: &Run| failure == Failure::Expired && self.is_awaited_reference(run);
-            let own = self.members[member].runs.iter().filter(|run| run.requests().eq([id]) && !must_finish(run));
+            let own = self.candidates[candidate].runs.iter().filter(|run| run.requests().eq([id]) && !must_finish(run));
             actions
-                .extend(own.map(|run| (self.id, Action::Stop { run: RunId { member, slot: run.slot, generation } })));
+                .extend(own.map(|run| (self.id, Action::Stop { run: RunId { candidate, slot: run.slot, generation } })));
         }
         self.end(id);
         actions.push((self.id, Action::Fail { id, failure }));
@@ -126,43 +126,43 @@ impl Model {
     }
 
     /// Such a run of an expired request may be endless. Each that is stopped earns the next twice its time.
-    fn stop_awaited_references(&mut self, among: MemberSet, actions: &mut Actions) {
-        for member in among.iter() {
-            for index in 0..self.members[member].runs.len() {
-                let own = &self.members[member];
+    fn stop_awaited_references(&mut self, among: CandidateSet, actions: &mut Actions) {
+        for candidate in among.iter() {
+            for index in 0..self.candidates[candidate].runs.len() {
+                let own = &self.candidates[candidate];
                 let run = &own.runs[index];
                 let patience = LEAST_HANG.max((2.0 * own.time_for(run.cargo.size)) as Nanos);
-                let (id, issued) = (RunId { member, slot: run.slot, generation: own.generation }, run.issued);
+                let (id, issued) = (RunId { candidate, slot: run.slot, generation: own.generation }, run.issued);
                 if run.is_reference() && !run.is_wanted() && self.has_come(issued + patience) {
-                    self.members[member].runs[index].duty = None;
+                    self.candidates[candidate].runs[index].duty = None;
                     actions.push((self.id, Action::Stop { run: id }));
                 }
             }
         }
     }
 
-    fn lose_domain(&mut self, member: MemberId, loss: Loss, actions: &mut Actions) {
-        self.lose(member, loss, actions);
-        for mate in self.members[member].fault_mates.iter() {
-            if self.members[mate].status == Status::Ready {
-                self.lose(mate, Loss::With { model: self.id, member }, actions);
+    fn lose_domain(&mut self, candidate: CandidateId, loss: Loss, actions: &mut Actions) {
+        self.lose(candidate, loss, actions);
+        for mate in self.candidates[candidate].fault_mates.iter() {
+            if self.candidates[mate].status == Status::Ready {
+                self.lose(mate, Loss::With { model: self.id, candidate }, actions);
             }
         }
     }
 
-    pub(crate) fn lose(&mut self, id: MemberId, loss: Loss, actions: &mut Actions) {
-        let member = &mut self.members[id];
-        if member.status == Status::Ready {
-            member.recovery = Recovery { lost_at: self.now, ..Recovery::default() };
+    pub(crate) fn lose(&mut self, id: CandidateId, loss: Loss, actions: &mut Actions) {
+        let candidate = &mut self.candidates[id];
+        if candidate.status == Status::Ready {
+            candidate.recovery = Recovery { lost_at: self.now, ..Recovery::default() };
         }
-        self.load.computing -= member.computing().len();
-        if !member.runs.is_empty() {
-            self.reserved = self.reserved - member.fault_mates;
+        self.load.computing -= candidate.computing().len();
+        if !candidate.runs.is_empty() {
+            self.reserved = self.reserved - candidate.fault_mates;
         }
-        let runs = member.abandon(self.now);
+        let runs = candidate.abandon(self.now);
         self.overdue.set(id, false);
         self.rebuild_later(id);
-        actions.push((self.id, Action::Quarantine { member: id, loss }));
+        actions.push((self.id, Action::Quarantine { candidate: id, loss }));
         for request in runs.iter().flat_map(Run::requests) {
             let in_flight = &mut self.requests[request];
             in_flight.running_on.set(id, false);
@@ -171,10 +171,10 @@ impl Model {
         }
     }
 
-    fn rebuild_later(&mut self, id: MemberId) {
-        let member = &mut self.members[id];
-        let recovery = &mut member.recovery;
-        if member.status != Status::Ready {
+    fn rebuild_later(&mut self, id: CandidateId) {
+        let candidate = &mut self.candidates[id];
+        let recovery = &mut candidate.recovery;
+        if candidate.status != Status::Ready {
             recovery.longest_turn = recovery.longest_turn.max(self.now - recovery.tried_at);
         }
         recovery.is_returning = false;
@@ -183,69 +183,69 @@ impl Model {
             strikes => LONGEST_BACK_OFF << (2 * strikes.min(MOST_STRIKES)),
         };
         let rebuild_at = self.now + recovery.back_off;
-        member.status = Status::Lost { rebuild_at };
+        candidate.status = Status::Lost { rebuild_at };
         // Another model may be waiting for its turn to probe.
         self.wake_at = self.wake_at.min(rebuild_at.min(self.now + LONGEST_BACK_OFF));
         self.refresh(id);
     }
 
-    pub(super) fn ready(&mut self, id: MemberId, slots: usize, units: usize, actions: &mut Actions) {
-        let member = &mut self.members[id];
-        member.free_slots = (0..slots.max(1)).rev().collect();
-        member.units = units.clamp(1, slots.max(1));
-        if member.status == Status::Compiling {
-            member.status = Status::Ready;
+    pub(super) fn ready(&mut self, id: CandidateId, slots: usize, units: usize, actions: &mut Actions) {
+        let candidate = &mut self.candidates[id];
+        candidate.free_slots = (0..slots.max(1)).rev().collect();
+        candidate.units = units.clamp(1, slots.max(1));
+        if candidate.status == Status::Compiling {
+            candidate.status = Status::Ready;
             self.note_compiled(id);
             self.refresh(id);
         } else {
-            member.status = Status::Probing;
+            candidate.status = Status::Probing;
             self.measure(id, actions);
         }
     }
 
-    pub(super) fn not_ready(&mut self, id: MemberId) {
-        match self.members[id].status {
+    pub(super) fn not_ready(&mut self, id: CandidateId) {
+        match self.candidates[id].status {
             Status::Compiling if self.variants.has(id) => self.fall_asleep(id),
             Status::Compiling => {
-                self.members[id].status = Status::Unavailable;
+                self.candidates[id].status = Status::Unavailable;
                 self.refresh(id);
             }
             _ => self.rebuild_later(id),
         }
     }
 
-    pub(super) fn await_return(&mut self, id: MemberId) {
-        if matches!(self.members[id].status, Status::Compiling | Status::Unavailable) {
-            self.members[id].recovery = Recovery { lost_at: self.now, tried_at: self.now, ..Recovery::default() };
+    pub(super) fn await_return(&mut self, id: CandidateId) {
+        if matches!(self.candidates[id].status, Status::Compiling | Status::Unavailable) {
+            self.candidates[id].recovery = Recovery { lost_at: self.now, tried_at: self.now, ..Recovery::default() };
             self.rebuild_later(id);
         }
     }
 
-    fn judge_probe(&mut self, id: MemberId, outcome: Outcome, actions: &mut Actions) {
-        let member = &mut self.members[id];
+    fn judge_probe(&mut self, id: CandidateId, outcome: Outcome, actions: &mut Actions) {
+        let candidate = &mut self.candidates[id];
         // A device that finds fault with the probe's input is alive.
         if matches!(outcome, Outcome::Transient | Outcome::Lost) {
-            member.recovery.strikes += u32::from(outcome == Outcome::Lost && member.recovery.has_company);
+            candidate.recovery.strikes += u32::from(outcome == Outcome::Lost && candidate.recovery.has_company);
             return self.lose(id, Loss::Reported, actions);
         }
-        member.status = Status::Ready;
-        member.recovery.is_returning = false;
-        member.errors_in_a_row = 0;
+        candidate.status = Status::Ready;
+        candidate.recovery.is_returning = false;
+        candidate.errors_in_a_row = 0;
         self.findings.back.set(id, true);
         self.refresh(id);
-        actions.push((self.id, Action::Readmit { member: id }));
+        actions.push((self.id, Action::Readmit { candidate: id }));
     }
 
     /// Moves the start of each run, and of each loss, past a time in which nothing could happen.
     pub(crate) fn discount(&mut self, time: Nanos) {
         let later = |since: Nanos| since.saturating_add(time).min(self.now);
-        for member in &mut self.members {
-            member.recovery.lost_at = later(member.recovery.lost_at);
+        for candidate in &mut self.candidates {
+            candidate.recovery.lost_at = later(candidate.recovery.lost_at);
             // A run that spanned it may have been reported first, and is no sign of large inputs.
-            if member.longest * member.typical >= time as f64 / 2.0 && member.last_finished + time / 2 > self.now {
-                member.longest = 0.0;
+            if candidate.longest * candidate.typical >= time as f64 / 2.0 && candidate.last_finished + time / 2 > self.now {
+                candidate.longest = 0.0;
             }
-            for run in &mut member.runs {
+            for run in &mut candidate.runs {
                 run.watched_from += later(run.issued) - run.issued;
                 run.issued = later(run.issued);
                 run.began = later(run.began);
@@ -256,7 +256,7 @@ impl Model {
     pub(crate) fn tick(&mut self, actions: &mut Actions) {
         self.expire(actions);
         self.wake_at = self.deadlines.first().map_or(NEVER, |&(deadline, _)| deadline);
-        self.everyone.iter().for_each(|member| self.watch(member, actions));
+        self.everyone.iter().for_each(|candidate| self.watch(candidate, actions));
         self.stop_awaited_references(self.load.busy, actions);
         self.race_untimed(actions);
         if self.has_to_verify() {
@@ -273,15 +273,15 @@ impl Model {
         time <= self.now
     }
 
-    fn watch(&mut self, id: MemberId, actions: &mut Actions) {
-        let member = &self.members[id];
-        let timeout = member.config.timeout;
-        let hang_after = member.hang_after(self.mix.largest_ever);
-        let Some(oldest) = member.runs.iter().map(|run| run.watched_from).min() else { return };
-        let oldest_on_time = member.runs.iter().filter(|run| !run.overdue).map(|run| run.watched_from).min();
+    fn watch(&mut self, id: CandidateId, actions: &mut Actions) {
+        let candidate = &self.candidates[id];
+        let timeout = candidate.config.timeout;
+        let hang_after = candidate.hang_after(self.mix.largest_ever);
+        let Some(oldest) = candidate.runs.iter().map(|run| run.watched_from).min() else { return };
+        let oldest_on_time = candidate.runs.iter().filter(|run| !run.overdue).map(|run| run.watched_from).min();
         if self.has_come(oldest.saturating_add(timeout)) {
-            let member = &mut self.members[id];
-            member.recovery.strikes += u32::from(member.status == Status::Probing && member.recovery.has_company);
+            let candidate = &mut self.candidates[id];
+            candidate.recovery.strikes += u32::from(candidate.status == Status::Probing && candidate.recovery.has_company);
             self.findings.timed_out.set(id, true);
             return self.lose_domain(id, Loss::TimedOut, actions);
         }
@@ -291,12 +291,12 @@ impl Model {
         if !self.overdue.has(id) {
             self.overdue.set(id, true);
             self.refresh_load(id);
-            actions.push((self.id, Action::Overdue { member: id }));
+            actions.push((self.id, Action::Overdue { candidate: id }));
         }
-        self.reserved = self.reserved - self.members[id].fault_mates;
+        self.reserved = self.reserved - self.candidates[id].fault_mates;
         // Whatever waits behind the overdue run is stuck too. A request is issued at most once to each device.
-        self.members[id].runs.iter_mut().for_each(|run| run.overdue = true);
-        let stuck: Vec<_> = self.members[id].runs.iter().flat_map(Run::requests).collect();
+        self.candidates[id].runs.iter_mut().for_each(|run| run.overdue = true);
+        let stuck: Vec<_> = self.candidates[id].runs.iter().flat_map(Run::requests).collect();
         stuck.into_iter().for_each(|request| self.retry(request, actions));
     }
 
@@ -305,15 +305,15 @@ impl Model {
         if self.queue.lanes.iter().all(|lane| !(lane.route.allowed & self.open).is_empty()) && !self.is_closing {
             return;
         }
-        let compiling = self.with_status(|member| member.status == Status::Compiling) | self.coming;
+        let compiling = self.with_status(|candidate| candidate.status == Status::Compiling) | self.coming;
         let hopeful = compiling
             | (self.asleep - self.variants)
             | self.with_status(|it| it.status == Status::Ready || it.recovery.is_returning);
-        let unavailable = self.with_status(|member| member.status == Status::Unavailable);
+        let unavailable = self.with_status(|candidate| candidate.status == Status::Unavailable);
         let mut stranded = Vec::new();
         for lane in 0..self.queue.lanes.len() {
             let allowed = self.queue.lanes[lane].route.allowed;
-            let last_loss = (allowed - unavailable).iter().map(|member| self.members[member].recovery.lost_at).max();
+            let last_loss = (allowed - unavailable).iter().map(|candidate| self.candidates[candidate].recovery.lost_at).max();
             if (allowed & hopeful).is_empty() && self.has_come(last_loss.map_or(0, |time| time + GRACE)) {
                 stranded.extend(self.queue.lanes[lane].requests.iter().map(|it| (it.id, Failure::NoDevice)));
             }

@@ -1,6 +1,6 @@
 //! Waiting requests. Those that may go to the same devices share a lane, so that no decision scans the queue.
 
-use crate::{MemberSet, Nanos, RequestId};
+use crate::{CandidateSet, Nanos, RequestId};
 use std::collections::VecDeque;
 
 /// Each decision may look at every lane, so beyond this a request of a new shape is not joined to others.
@@ -9,11 +9,11 @@ const MOST_LANES: usize = 128;
 /// Where the requests of one lane may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
-    pub(crate) allowed: MemberSet,
+    pub(crate) allowed: CandidateSet,
     /// Those that have not failed it, if there are any.
-    pub(crate) untried: MemberSet,
+    pub(crate) untried: CandidateSet,
     /// Those of them that have its inputs, if there are any.
-    pub(crate) preferred: MemberSet,
+    pub(crate) preferred: CandidateSet,
     /// It was there at several losses. It runs with its fault domain to itself, so that if it is their cause, it
     /// uses up no other request's attempts.
     pub(crate) alone: bool,
@@ -26,7 +26,7 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    pub(crate) fn to(allowed: MemberSet) -> Self {
+    pub(crate) fn to(allowed: CandidateSet) -> Self {
         Self {
             allowed,
             untried: allowed,
@@ -119,8 +119,8 @@ impl Queue {
     }
 
     /// How many requests of this size are worth those that wait for these devices alone.
-    pub(crate) fn waiting_for(&self, members: MemberSet, size: f64) -> usize {
-        let lanes = self.lanes.iter().filter(|lane| (lane.route.preferred - members).is_empty() && !lane.route.is_late);
+    pub(crate) fn waiting_for(&self, candidates: CandidateSet, size: f64) -> usize {
+        let lanes = self.lanes.iter().filter(|lane| (lane.route.preferred - candidates).is_empty() && !lane.route.is_late);
         lanes.map(|lane| (lane.size / size + 0.5) as usize).sum()
     }
 }

@@ -1,8 +1,8 @@
-//! Connects the [`Verifier`](crate::verifier::Verifier) to a model's members: it gives the verifier's checks slots,
-//! and keeps requests away from the members that are not cleared.
+//! Connects the [`Verifier`](crate::verifier::Verifier) to a model's candidates: it gives the verifier's checks slots,
+//! and keeps requests away from the candidates that are not cleared.
 
 use super::{InFlight, Model};
-use crate::member::{Cargo, Duty, Run, Status};
+use crate::candidate::{Cargo, Duty, Run, Status};
 use crate::verifier::{Availability, Moment, Notice};
 use crate::*;
 
@@ -27,21 +27,21 @@ impl Model {
         self.verifier.is_random()
     }
 
-    /// Whether a member has yet to match a trusted one.
-    pub fn is_unverified(&self, member: MemberId) -> bool {
-        self.verifier.unverified().has(member)
+    /// Whether a candidate has yet to match a trusted one.
+    pub fn is_unverified(&self, candidate: CandidateId) -> bool {
+        self.verifier.unverified().has(candidate)
     }
 
-    /// The members that may run a request, without those that are barred, unless the application asked for just those.
+    /// The candidates that may run a request, without those that are barred, unless the application asked for just those.
     #[inline]
-    pub(super) fn permitted(&self, in_flight: &InFlight) -> MemberSet {
+    pub(super) fn permitted(&self, in_flight: &InFlight) -> CandidateSet {
         let Request { allowed, is_pinned, .. } = in_flight.request;
         let others = allowed - self.barred;
         if others.is_empty() && is_pinned && in_flight.failed_on.is_empty() { allowed } else { others }
     }
 
     fn availability(&self) -> Availability {
-        let able = self.everyone.iter().filter(|&id| self.members[id].status != Status::Unavailable).collect();
+        let able = self.everyone.iter().filter(|&id| self.candidates[id].status != Status::Unavailable).collect();
         Availability {
             working: self.healthy(),
             overdue: self.open & self.overdue,
@@ -53,43 +53,43 @@ impl Model {
 
     /// Has the real run that was just issued keep its answer, if the verifier wants that. `id` is its first request.
     #[inline]
-    pub(super) fn offer_to_verifier(&mut self, id: RequestId, member: MemberId, actions: &mut Actions) {
+    pub(super) fn offer_to_verifier(&mut self, id: RequestId, candidate: CandidateId, actions: &mut Actions) {
         let shape = self.requests[id].request.shape;
-        if self.verifier.may_want(self.now, member, shape) {
-            self.keep_if_wanted(member, shape, actions);
+        if self.verifier.may_want(self.now, candidate, shape) {
+            self.keep_if_wanted(candidate, shape, actions);
         }
     }
 
     #[inline(never)]
-    fn keep_if_wanted(&mut self, id: MemberId, shape: u64, actions: &mut Actions) {
-        let time = self.members[id].usual() / self.members[id].units as f64;
+    fn keep_if_wanted(&mut self, id: CandidateId, shape: u64, actions: &mut Actions) {
+        let time = self.candidates[id].usual() / self.candidates[id].units as f64;
         if let Some(why) = self.verifier.wants(self.now, id, shape, time, self.availability()) {
-            self.members[id].runs.last_mut().expect("it was just issued").duty = Some(Duty::Keep { shape, why });
+            self.candidates[id].runs.last_mut().expect("it was just issued").duty = Some(Duty::Keep { shape, why });
             actions.push((self.id, Action::Keep { why }));
             self.hold_unverified();
         }
     }
 
-    /// Whether some member that is ready to serve cannot be verified until this run has ended.
+    /// Whether some candidate that is ready to serve cannot be verified until this run has ended.
     pub(super) fn is_awaited_reference(&self, run: &Run) -> bool {
         run.is_reference() && !run.overdue && !(self.verifier.unverified() & self.healthy()).is_empty()
     }
 
     fn is_awaiting_reference(&self) -> bool {
-        let members = self.healthy().iter().map(|id| &self.members[id]);
-        let mut runs = members.filter(|member| member.errors_in_a_row == 0).flat_map(|member| &member.runs);
+        let candidates = self.healthy().iter().map(|id| &self.candidates[id]);
+        let mut runs = candidates.filter(|candidate| candidate.errors_in_a_row == 0).flat_map(|candidate| &candidate.runs);
         runs.any(|run| self.is_awaited_reference(run))
     }
 
-    /// A request that only an unverified member can take waits for that member's check, if one is on its way.
+    /// A request that only an unverified candidate can take waits for that candidate's check, if one is on its way.
     fn hold_unverified(&mut self) {
-        let soon = if self.is_awaiting_reference() { MemberSet::ALL } else { self.verifier.being_checked() };
+        let soon = if self.is_awaiting_reference() { CandidateSet::ALL } else { self.verifier.being_checked() };
         self.held = self.verifier.unverified() & self.healthy() & soon;
     }
 
     #[cold]
-    pub(super) fn finish_duty(&mut self, id: MemberId, run: &Run, outcome: Outcome, report: Option<Report>) {
-        let time = (self.now.saturating_sub(run.began) + run.excused) as f64 / self.members[id].units as f64;
+    pub(super) fn finish_duty(&mut self, id: CandidateId, run: &Run, outcome: Outcome, report: Option<Report>) {
+        let time = (self.now.saturating_sub(run.began) + run.excused) as f64 / self.candidates[id].units as f64;
         match run.duty {
             Some(Duty::Check(check)) => self.verifier.checked(self.now, check, report, time),
             Some(Duty::Keep { shape, why }) if outcome == Outcome::Done => {
@@ -110,15 +110,15 @@ impl Model {
         self.verifier.plan(self.now, self.availability(), self.is_awaiting_reference());
         while let Some(notice) = self.verifier.next_notice() {
             let action = match notice {
-                Notice::LeftOut { member, reference } => Action::LeaveOut { member, reference },
-                Notice::Readmitted { member } => Action::TakeBack { member },
+                Notice::LeftOut { candidate, reference } => Action::LeaveOut { candidate, reference },
+                Notice::Readmitted { candidate } => Action::TakeBack { candidate },
             };
             actions.push((self.id, action));
         }
         if std::mem::replace(&mut self.barred, self.verifier.barred()) != self.barred {
-            self.reroute(MemberSet::EMPTY);
+            self.reroute(CandidateSet::EMPTY);
         }
-        // A model that is closing still has to verify a member that its last requests are waiting for.
+        // A model that is closing still has to verify a candidate that its last requests are waiting for.
         if !self.is_retired && (!self.is_closing || self.has_waiting()) {
             self.start_checks(actions);
         }
@@ -142,12 +142,12 @@ impl Model {
             if (self.asleep & self.coming).has(id) {
                 self.wake(id, Tuning::default(), None, actions);
             }
-            let has_slot = self.healthy().has(id) && !self.members[id].free_slots.is_empty();
+            let has_slot = self.healthy().has(id) && !self.candidates[id].free_slots.is_empty();
             let may_start = has_slot && !(self.reserved | self.neighbours.not_to_check).has(id);
             if may_start && (self.verifier.awaited(moment).has(id) || std::mem::take(&mut is_pause)) {
                 let check = self.verifier.start(self.now, Some(id)).expect("it is awaited");
                 let run = self.issue(id, None, Cargo { size: self.mix.mean(|size| size), requests: 0 });
-                self.members[id].runs.last_mut().expect("it was just issued").duty = Some(Duty::Check(check));
+                self.candidates[id].runs.last_mut().expect("it was just issued").duty = Some(Duty::Check(check));
                 actions.push((self.id, Action::Check { run, check }));
             }
         }

@@ -4,9 +4,9 @@ mod adaptive;
 mod priority;
 mod round_robin;
 
-use crate::member::Member;
+use crate::candidate::Candidate;
 use crate::model::Lane;
-use crate::{MemberId, MemberSet, Nanos};
+use crate::{CandidateId, CandidateSet, Nanos};
 use adaptive::Adaptive;
 pub(crate) use adaptive::{Promises, WORTH_A_MOVE};
 use round_robin::RoundRobin;
@@ -52,21 +52,21 @@ pub(crate) struct Load {
     pub(crate) requests: usize,
     /// Units that are computing.
     pub(crate) computing: usize,
-    pub(crate) busy: MemberSet,
+    pub(crate) busy: CandidateSet,
 }
 
 /// A device with a free slot, and the place in its lane of the request to give it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pick {
-    pub(crate) member: MemberId,
+    pub(crate) candidate: CandidateId,
     pub(crate) position: usize,
     /// How many it takes from there on, as one batch.
     pub(crate) count: usize,
 }
 
 impl Pick {
-    pub(crate) fn one(member: MemberId, position: usize) -> Self {
-        Self { member, position, count: 1 }
+    pub(crate) fn one(candidate: CandidateId, position: usize) -> Self {
+        Self { candidate, position, count: 1 }
     }
 }
 
@@ -74,9 +74,9 @@ impl Pick {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Offer {
     /// At least one of these is free.
-    pub(crate) candidates: MemberSet,
-    pub(crate) free: MemberSet,
-    pub(crate) busy: MemberSet,
+    pub(crate) choices: CandidateSet,
+    pub(crate) free: CandidateSet,
+    pub(crate) busy: CandidateSet,
     pub(crate) sizes_vary: bool,
     /// Requests are missing their deadlines, so an idle device is a waste.
     pub(crate) is_overloaded: bool,
@@ -86,7 +86,7 @@ pub(crate) struct Offer {
 type Sizes<'a> = &'a dyn Fn(usize) -> f64;
 
 /// How many requests are on their way to a device's memory domain, and are not yet on a slot.
-type Backlog<'a> = &'a dyn Fn(&Member) -> usize;
+type Backlog<'a> = &'a dyn Fn(&Candidate) -> usize;
 
 #[derive(Debug)]
 pub(crate) enum Chooser {
@@ -96,12 +96,12 @@ pub(crate) enum Chooser {
 }
 
 impl Chooser {
-    pub(crate) fn new(policy: Policy, members: usize) -> Self {
+    pub(crate) fn new(policy: Policy, candidates: usize) -> Self {
         match policy {
-            Policy::Adaptive { for_latency } if members > 1 => {
-                Self::Adaptive(Box::new(Adaptive::new(members, for_latency)))
+            Policy::Adaptive { for_latency } if candidates > 1 => {
+                Self::Adaptive(Box::new(Adaptive::new(candidates, for_latency)))
             }
-            Policy::RoundRobin => Self::RoundRobin(RoundRobin::new(members)),
+            Policy::RoundRobin => Self::RoundRobin(RoundRobin::new(candidates)),
             Policy::Adaptive { .. } | Policy::Priority => Self::Priority,
         }
     }
@@ -111,17 +111,17 @@ impl Chooser {
     pub(crate) fn pick(
         &mut self,
         now: Nanos,
-        members: &[Member],
+        candidates: &[Candidate],
         offer: Offer,
         length: usize,
         sizes: Sizes,
     ) -> Option<Pick> {
-        let member = match self {
-            Self::Adaptive(adaptive) => return adaptive.pick(now, members, offer, length, sizes),
-            Self::Priority => priority::first(members, offer.candidates & offer.free),
-            Self::RoundRobin(turns) => turns.pick(members, offer.candidates, offer.free),
+        let candidate = match self {
+            Self::Adaptive(adaptive) => return adaptive.pick(now, candidates, offer, length, sizes),
+            Self::Priority => priority::first(candidates, offer.choices & offer.free),
+            Self::RoundRobin(turns) => turns.pick(candidates, offer.choices, offer.free),
         };
-        member.map(|member| Pick::one(member, 0))
+        candidate.map(|candidate| Pick::one(candidate, 0))
     }
 
     /// Chooses a device for a lane whose requests can be joined, and the size that it should take. `full` has the size
@@ -129,81 +129,81 @@ impl Chooser {
     pub(crate) fn share(
         &mut self,
         now: Nanos,
-        members: &[Member],
+        candidates: &[Candidate],
         mut offer: Offer,
         lane: &Lane,
         full: &[f64],
         promises: &mut Promises,
-    ) -> Option<(MemberId, f64)> {
+    ) -> Option<(CandidateId, f64)> {
         let length = lane.requests.len();
-        let known = offer.candidates.iter().filter(|&member| members[member].service.is_known()).collect::<MemberSet>();
+        let known = offer.choices.iter().filter(|&candidate| candidates[candidate].service.is_known()).collect::<CandidateSet>();
         // A device that is alone still has its units to share among.
-        let is_by_forecast = self.is_adaptive() || members.len() == 1;
+        let is_by_forecast = self.is_adaptive() || candidates.len() == 1;
         if is_by_forecast && !known.is_empty() && (length > 1 || !promises.is_empty()) {
-            offer.candidates = known;
-            return adaptive::share(now, members, offer, lane, full, promises);
+            offer.choices = known;
+            return adaptive::share(now, candidates, offer, lane, full, promises);
         }
-        let pick = self.pick(now, members, offer, length, &|position| lane.requests[position].size);
+        let pick = self.pick(now, candidates, offer, length, &|position| lane.requests[position].size);
         if pick.is_none() && is_by_forecast && !known.is_empty() {
-            offer.candidates = known;
-            return adaptive::share(now, members, offer, lane, full, promises);
+            offer.choices = known;
+            return adaptive::share(now, candidates, offer, lane, full, promises);
         }
-        pick.map(|pick| (pick.member, f64::INFINITY))
+        pick.map(|pick| (pick.candidate, f64::INFINITY))
     }
 
     /// Chooses the device, among at least one, whose memory domain the next request is lent.
     pub(crate) fn lend(
         &mut self,
         now: Nanos,
-        members: &[Member],
-        candidates: MemberSet,
+        candidates: &[Candidate],
+        choices: CandidateSet,
         backlog: Backlog,
         size: Option<f64>,
-    ) -> MemberId {
-        let member = match self {
-            Self::Adaptive(adaptive) => adaptive.lend(now, members, candidates, backlog, size),
+    ) -> CandidateId {
+        let candidate = match self {
+            Self::Adaptive(adaptive) => adaptive.lend(now, candidates, choices, backlog, size),
             Self::Priority => None,
-            Self::RoundRobin(turns) => turns.lend(members, candidates),
+            Self::RoundRobin(turns) => turns.lend(candidates, choices),
         };
-        member.unwrap_or_else(|| priority::lend(members, candidates, backlog))
+        candidate.unwrap_or_else(|| priority::lend(candidates, choices, backlog))
     }
 
     /// One of `others` that is worth a copy, to take a request that has so many `ahead` of it at `home`.
     pub(crate) fn rescue(
         &self,
         now: Nanos,
-        members: &[Member],
-        home: MemberSet,
-        others: MemberSet,
+        candidates: &[Candidate],
+        home: CandidateSet,
+        others: CandidateSet,
         ahead: usize,
         size: f64,
-    ) -> Option<MemberId> {
-        self.adaptive().and_then(|_| adaptive::rescue(now, members, home, others, ahead, size))
+    ) -> Option<CandidateId> {
+        self.adaptive().and_then(|_| adaptive::rescue(now, candidates, home, others, ahead, size))
     }
 
-    /// The candidates, where more are `expected` to be verified soon. A fixed policy waits for those as it was told to.
-    pub(crate) fn with_expected(&self, members: &[Member], candidates: MemberSet, expected: MemberSet) -> MemberSet {
+    /// The choices, where more are `expected` to be verified soon. A fixed policy waits for those as it was told to.
+    pub(crate) fn with_expected(&self, candidates: &[Candidate], choices: CandidateSet, expected: CandidateSet) -> CandidateSet {
         match self {
-            Self::Adaptive(_) => candidates,
-            Self::RoundRobin(_) => candidates | expected,
-            Self::Priority => priority::first(members, candidates | expected)
+            Self::Adaptive(_) => choices,
+            Self::RoundRobin(_) => choices | expected,
+            Self::Priority => priority::first(candidates, choices | expected)
                 .filter(|&first| expected.has(first))
-                .map_or(candidates, MemberSet::only),
+                .map_or(choices, CandidateSet::only),
         }
     }
 
     /// The devices that are worth using.
-    pub(crate) fn wanted(&self) -> MemberSet {
-        self.adaptive().map_or(MemberSet::ALL, Adaptive::wanted)
+    pub(crate) fn wanted(&self) -> CandidateSet {
+        self.adaptive().map_or(CandidateSet::ALL, Adaptive::wanted)
     }
 
-    pub(crate) fn unused(&self, members: &[Member], healthy: MemberSet, member: MemberId) -> Option<Unused> {
-        self.adaptive()?.unused(members, healthy, member)
+    pub(crate) fn unused(&self, candidates: &[Candidate], healthy: CandidateSet, candidate: CandidateId) -> Option<Unused> {
+        self.adaptive()?.unused(candidates, healthy, candidate)
     }
 
     /// Time has passed under this load, with other models busy on some of the hardware.
     #[inline]
-    pub(crate) fn advance(&mut self, now: Nanos, load: Load, others: MemberSet) {
+    pub(crate) fn advance(&mut self, now: Nanos, load: Load, others: CandidateSet) {
         if let Self::Adaptive(adaptive) = self {
             adaptive.advance(now, load, others);
         }
@@ -216,7 +216,7 @@ impl Chooser {
         }
     }
 
-    pub(crate) fn slowdown(&self, culprit: MemberId, victim: MemberId) -> Option<Slowdown> {
+    pub(crate) fn slowdown(&self, culprit: CandidateId, victim: CandidateId) -> Option<Slowdown> {
         self.adaptive()?.slowdown(culprit, victim)
     }
 
@@ -225,25 +225,25 @@ impl Chooser {
         self.adaptive().is_some()
     }
 
-    /// A run has succeeded. Its member's record already says so.
-    pub(crate) fn observe(&mut self, now: Nanos, members: &[Member], healthy: MemberSet, timing: Timing) {
+    /// A run has succeeded. Its candidate's record already says so.
+    pub(crate) fn observe(&mut self, now: Nanos, candidates: &[Candidate], healthy: CandidateSet, timing: Timing) {
         if let Self::Adaptive(adaptive) = self {
-            adaptive.observe(now, members, healthy, timing);
+            adaptive.observe(now, candidates, healthy, timing);
         }
     }
 
     /// Which of the `idle` devices to time with a scratch request.
     #[inline]
-    pub(crate) fn survey(&mut self, now: Nanos, members: &[Member], idle: MemberSet, load: Load) -> MemberSet {
+    pub(crate) fn survey(&mut self, now: Nanos, candidates: &[Candidate], idle: CandidateSet, load: Load) -> CandidateSet {
         match self {
-            Self::Adaptive(adaptive) => adaptive.survey(now, members, idle, load),
-            _ => MemberSet::EMPTY,
+            Self::Adaptive(adaptive) => adaptive.survey(now, candidates, idle, load),
+            _ => CandidateSet::EMPTY,
         }
     }
 
-    pub(crate) fn survey_failed(&mut self, now: Nanos, member: MemberId) {
+    pub(crate) fn survey_failed(&mut self, now: Nanos, candidate: CandidateId) {
         if let Self::Adaptive(adaptive) = self {
-            adaptive.survey_failed(now, member);
+            adaptive.survey_failed(now, candidate);
         }
     }
 
@@ -255,7 +255,7 @@ impl Chooser {
 /// One successful run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
-    pub(crate) member: MemberId,
+    pub(crate) candidate: CandidateId,
     /// How long it held a unit.
     pub(crate) service: f64,
     pub(crate) weight: f64,

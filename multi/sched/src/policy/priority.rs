@@ -1,19 +1,19 @@
 //! The first device in the list that has room, as OpenVINO's MULTI chooses.
 
 use super::Backlog;
-use crate::member::Member;
-use crate::{MemberId, MemberSet};
+use crate::candidate::Candidate;
+use crate::{CandidateId, CandidateSet};
 
-pub(super) fn first(members: &[Member], among: MemberSet) -> Option<MemberId> {
-    among.iter().min_by_key(|&member| members[member].rank)
+pub(super) fn first(candidates: &[Candidate], among: CandidateSet) -> Option<CandidateId> {
+    among.iter().min_by_key(|&candidate| candidates[candidate].rank)
 }
 
 /// The first domain with a slot to spare, or else the one that is least overbooked.
-pub(super) fn lend(members: &[Member], candidates: MemberSet, backlog: Backlog) -> MemberId {
-    let rounds_ahead = |member: &Member| {
-        let mates = (member.memory_mates & candidates).iter().map(|mate| &members[mate]);
+pub(super) fn lend(candidates: &[Candidate], choices: CandidateSet, backlog: Backlog) -> CandidateId {
+    let rounds_ahead = |candidate: &Candidate| {
+        let mates = (candidate.memory_mates & choices).iter().map(|mate| &candidates[mate]);
         let (runs, slots) = mates.fold((0, 0), |(runs, slots), mate| (runs + mate.runs.len(), slots + mate.slots()));
-        (runs + backlog(member)) / slots.max(1)
+        (runs + backlog(candidate)) / slots.max(1)
     };
-    candidates.iter().min_by_key(|&member| (rounds_ahead(&members[member]), members[member].rank)).unwrap_or_default()
+    choices.iter().min_by_key(|&candidate| (rounds_ahead(&candidates[candidate]), candidates[candidate].rank)).unwrap_or_default()
 }

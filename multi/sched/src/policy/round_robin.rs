@@ -1,7 +1,7 @@
 //! Each device in turn, however slow it is.
 
-use crate::member::Member;
-use crate::{MemberId, MemberSet};
+use crate::candidate::Candidate;
+use crate::{CandidateId, CandidateSet};
 
 #[derive(Debug)]
 pub(crate) struct RoundRobin {
@@ -17,26 +17,26 @@ struct Turns {
 }
 
 impl Turns {
-    fn take(&mut self, members: &[Member], candidates: MemberSet, able: MemberSet) -> Option<MemberId> {
-        let next = candidates.iter().min_by_key(|&member| (self.last[member], members[member].rank));
-        let member = next.filter(|&member| able.has(member))?;
+    fn take(&mut self, candidates: &[Candidate], choices: CandidateSet, able: CandidateSet) -> Option<CandidateId> {
+        let next = choices.iter().min_by_key(|&candidate| (self.last[candidate], candidates[candidate].rank));
+        let candidate = next.filter(|&candidate| able.has(candidate))?;
         self.count += 1;
-        self.last[member] = self.count;
-        Some(member)
+        self.last[candidate] = self.count;
+        Some(candidate)
     }
 }
 
 impl RoundRobin {
-    pub(super) fn new(members: usize) -> Self {
-        let turns = Turns { last: vec![0; members], count: 0 };
+    pub(super) fn new(candidates: usize) -> Self {
+        let turns = Turns { last: vec![0; candidates], count: 0 };
         Self { runs: turns.clone(), leases: turns }
     }
 
-    pub(super) fn pick(&mut self, members: &[Member], candidates: MemberSet, free: MemberSet) -> Option<MemberId> {
-        self.runs.take(members, candidates, free)
+    pub(super) fn pick(&mut self, candidates: &[Candidate], choices: CandidateSet, free: CandidateSet) -> Option<CandidateId> {
+        self.runs.take(candidates, choices, free)
     }
 
-    pub(super) fn lend(&mut self, members: &[Member], candidates: MemberSet) -> Option<MemberId> {
-        self.leases.take(members, candidates, candidates)
+    pub(super) fn lend(&mut self, candidates: &[Candidate], choices: CandidateSet) -> Option<CandidateId> {
+        self.leases.take(candidates, choices, choices)
     }
 }

@@ -1,8 +1,8 @@
 //! What all the models together have on one piece of hardware, at one moment.
 
-use crate::member::{Member, Status};
+use crate::candidate::{Candidate, Status};
 use crate::model::Model;
-use crate::{MemberId, MemberSet, ModelId, Nanos, Priority};
+use crate::{CandidateId, CandidateSet, ModelId, Nanos, Priority};
 use std::ops::{Index, IndexMut};
 
 /// A deadline counts as safe only with this much to spare, for jitter and for waking threads.
@@ -83,67 +83,67 @@ pub(super) struct Hardware {
     pub(super) next: Option<Claim>,
 }
 
-pub(super) fn overdue(member: &Member) -> usize {
-    member.runs.iter().filter(|run| run.overdue).count()
+pub(super) fn overdue(candidate: &Candidate) -> usize {
+    candidate.runs.iter().filter(|run| run.overdue).count()
 }
 
-pub(super) fn depth(member: &Member) -> f64 {
-    (member.runs.len() - overdue(member)) as f64 / member.units as f64
+pub(super) fn depth(candidate: &Candidate) -> f64 {
+    (candidate.runs.len() - overdue(candidate)) as f64 / candidate.units as f64
 }
 
-/// The fastest members, as many as a model needs to meet its deadline at its present load.
-fn needed_for_deadline(model: &Model, now: Nanos, time_allowed: f64) -> MemberSet {
-    let is_able = |&id: &MemberId| {
-        let member = &model.members[id];
-        member.service.is_known() && member.usual() / member.economy < time_allowed
+/// The fastest candidates, as many as a model needs to meet its deadline at its present load.
+fn needed_for_deadline(model: &Model, now: Nanos, time_allowed: f64) -> CandidateSet {
+    let is_able = |&id: &CandidateId| {
+        let candidate = &model.candidates[id];
+        candidate.service.is_known() && candidate.usual() / candidate.economy < time_allowed
     };
-    let able: MemberSet = model.healthy().iter().filter(is_able).collect();
-    let by_rate = |a: &MemberId, b: &MemberId| model.members[*a].rate().total_cmp(&model.members[*b].rate());
-    let mut needed = MemberSet::EMPTY;
+    let able: CandidateSet = model.healthy().iter().filter(is_able).collect();
+    let by_rate = |a: &CandidateId, b: &CandidateId| model.candidates[*a].rate().total_cmp(&model.candidates[*b].rate());
+    let mut needed = CandidateSet::EMPTY;
     let mut unmet = model.demand.asked.at(now);
     while let Some(fastest) = (able - needed).iter().max_by(by_rate).filter(|_| unmet > 0.0) {
         needed.set(fastest, true);
-        unmet -= HEADROOM * model.members[fastest].rate();
+        unmet -= HEADROOM * model.candidates[fastest].rate();
     }
     needed
 }
 
-/// Adds one model's part. It `waits_for` some of its members.
-pub(super) fn count(all: &mut [Hardware], model: &Model, waits_for: MemberSet, now: Nanos) {
+/// Adds one model's part. It `waits_for` some of its candidates.
+pub(super) fn count(all: &mut [Hardware], model: &Model, waits_for: CandidateSet, now: Nanos) {
     let is_active = model.demand.is_active(now);
     let has_backlog = model.demand.has_backlog(now);
     let time_allowed = model.demand.time_allowed(now).map(|time| time as f64);
-    let needed = time_allowed.map_or(MemberSet::EMPTY, |time| needed_for_deadline(model, now, time));
+    let needed = time_allowed.map_or(CandidateSet::EMPTY, |time| needed_for_deadline(model, now, time));
     for id in model.shared.iter() {
-        let member = &model.members[id];
-        let hardware = &mut all[member.config.hardware.index()];
+        let candidate = &model.candidates[id];
+        let hardware = &mut all[candidate.config.hardware.index()];
         let class = &mut hardware.classes[model.priority];
-        if !member.runs.is_empty() {
-            hardware.runs += member.runs.len();
-            hardware.overdue += overdue(member);
-            hardware.held += member.units_held().saturating_sub(overdue(member)) as f64 / member.units as f64;
-            hardware.work += member.work_left(now);
-            class.depth += depth(member);
+        if !candidate.runs.is_empty() {
+            hardware.runs += candidate.runs.len();
+            hardware.overdue += overdue(candidate);
+            hardware.held += candidate.units_held().saturating_sub(overdue(candidate)) as f64 / candidate.units as f64;
+            hardware.work += candidate.work_left(now);
+            class.depth += depth(candidate);
         }
-        if !is_active || member.status != Status::Ready || member.paused {
+        if !is_active || candidate.status != Status::Ready || candidate.paused {
             continue;
         }
-        hardware.longest = hardware.longest.max(member.longest_expected());
+        hardware.longest = hardware.longest.max(candidate.longest_expected());
         class.active += 1;
-        class.pressing += u32::from(is_pressing(member, waits_for.has(id)));
-        class.is_saturated |= has_backlog && member.has_real_work() && depth(member) > 1.0 - ROUNDING;
-        if member.has_real_work() || member.service.samples > 2 {
-            class.last_started = class.last_started.max(Some(member.last_started));
+        class.pressing += u32::from(is_pressing(candidate, waits_for.has(id)));
+        class.is_saturated |= has_backlog && candidate.has_real_work() && depth(candidate) > 1.0 - ROUNDING;
+        if candidate.has_real_work() || candidate.service.samples > 2 {
+            class.last_started = class.last_started.max(Some(candidate.last_started));
         }
         let slack = match time_allowed.filter(|_| needed.has(id)) {
             Some(_) if model.demand.has_missed_deadline(now) => 0.0,
-            Some(time) => time - DEADLINE_MARGIN * member.usual(),
+            Some(time) => time - DEADLINE_MARGIN * candidate.usual(),
             None => continue,
         };
         class.slack = Some(class.slack.map_or(slack, |other| other.min(slack)));
     }
 }
 
-pub(super) fn is_pressing(member: &Member, is_waited_for: bool) -> bool {
-    is_waited_for || !member.runs.is_empty()
+pub(super) fn is_pressing(candidate: &Candidate, is_waited_for: bool) -> bool {
+    is_waited_for || !candidate.runs.is_empty()
 }

@@ -54,8 +54,8 @@ impl Interference {
         }
         let active = || models.values().filter(|model| model.neighbours.are_active && model.demand.is_active(now));
         let loaded = || active().filter(|model| model.demand.has_backlog(now));
-        let times = loaded().flat_map(|model| &model.members).filter(|member| member.has_real_work());
-        let longest = times.map(|member| member.longest_expected()).fold(0.0, f64::max);
+        let times = loaded().flat_map(|model| &model.candidates).filter(|candidate| candidate.has_real_work());
+        let longest = times.map(|candidate| candidate.longest_expected()).fold(0.0, f64::max);
         let period = ((RUNS_IN_A_PERIOD * longest) as Nanos).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
         self.next_review = now + period;
         self.records.resize(count, Record::default());
@@ -102,19 +102,19 @@ fn forecast<'a>(
     let mut adds = 0f64;
     let mut costs = Forecast::default();
     for model in models {
-        let is_there = |&id: &MemberId| model.members[id].config.hardware == hardware;
+        let is_there = |&id: &CandidateId| model.candidates[id].config.hardware == hardware;
         let Some(culprit) = (model.healthy() & model.shared).iter().find(is_there) else { continue };
-        let total: f64 = model.members.iter().map(|member| member.given.at(now)).sum();
-        let member = &model.members[culprit];
-        if total == 0.0 || !member.service.is_known() {
+        let total: f64 = model.candidates.iter().map(|candidate| candidate.given.at(now)).sum();
+        let candidate = &model.candidates[culprit];
+        if total == 0.0 || !candidate.service.is_known() {
             continue;
         }
         // Whoever gains most would get it.
         adds =
-            if is_left_out { adds.max((member.rate() / total).ln_1p()) } else { adds + member.given.at(now) / total };
-        for victim in (model.healthy() - MemberSet::only(culprit)).iter() {
+            if is_left_out { adds.max((candidate.rate() / total).ln_1p()) } else { adds + candidate.given.at(now) / total };
+        for victim in (model.healthy() - CandidateSet::only(culprit)).iter() {
             let Some(slowdown) = model.slowdown(culprit, victim) else { continue };
-            let share = model.members[victim].given.at(now) / total;
+            let share = model.candidates[victim].given.at(now) / total;
             let change = if is_left_out { -(-slowdown.logarithm).exp_m1() } else { slowdown.logarithm.exp_m1() };
             costs.gain += share * change;
             costs.doubt = costs.doubt.hypot(share * slowdown.deviation);

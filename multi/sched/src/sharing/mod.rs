@@ -8,7 +8,7 @@ mod interference;
 mod rules;
 mod shortlist;
 
-use crate::member::Member;
+use crate::candidate::Candidate;
 use crate::model::{Model, Neighbours};
 use crate::*;
 use hardware::{Claim, Hardware, ROUNDING};
@@ -41,17 +41,17 @@ struct Turn {
     /// When it got its place on the shortlist, and whether it has started a request since.
     since: Nanos,
     has_started: bool,
-    waits_for: MemberSet,
-    starved_of: MemberSet,
+    waits_for: CandidateSet,
+    starved_of: CandidateSet,
     /// What it has been getting, in requests a nanosecond.
     rate: f64,
-    admitted: MemberSet,
-    declined: MemberSet,
+    admitted: CandidateSet,
+    declined: CandidateSet,
 }
 
 impl Turn {
-    fn claim(&self, model: &Model, id: MemberId) -> Claim {
-        let gain = model.members[id].rate() / self.rate.max(f64::MIN_POSITIVE.sqrt());
+    fn claim(&self, model: &Model, id: CandidateId) -> Claim {
+        let gain = model.candidates[id].rate() / self.rate.max(f64::MIN_POSITIVE.sqrt());
         Claim { is_starved: self.starved_of.has(id), priority: model.priority, gain, model: model.id }
     }
 }
@@ -64,7 +64,7 @@ impl Sharing {
     /// Works out who shares what, after a model has come or gone.
     pub(crate) fn regroup(&mut self, models: &mut Models, now: Nanos) {
         let places = |model: &Model| {
-            let configs = model.members.iter().map(|member| member.config).filter(MemberConfig::concerns_others);
+            let configs = model.candidates.iter().map(|candidate| candidate.config).filter(CandidateConfig::concerns_others);
             configs.filter(|_| !model.is_retired).map(|config| (model.id, config)).collect::<Vec<_>>()
         };
         let users: Vec<_> = models.values().flat_map(places).collect();
@@ -73,14 +73,14 @@ impl Sharing {
         self.turns.clear();
         self.shortlist = Shortlist::default();
         for model in models.values_mut() {
-            let is_shared = |&id: &MemberId| {
-                let own = model.members[id].config;
-                let meets = |other: &MemberConfig| other.hardware == own.hardware || other.domain == own.domain;
+            let is_shared = |&id: &CandidateId| {
+                let own = model.candidates[id].config;
+                let meets = |other: &CandidateConfig| other.hardware == own.hardware || other.domain == own.domain;
                 !model.is_retired
                     && own.concerns_others()
                     && users.iter().any(|(user, other)| *user != model.id && meets(other))
             };
-            let shared: MemberSet = MemberId::first(model.members.len()).filter(is_shared).collect();
+            let shared: CandidateSet = CandidateId::first(model.candidates.len()).filter(is_shared).collect();
             model.share(shared);
         }
         self.consider_all(models, now);
@@ -104,7 +104,7 @@ impl Sharing {
     pub(crate) fn dispatch(&mut self, models: &mut Models, now: Nanos, actions: &mut Actions) -> Nanos {
         self.shortlist.rotate(&mut self.turns, models, now);
         for turn in &mut self.turns {
-            turn.declined = MemberSet::EMPTY;
+            turn.declined = CandidateSet::EMPTY;
         }
         self.interference.review(models, self.hardware.len(), now);
         self.review(models, now);
@@ -113,14 +113,14 @@ impl Sharing {
             let model = &mut models[turn.model];
             model.advance(now);
             model.expire(actions);
-            if let Some(member) = model.start_next(offered, actions) {
+            if let Some(candidate) = model.start_next(offered, actions) {
                 let longest = self.hardware.iter().map(|hardware| hardware.longest).fold(0.0, f64::max);
-                let member = &mut model.members[member];
-                let work = member.runs.last().map_or(1.0, |run| member.work(run.cargo));
-                member.given.count(now, work, RUNS_REMEMBERED * longest);
+                let candidate = &mut model.candidates[candidate];
+                let work = candidate.runs.last().map_or(1.0, |run| candidate.work(run.cargo));
+                candidate.given.count(now, work, RUNS_REMEMBERED * longest);
                 turn.has_started = true;
                 // With one request fewer, or one device fuller, its policy may think otherwise.
-                turn.declined = MemberSet::EMPTY;
+                turn.declined = CandidateSet::EMPTY;
                 self.review(models, now);
             } else {
                 turn.declined = turn.declined | offered;
@@ -131,24 +131,24 @@ impl Sharing {
     }
 
     /// A model that is next at some hardware which it has not declined, and all that it is offered.
-    fn next_offer(&mut self, models: &Models) -> Option<(usize, MemberSet)> {
+    fn next_offer(&mut self, models: &Models) -> Option<(usize, CandidateSet)> {
         self.hardware.iter_mut().for_each(|hardware| hardware.next = None);
         for turn in &self.turns {
             let model = &models[turn.model];
             for id in ((turn.admitted - turn.declined) & model.shared).iter() {
-                let hardware = &mut self.hardware[model.members[id].config.hardware.index()];
+                let hardware = &mut self.hardware[model.candidates[id].config.hardware.index()];
                 hardware.next = better(hardware.next, turn.claim(model, id));
             }
         }
         self.turns.iter().enumerate().find_map(|(index, turn)| {
             let model = &models[turn.model];
-            let is_next = |&id: &MemberId| {
-                let config = model.members[id].config;
+            let is_next = |&id: &CandidateId| {
+                let config = model.candidates[id].config;
                 config.is_processor
                     || !model.shared.has(id)
                     || self.hardware[config.hardware.index()].next.is_some_and(|claim| claim.model == model.id)
             };
-            let fresh: MemberSet = (turn.admitted - turn.declined).iter().filter(is_next).collect();
+            let fresh: CandidateSet = (turn.admitted - turn.declined).iter().filter(is_next).collect();
             (!fresh.is_empty()).then_some((index, fresh | turn.declined & turn.admitted))
         })
     }
@@ -160,11 +160,11 @@ impl Sharing {
             let model = &models[turn.model];
             turn.waits_for = model.waits_for();
             turn.starved_of = model.starved_of(now);
-            let rates = model.members.iter().map(|member| member.given.at(now));
+            let rates = model.candidates.iter().map(|candidate| candidate.given.at(now));
             turn.rate = if model.has_waiting() { rates.sum() } else { 0.0 };
             hardware::count(&mut self.hardware, model, turn.waits_for, now);
             for id in (turn.waits_for & model.shared).iter() {
-                let hardware = &mut self.hardware[model.members[id].config.hardware.index()];
+                let hardware = &mut self.hardware[model.candidates[id].config.hardware.index()];
                 hardware.first_in_line = better(hardware.first_in_line, turn.claim(model, id));
             }
         }
@@ -182,40 +182,40 @@ impl Sharing {
     fn move_one_up(&mut self, models: &mut Models, now: Nanos) -> bool {
         let waiting = self.turns.iter().flat_map(|turn| {
             let model = &models[turn.model];
-            let has_room = |member: &Member| self.hardware[member.config.hardware.index()].held < 1.0 - ROUNDING;
+            let has_room = |candidate: &Candidate| self.hardware[candidate.config.hardware.index()].held < 1.0 - ROUNDING;
             model.shared.iter().filter_map(move |id| {
-                let member = &model.members[id];
-                Some((member.behind_others_since().filter(|_| has_room(member))?, model.id, id))
+                let candidate = &model.candidates[id];
+                Some((candidate.behind_others_since().filter(|_| has_room(candidate))?, model.id, id))
             })
         });
         let Some((_, model, id)) = waiting.min() else { return false };
-        let member = &mut models[model].members[id];
-        member.move_up(now);
-        self.hardware[member.config.hardware.index()].held += 1.0 / member.units as f64;
+        let candidate = &mut models[model].candidates[id];
+        candidate.move_up(now);
+        self.hardware[candidate.config.hardware.index()].held += 1.0 / candidate.units as f64;
         true
     }
 
-    /// Returns the members on which the model may start a request.
-    fn inform(&self, model: &mut Model, turn: Turn, domains: Domains, now: Nanos) -> MemberSet {
+    /// Returns the candidates on which the model may start a request.
+    fn inform(&self, model: &mut Model, turn: Turn, domains: Domains, now: Nanos) -> CandidateSet {
         let Domains { in_use: in_domain, taken } = domains;
         let mut neighbours = Neighbours { in_domain, not_to_time: taken, not_to_check: taken, ..Default::default() };
-        let mut admitted = if model.has_waiting() { model.able() - domains.taken } else { MemberSet::EMPTY };
+        let mut admitted = if model.has_waiting() { model.able() - domains.taken } else { CandidateSet::EMPTY };
         for id in model.shared.iter() {
-            let member = &model.members[id];
-            if member.config.is_processor {
+            let candidate = &model.candidates[id];
+            if candidate.config.is_processor {
                 continue;
             }
-            let hardware = &self.hardware[member.config.hardware.index()];
+            let hardware = &self.hardware[candidate.config.hardware.index()];
             let is_ahead = |first: Claim| first.model != model.id && first > turn.claim(model, id);
             let standing = Standing {
                 hardware,
-                member,
+                candidate,
                 priority: model.priority,
                 is_active: model.demand.is_active(now),
                 is_waited_for: turn.waits_for.has(id),
                 is_starved: turn.starved_of.has(id),
                 comes_later: hardware.first_in_line.is_some_and(is_ahead),
-                left_out_for: self.interference.left_out_for(member.config.hardware),
+                left_out_for: self.interference.left_out_for(candidate.config.hardware),
             };
             let is_left_out = standing.left_out_for >= Some(model.priority) && model.is_adaptive();
             neighbours.are_active |= standing.others_are_active();
@@ -226,11 +226,11 @@ impl Sharing {
             neighbours.not_to_time.set(id, domains.taken.has(id) || !standing.may_time(now));
             neighbours.not_to_check.set(id, domains.taken.has(id) || !standing.may_check());
             admitted.set(id, admitted.has(id) && standing.may_start());
-            let others_work = if standing.others_have_runs() { hardware.work - member.work_left(now) } else { 0.0 };
+            let others_work = if standing.others_have_runs() { hardware.work - candidate.work_left(now) } else { 0.0 };
             let is_behind_others = standing.would_be_behind_others();
-            model.members[id].longest_batch = standing.longest_batch();
-            model.members[id].is_behind_others = is_behind_others;
-            model.members[id].others_done_at = now + others_work as Nanos;
+            model.candidates[id].longest_batch = standing.longest_batch();
+            model.candidates[id].is_behind_others = is_behind_others;
+            model.candidates[id].others_done_at = now + others_work as Nanos;
         }
         if neighbours.busy != model.neighbours.busy {
             model.advance(now);
@@ -244,31 +244,31 @@ impl Sharing {
 #[derive(Clone, Copy, Default)]
 struct Domains {
     /// Another model has runs there, or is on its way back, and would be set back by one more loss.
-    in_use: MemberSet,
+    in_use: CandidateSet,
     /// Another model's request needs it, and came before any of this one's.
-    taken: MemberSet,
+    taken: CandidateSet,
 }
 
 impl Domains {
     fn of(models: &Models, id: ModelId, now: Nanos) -> Self {
         let model = &models[id];
-        let in_domain_of = |other: &Member| {
-            let is_mate = |&mate: &MemberId| model.members[mate].config.domain == other.config.domain;
-            model.shared.iter().filter(is_mate).collect::<MemberSet>()
+        let in_domain_of = |other: &Candidate| {
+            let is_mate = |&mate: &CandidateId| model.candidates[mate].config.domain == other.config.domain;
+            model.shared.iter().filter(is_mate).collect::<CandidateSet>()
         };
         let mut domains = Self::default();
         for other in models.values().filter(|other| other.id != id && !other.is_retired) {
             let is_awaited = other.has_waiting() && !other.is_closing;
-            for member in &other.members {
-                if hardware::depth(member) > 0.0 || member.recovery.is_returning && is_awaited {
-                    domains.in_use = domains.in_use | in_domain_of(member);
+            for candidate in &other.candidates {
+                if hardware::depth(candidate) > 0.0 || candidate.recovery.is_returning && is_awaited {
+                    domains.in_use = domains.in_use | in_domain_of(candidate);
                 }
             }
-            for (member, arrival) in other.wants_alone() {
+            for (candidate, arrival) in other.wants_alone() {
                 // A lower priority may not be let in before it starves, and the domain would stand idle until then.
-                let is_due = other.priority >= model.priority || arrival == 0 || other.starved_of(now).has(member);
+                let is_due = other.priority >= model.priority || arrival == 0 || other.starved_of(now).has(candidate);
                 if is_due && model.first_arrival().is_none_or(|own| arrival < own) {
-                    domains.taken = domains.taken | in_domain_of(&other.members[member]);
+                    domains.taken = domains.taken | in_domain_of(&other.candidates[candidate]);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Whether a model may put a run in a piece of hardware's queue. A run cannot be pre-empted, so that is the only lever.
 
 use super::hardware::{self, Class, DEADLINE_MARGIN, Hardware, ROUNDING};
-use crate::member::{Member, Status};
+use crate::candidate::{Candidate, Status};
 use crate::{Nanos, Priority, SECOND};
 
 /// Hardware on which a higher priority has started something this lately is not to be counted on.
@@ -15,7 +15,7 @@ const OUTRANKED_BATCH: f64 = 2.0;
 /// One model's view of one piece of hardware.
 pub(super) struct Standing<'a> {
     pub(super) hardware: &'a Hardware,
-    pub(super) member: &'a Member,
+    pub(super) candidate: &'a Candidate,
     pub(super) priority: Priority,
     pub(super) is_active: bool,
     pub(super) is_waited_for: bool,
@@ -41,7 +41,7 @@ impl Standing<'_> {
 
     /// Whether its own class counts it among the active.
     fn is_counted(&self) -> bool {
-        self.is_active && self.member.status == Status::Ready && !self.member.paused
+        self.is_active && self.candidate.status == Status::Ready && !self.candidate.paused
     }
 
     pub(super) fn others_are_active(&self) -> bool {
@@ -50,18 +50,18 @@ impl Standing<'_> {
     }
 
     pub(super) fn others_have_runs(&self) -> bool {
-        self.hardware.runs > self.member.runs.len()
+        self.hardware.runs > self.candidate.runs.len()
     }
 
     /// Whether a new run would wait in the hardware's queue, with another model's ahead of it.
     pub(super) fn would_be_behind_others(&self) -> bool {
         let depth = self.depth_up_to(Priority::High);
-        depth > hardware::depth(self.member) + ROUNDING && depth > 1.0 - ROUNDING
+        depth > hardware::depth(self.candidate) + ROUNDING && depth > 1.0 - ROUNDING
     }
 
     /// Whether even one run would make a higher priority miss its deadline, or slow its other devices.
     fn must_keep_off(&self) -> bool {
-        let is_too_long = |slack: f64| DEADLINE_MARGIN * self.member.usual() / self.member.economy >= slack;
+        let is_too_long = |slack: f64| DEADLINE_MARGIN * self.candidate.usual() / self.candidate.economy >= slack;
         self.left_out_for > Some(self.priority) || self.higher().filter_map(|class| class.slack).any(is_too_long)
     }
 
@@ -72,7 +72,7 @@ impl Standing<'_> {
     }
 
     pub(super) fn is_barred(&self) -> bool {
-        let another_hangs = self.hardware.overdue > hardware::overdue(self.member);
+        let another_hangs = self.hardware.overdue > hardware::overdue(self.candidate);
         another_hangs || self.must_keep_off() || self.higher().any(|class| class.is_saturated)
     }
 
@@ -81,7 +81,7 @@ impl Standing<'_> {
     }
 
     pub(super) fn may_start(&self) -> bool {
-        let fits = |depth: f64, limit: f64| depth + 1.0 / self.member.units as f64 <= limit + ROUNDING;
+        let fits = |depth: f64, limit: f64| depth + 1.0 / self.candidate.units as f64 <= limit + ROUNDING;
         if self.is_outranked() {
             return match self.is_starved {
                 true => self.depth_up_to(self.priority) < 1.0 - ROUNDING,
@@ -89,9 +89,9 @@ impl Standing<'_> {
             };
         }
         let equals = self.hardware.classes[self.priority];
-        let own = self.is_counted() && hardware::is_pressing(self.member, self.is_waited_for);
+        let own = self.is_counted() && hardware::is_pressing(self.candidate, self.is_waited_for);
         // Equals together fill the queue as deep as one would alone, which hides the gap between two runs.
-        let limit = (self.member.slots() as f64 / self.member.units as f64).max(2.0);
+        let limit = (self.candidate.slots() as f64 / self.candidate.units as f64).max(2.0);
         equals.pressing <= own.into() || equals.depth < 1.0 - ROUNDING || fits(equals.depth, limit) && !self.comes_later
     }
 
@@ -100,9 +100,9 @@ impl Standing<'_> {
     }
 
     pub(super) fn may_time(&self, now: Nanos) -> bool {
-        let service = &self.member.service;
+        let service = &self.candidate.service;
         let is_stale =
-            now.saturating_sub(self.member.last_finished) as f64 > RUNS_BETWEEN_TIMINGS * self.member.usual();
+            now.saturating_sub(self.candidate.last_finished) as f64 > RUNS_BETWEEN_TIMINGS * self.candidate.usual();
         let is_due = service.is_unsettled() || is_stale;
         match self.is_outranked() {
             true => self.may_start() && (is_due || !self.is_used_by_higher(now)),

@@ -18,7 +18,7 @@ pub(super) struct Shortlist {
 }
 
 fn has_runs(model: &Model) -> bool {
-    model.shared.iter().any(|id| !model.members[id].runs.is_empty())
+    model.shared.iter().any(|id| !model.candidates[id].runs.is_empty())
 }
 
 fn without_runs<'a>(turns: &'a [Turn], models: &'a Models, priority: Priority) -> impl Iterator<Item = &'a Turn> {

@@ -26,7 +26,7 @@ pub(super) enum Urgency {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Account {
     Hardware(HardwareId),
-    /// Routine audits by the members that get no real requests. Such a member may be left idle because it slows the
+    /// Routine audits by the candidates that get no real requests. Such a candidate may be left idle because it slows the
     /// others, so all of them together get a quarter as much.
     Idle,
     /// Compiling a standby for an audit, or the processor for a third opinion. It takes memory, and gets as little.

@@ -1,11 +1,11 @@
-//! Two members have answered one request differently. This works out which of them is wrong.
+//! Two candidates have answered one request differently. This works out which of them is wrong.
 
 use super::Kept;
 use crate::{Comparison, Likeness};
 
-/// Two answers may differ by this many times as much as two runs of one member do.
+/// Two answers may differ by this many times as much as two runs of one candidate do.
 pub(super) const NOISE_FACTOR: f64 = 4.0;
-/// Up to this, a member that differs from itself only adds up in another order from run to run, as many GPUs do.
+/// Up to this, a candidate that differs from itself only adds up in another order from run to run, as many GPUs do.
 const LAST_BITS: f64 = 1e-3;
 /// A party is to blame if it accounts for this share of the difference, by having changed or by being further off.
 const SHARE_TO_BLAME: f64 = 0.25;
@@ -27,7 +27,7 @@ pub(super) enum Question {
     Replay(Side),
     /// The processor runs the request, and is compared with both parties.
     Processor,
-    /// Another trusted member does that.
+    /// Another trusted candidate does that.
     Peer,
 }
 
@@ -47,7 +47,7 @@ pub(super) struct Dispute {
     pub(super) junior: Kept,
     pub(super) comparison: Comparison,
     pub(super) junior_is_trusted: bool,
-    /// Not if its graph shows otherwise, or two members have ever agreed. Parties that vary are then both wrong.
+    /// Not if its graph shows otherwise, or two candidates have ever agreed. Parties that vary are then both wrong.
     pub(super) may_be_random: bool,
     /// Such parties compute in one precision, so it is not enough for each to be near a third.
     pub(super) share_hardware: bool,
@@ -85,7 +85,7 @@ impl Dispute {
             return Ok(Ruling::ModelIsRandom(common_noise));
         }
         for side in [Side::Junior, Side::Senior] {
-            // A member that has never matched must not become the only one left because the other has varied.
+            // A candidate that has never matched must not become the only one left because the other has varied.
             let may_lose = side == Side::Junior || self.junior_is_trusted;
             if may_lose && self.has_changed(Question::Repeat(side))? || self.has_changed(Question::Replay(side))? {
                 return Ok(Ruling::IsWrong(side));
@@ -118,7 +118,7 @@ impl Dispute {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Answer, MemberId};
+    use crate::{Answer, CandidateId};
     use Question::*;
     use Side::*;
 
@@ -128,7 +128,7 @@ mod tests {
 
     /// A question that is not listed finds that the party agrees with itself, or that there is no third.
     fn ruling(change: impl FnOnce(&mut Dispute), findings: &[(Question, &[f64])]) -> Ruling {
-        let kept = |index| Kept { by: MemberId::new(index), shape: 0, answer: Answer::new(()), is_blank: false };
+        let kept = |index| Kept { by: CandidateId::new(index), shape: 0, answer: Answer::new(()), is_blank: false };
         let mut dispute = Dispute {
             senior: kept(0),
             junior: kept(1),

@@ -3,13 +3,13 @@
 use super::budget::{self, Account, Urgency};
 use super::dispute::{Dispute, NOISE_FACTOR, Ruling, Side};
 use super::{Availability, Check, FIRST_BACK_OFF, Kept, Notice, Probation, Purpose, Record, Verifier};
-use crate::{CheckId, Comparison, Likeness, MemberId, MemberSet, Nanos, Report};
+use crate::{CheckId, Comparison, Likeness, CandidateId, CandidateSet, Nanos, Report};
 
 /// An engine that races has to match this often. Its first run is cold, and the second tells the race its speed.
 const MATCHES_FOR_A_RIVAL: u32 = 2;
-/// A member that is right, but breaks one tie in ten differently, gets to so many doubts once in 40 million audits.
+/// A candidate that is right, but breaks one tie in ten differently, gets to so many doubts once in 40 million audits.
 const MOST_DOUBTS: u32 = 8;
-/// A member that was left out must pass this many probes in a row, and four times as many each further time. So one
+/// A candidate that was left out must pass this many probes in a row, and four times as many each further time. So one
 /// that is wrong only now and then soon stays out.
 const PASSES: u32 = 8;
 const MOST_STRIKES: u32 = 8;
@@ -17,12 +17,12 @@ const MOST_STRIKES: u32 = 8;
 impl Verifier {
     /// Takes in a check that kept all of its hardware busy for `time`. There is no report if it could not be made.
     pub(crate) fn checked(&mut self, now: Nanos, id: CheckId, report: Option<Report>, time: f64) {
-        let Some(Check { member, purpose, mut against, .. }) = self.checks.extract_if(.., |it| it.id == id).next()
+        let Some(Check { candidate, purpose, mut against, .. }) = self.checks.extract_if(.., |it| it.id == id).next()
         else {
             return;
         };
         if purpose != Purpose::Admission && purpose != Purpose::Probe {
-            self.budget.charge(now, self.account(now, member, purpose == Purpose::Audit { is_routine: true }), time);
+            self.budget.charge(now, self.account(now, candidate, purpose == Purpose::Audit { is_routine: true }), time);
         }
         if let Purpose::Evidence(junior, question) = purpose {
             let found = report.map(|report| report.comparisons).unwrap_or_default();
@@ -32,25 +32,25 @@ impl Verifier {
         let theirs = against.swap_remove(0);
         let result = report.and_then(|report| Some((*report.comparisons.first()?, report.answer)));
         let is_different = result.as_ref().filter(|(it, _)| it.likeness == Likeness::Different && !self.is_random());
-        match (member, purpose) {
-            (Some(member), Purpose::Probe) => self.probed(now, member, result.map(|(it, _)| it.likeness), time),
+        match (candidate, purpose) {
+            (Some(candidate), Purpose::Probe) => self.probed(now, candidate, result.map(|(it, _)| it.likeness), time),
             (None, _) | (_, Purpose::Replay) => {
                 if let Some((comparison, answer)) = is_different {
-                    let answer = if member.is_some() { theirs.answer.clone() } else { answer.clone() };
-                    self.leave_out(now, theirs.by, member, *comparison, Some(Kept { answer, ..theirs }));
+                    let answer = if candidate.is_some() { theirs.answer.clone() } else { answer.clone() };
+                    self.leave_out(now, theirs.by, candidate, *comparison, Some(Kept { answer, ..theirs }));
                 }
             }
-            (Some(member), _) => match result {
+            (Some(candidate), _) => match result {
                 Some((comparison, answer)) => {
-                    self.compared(now, Kept { by: member, answer, ..theirs }, theirs, comparison)
+                    self.compared(now, Kept { by: candidate, answer, ..theirs }, theirs, comparison)
                 }
                 None if purpose == Purpose::Admission => {
-                    self.records[member].failures += 1;
-                    self.records[member].failed_with = Some(theirs.answer);
+                    self.records[candidate].failures += 1;
+                    self.records[candidate].failed_with = Some(theirs.answer);
                 }
-                // No other member may be able to run such requests.
+                // No other candidate may be able to run such requests.
                 None if self.budget.allows(now, Account::Compiling, Urgency::Low)
-                    && self.checks.iter().all(|it| it.member.is_some()) =>
+                    && self.checks.iter().all(|it| it.candidate.is_some()) =>
                 {
                     self.order(None, Purpose::Audit { is_routine: false }, vec![theirs]);
                 }
@@ -59,7 +59,7 @@ impl Verifier {
         }
     }
 
-    /// Two members have answered one request.
+    /// Two candidates have answered one request.
     fn compared(&mut self, now: Nanos, one: Kept, other: Kept, comparison: Comparison) {
         let rank = |kept: &Kept| (!self.cleared().has(kept.by), self.trust.engine(kept.by), kept.by);
         let (senior, junior) = if rank(&one) < rank(&other) { (one, other) } else { (other, one) };
@@ -107,7 +107,7 @@ impl Verifier {
     }
 
     fn agree(&mut self, senior: Kept, junior: Kept) {
-        let (reference, member) = (senior.by, junior.by);
+        let (reference, candidate) = (senior.by, junior.by);
         for kept in [senior, junior] {
             let record = &mut self.records[kept.by];
             record.doubts = record.doubts.saturating_sub(1);
@@ -116,18 +116,18 @@ impl Verifier {
                 record.latest = Some(kept);
             }
         }
-        self.trust.set_doubted(member, false);
-        self.records[member].matches = self.records[member].matches.saturating_add(1);
-        let needed = if self.trust.config(member).rivals.is_empty() { 1 } else { MATCHES_FOR_A_RIVAL };
-        if self.unverified().has(member) && self.cleared().has(reference) && self.records[member].matches >= needed {
-            self.trust.vouch(member, reference);
-            self.records[member].failed_with = None;
+        self.trust.set_doubted(candidate, false);
+        self.records[candidate].matches = self.records[candidate].matches.saturating_add(1);
+        let needed = if self.trust.config(candidate).rivals.is_empty() { 1 } else { MATCHES_FOR_A_RIVAL };
+        if self.unverified().has(candidate) && self.cleared().has(reference) && self.records[candidate].matches >= needed {
+            self.trust.vouch(candidate, reference);
+            self.records[candidate].failed_with = None;
             self.references_in_vain = 0;
         }
     }
 
     /// Asks each dispute's next question, or carries out its ruling.
-    pub(super) fn settle_disputes(&mut self, now: Nanos, members: Availability) {
+    pub(super) fn settle_disputes(&mut self, now: Nanos, candidates: Availability) {
         let is_waiting = |this: &Self, dispute: &Dispute| {
             this.checks
                 .iter()
@@ -135,7 +135,7 @@ impl Verifier {
         };
         while let Some(index) = self.disputes.iter().position(|dispute| !is_waiting(self, dispute)) {
             match self.disputes[index].rule() {
-                Err(question) if self.ask(index, question, members) => {}
+                Err(question) if self.ask(index, question, candidates) => {}
                 Err(question) => self.disputes[index].evidence.push((question, Vec::new())),
                 Ok(ruling) => {
                     let dispute = self.disputes.remove(index);
@@ -146,7 +146,7 @@ impl Verifier {
     }
 
     fn carry_out(&mut self, now: Nanos, Dispute { senior, junior, comparison, .. }: Dispute, ruling: Ruling) {
-        [senior.by, junior.by].into_iter().for_each(|member| self.records[member].doubts = 0);
+        [senior.by, junior.by].into_iter().for_each(|candidate| self.records[candidate].doubts = 0);
         let (loser, winner) = match ruling {
             Ruling::BothAreRight => return self.agree(senior, junior),
             Ruling::ModelIsRandom(noise) => {
@@ -169,26 +169,26 @@ impl Verifier {
     fn leave_out(
         &mut self,
         now: Nanos,
-        member: MemberId,
-        reference: Option<MemberId>,
+        candidate: CandidateId,
+        reference: Option<CandidateId>,
         comparison: Comparison,
         failed: Option<Kept>,
     ) {
-        let (engine, kin) = (self.trust.engine(member), self.trust.kin(member));
+        let (engine, kin) = (self.trust.engine(candidate), self.trust.kin(candidate));
         // Other settings of an engine that is right say nothing against the engine.
-        let is_alone = member != engine && reference.is_some_and(|other| other != member && kin.has(other));
-        let wrong = if is_alone { MemberSet::only(member) } else { kin };
+        let is_alone = candidate != engine && reference.is_some_and(|other| other != candidate && kin.has(other));
+        let wrong = if is_alone { CandidateSet::only(candidate) } else { kin };
         self.drop_business_of(wrong);
         self.trust.leave_out(wrong);
         for record in wrong.iter() {
             let Record { strikes, difference, .. } = self.records[record];
             self.records[record] = Record { strikes: strikes + 1, difference, ..Record::default() };
         }
-        self.records[member].probation =
+        self.records[candidate].probation =
             Some(Probation { failed, lost_to: reference, passes: 0, probe_at: now + FIRST_BACK_OFF });
         if !is_alone {
             self.records[engine].difference = Some(comparison.difference);
-            self.notices.push(Notice::LeftOut { member: engine, reference: reference.map(|id| self.trust.engine(id)) });
+            self.notices.push(Notice::LeftOut { candidate: engine, reference: reference.map(|id| self.trust.engine(id)) });
         }
         // Whoever lost to it may have been right.
         for other in (self.left_out() - wrong).iter() {
@@ -199,25 +199,25 @@ impl Verifier {
         }
     }
 
-    fn probed(&mut self, now: Nanos, member: MemberId, likeness: Option<Likeness>, time: f64) {
-        let record = &mut self.records[member];
+    fn probed(&mut self, now: Nanos, candidate: CandidateId, likeness: Option<Likeness>, time: f64) {
+        let record = &mut self.records[candidate];
         let Some(probation) = &mut record.probation else { return };
         let has_passed = likeness == Some(Likeness::Same);
         probation.passes = if has_passed { probation.passes + 1 } else { 0 };
         probation.probe_at = now + if has_passed { FIRST_BACK_OFF } else { budget::rest_after(time) };
         if probation.passes >= PASSES << (2 * record.strikes.saturating_sub(1).min(MOST_STRIKES)) {
-            self.take_back(member);
+            self.take_back(candidate);
         }
     }
 
-    /// It is then admitted as a new member is.
-    fn take_back(&mut self, member: MemberId) {
-        self.records[member].probation = None;
-        let engine = self.trust.engine(member);
+    /// It is then admitted as a new candidate is.
+    fn take_back(&mut self, candidate: CandidateId) {
+        self.records[candidate].probation = None;
+        let engine = self.trust.engine(candidate);
         if self.left_out().has(engine) {
             self.records[engine].difference = None;
-            self.notices.push(Notice::Readmitted { member: engine });
+            self.notices.push(Notice::Readmitted { candidate: engine });
         }
-        self.trust.reset(self.trust.kin(member) & self.left_out());
+        self.trust.reset(self.trust.kin(candidate) & self.left_out());
     }
 }

@@ -1,15 +1,15 @@
 //! Decides whose answers may be delivered.
 //!
 //! ```text
-//!               it matches a trusted member
-//! unverified ─────────────────────────────────▶ trusted ◀─┐ audits: now and then, another member
+//!               it matches a trusted candidate
+//! unverified ─────────────────────────────────▶ trusted ◀─┐ audits: now and then, another candidate
 //!     │                                          │  ▲  └──┘ runs one of its real requests too
 //!     │ it differs, and loses the dispute        │  │
 //!     └─────────────────▶ left out ◀─────────────┘  │
 //!                             └─────────────────────┘ it passes its probes
 //! ```
 //!
-//! All of that is made of one step. A real run *keeps* a copy of its request and its answer. In a *check*, a member
+//! All of that is made of one step. A real run *keeps* a copy of its request and its answer. In a *check*, a candidate
 //! runs a kept request, and its answer is compared with the kept one. The verifier never sees a tensor: it holds each
 //! [`Answer`] as a handle, and is told how two of them compare.
 //!
@@ -18,7 +18,7 @@
 //! | `trust` | who is trusted, and whose word counts for whom |
 //! | `planning` | which answers to keep, and which checks to make |
 //! | `judging` | what follows from the result of a check |
-//! | `dispute` | which of two members that differ is wrong |
+//! | `dispute` | which of two candidates that differ is wrong |
 //! | `budget` | how much time audits may take |
 
 mod budget;
@@ -27,7 +27,7 @@ mod judging;
 mod planning;
 mod trust;
 
-use crate::{Answer, CheckId, MILLISECOND, MemberConfig, MemberId, MemberSet, Nanos, SECOND};
+use crate::{Answer, CheckId, MILLISECOND, CandidateConfig, CandidateId, CandidateSet, Nanos, SECOND};
 use budget::{Account, Budget};
 use dispute::{Dispute, Question};
 pub(crate) use planning::Moment;
@@ -37,59 +37,59 @@ use trust::Trust;
 /// What could not be done is tried again after this long, and after twice as long each time.
 const FIRST_BACK_OFF: Nanos = 10 * MILLISECOND;
 
-/// A request, and one member's answer to it.
+/// A request, and one candidate's answer to it.
 #[derive(Clone, Debug)]
 struct Kept {
-    by: MemberId,
+    by: CandidateId,
     shape: u64,
     answer: Answer,
-    /// It says too little for an unverified member to be admitted on.
+    /// It says too little for an unverified candidate to be admitted on.
     is_blank: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Purpose {
-    /// An unverified member runs a trusted one's request.
+    /// An unverified candidate runs a trusted one's request.
     Admission,
-    /// A trusted member, or the processor, runs another's request. A routine audit is in no hurry.
+    /// A trusted candidate, or the processor, runs another's request. A routine audit is in no hurry.
     Audit { is_routine: bool },
-    /// A member runs its precedent, since no other has time for an audit.
+    /// A candidate runs its precedent, since no other has time for an audit.
     Replay,
-    /// A member that is left out tries again.
+    /// A candidate that is left out tries again.
     Probe,
-    /// For the dispute in which this member is the junior party.
-    Evidence(MemberId, Question),
+    /// For the dispute in which this candidate is the junior party.
+    Evidence(CandidateId, Question),
 }
 
 #[derive(Debug)]
 struct Check {
     id: CheckId,
-    /// `None` for the processor, which need not be a member.
-    member: Option<MemberId>,
+    /// `None` for the processor, which need not be a candidate.
+    candidate: Option<CandidateId>,
     purpose: Purpose,
     /// It runs their request, and is compared with each.
     against: Vec<Kept>,
-    /// Since when it has been waiting for its member to be compiled.
+    /// Since when it has been waiting for its candidate to be compiled.
     compiling_since: Option<Nanos>,
     has_started: bool,
 }
 
-/// A member's way back, after it has been left out.
+/// A candidate's way back, after it has been left out.
 #[derive(Debug)]
 struct Probation {
     /// The right answer to the request that it got wrong. Without one, it is probed with recent requests.
     failed: Option<Kept>,
-    lost_to: Option<MemberId>,
+    lost_to: Option<CandidateId>,
     passes: u32,
     probe_at: Nanos,
 }
 
-/// What is known of one member.
+/// What is known of one candidate.
 #[derive(Debug, Default)]
 struct Record {
     /// Its newest answer that is worth matching.
     latest: Option<Kept>,
-    /// Its first answer that another member agreed with. An engine on the processor does not wear out, and has none.
+    /// Its first answer that another candidate agreed with. An engine on the processor does not wear out, and has none.
     precedent: Option<Kept>,
     /// While it is unverified: its matches, the checks that it could not make, and the last answer that settled nothing.
     matches: u32,
@@ -110,13 +110,13 @@ struct Record {
 /// What the verifier's owner has to tell the application.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Notice {
-    /// The reference is the member itself if it has changed, and `None` for the processor.
+    /// The reference is the candidate itself if it has changed, and `None` for the processor.
     LeftOut {
-        member: MemberId,
-        reference: Option<MemberId>,
+        candidate: CandidateId,
+        reference: Option<CandidateId>,
     },
     Readmitted {
-        member: MemberId,
+        candidate: CandidateId,
     },
 }
 
@@ -128,14 +128,14 @@ pub(crate) struct Verifier {
     checks_made: u64,
     disputes: Vec<Dispute>,
     budget: Budget,
-    /// When a real run should next keep its answer for unverified members to match, if any has use for one.
+    /// When a real run should next keep its answer for unverified candidates to match, if any has use for one.
     reference_due: Option<Nanos>,
     /// That is put off for longer each time that such an answer has admitted nobody.
     reference_not_before: Nanos,
     references_in_vain: u32,
     /// When the model first ran a request.
     began: Option<Nanos>,
-    /// Whether any two members have given the same answer.
+    /// Whether any two candidates have given the same answer.
     has_agreed: bool,
     /// For a random model, by how much two runs have been seen to differ.
     noise: f64,
@@ -143,12 +143,12 @@ pub(crate) struct Verifier {
 }
 
 impl Verifier {
-    pub(crate) fn new(members: &[MemberConfig]) -> Self {
-        let trust = Trust::new(members);
+    pub(crate) fn new(candidates: &[CandidateConfig]) -> Self {
+        let trust = Trust::new(candidates);
         Self {
             reference_due: (!trust.compared.is_empty()).then_some(0),
             trust,
-            records: members.iter().map(|_| Record::default()).collect(),
+            records: candidates.iter().map(|_| Record::default()).collect(),
             checks: Vec::new(),
             checks_made: 0,
             disputes: Vec::new(),
@@ -162,51 +162,51 @@ impl Verifier {
         }
     }
 
-    /// The members whose answers may be delivered.
+    /// The candidates whose answers may be delivered.
     #[inline]
-    pub(crate) fn cleared(&self) -> MemberSet {
+    pub(crate) fn cleared(&self) -> CandidateSet {
         self.trust.cleared()
     }
 
-    /// The members that get only what no cleared member can take.
+    /// The candidates that get only what no cleared candidate can take.
     #[inline]
-    pub(crate) fn unverified(&self) -> MemberSet {
+    pub(crate) fn unverified(&self) -> CandidateSet {
         self.trust.unverified()
     }
 
-    /// The members that get no requests: those that are left out, and unverified ones that are in doubt.
+    /// The candidates that get no requests: those that are left out, and unverified ones that are in doubt.
     #[inline]
-    pub(crate) fn barred(&self) -> MemberSet {
+    pub(crate) fn barred(&self) -> CandidateSet {
         self.trust.barred()
     }
 
     #[inline]
-    pub(crate) fn left_out(&self) -> MemberSet {
+    pub(crate) fn left_out(&self) -> CandidateSet {
         self.trust.left_out()
     }
 
-    pub(crate) fn in_dispute(&self) -> MemberSet {
+    pub(crate) fn in_dispute(&self) -> CandidateSet {
         self.disputes.iter().flat_map(|dispute| [dispute.senior.by, dispute.junior.by]).collect()
     }
 
-    /// The members that have a check to make, or are in a dispute. Requests wait for an unverified one among them.
-    pub(crate) fn being_checked(&self) -> MemberSet {
-        self.checks.iter().filter_map(|check| check.member).collect::<MemberSet>() | self.in_dispute()
+    /// The candidates that have a check to make, or are in a dispute. Requests wait for an unverified one among them.
+    pub(crate) fn being_checked(&self) -> CandidateSet {
+        self.checks.iter().filter_map(|check| check.candidate).collect::<CandidateSet>() | self.in_dispute()
     }
 
     /// Whether [`plan`](Self::plan) could have anything to do.
     #[inline]
-    pub(crate) fn has_work(&self, working: MemberSet) -> bool {
+    pub(crate) fn has_work(&self, working: CandidateSet) -> bool {
         !(working - self.trust.trusted()).is_empty() || !self.checks.is_empty() || !self.disputes.is_empty()
     }
 
-    /// How many checks an unverified member has been unable to make.
-    pub(crate) fn failures(&self, member: MemberId) -> u32 {
-        self.records[member].failures
+    /// How many checks an unverified candidate has been unable to make.
+    pub(crate) fn failures(&self, candidate: CandidateId) -> u32 {
+        self.records[candidate].failures
     }
 
     /// The largest difference that an engine's checks have found.
-    pub(crate) fn difference(&self, engine: MemberId) -> Option<f64> {
+    pub(crate) fn difference(&self, engine: CandidateId) -> Option<f64> {
         self.records[engine].difference
     }
 
@@ -225,13 +225,13 @@ impl Verifier {
         (!self.notices.is_empty()).then(|| self.notices.remove(0))
     }
 
-    /// Takes an earlier process's word that a member has matched. Its audits go on as for any other.
-    pub(crate) fn recall_match(&mut self, member: MemberId) {
-        self.trust.trust(member);
+    /// Takes an earlier process's word that a candidate has matched. Its audits go on as for any other.
+    pub(crate) fn recall_match(&mut self, candidate: CandidateId) {
+        self.trust.trust(candidate);
     }
 
     /// The same for the difference that an engine had, and for whether that left it out.
-    pub(crate) fn recall_difference(&mut self, engine: MemberId, difference: Option<f64>, was_left_out: bool) {
+    pub(crate) fn recall_difference(&mut self, engine: CandidateId, difference: Option<f64>, was_left_out: bool) {
         self.records[engine].difference = difference;
         if was_left_out {
             self.trust.leave_out(self.trust.kin(engine));
@@ -239,33 +239,33 @@ impl Verifier {
         }
     }
 
-    /// A member has been let go to save memory, and its answer may be large too.
-    pub(crate) fn release(&mut self, member: MemberId) {
-        let record = &mut self.records[member];
+    /// A candidate has been let go to save memory, and its answer may be large too.
+    pub(crate) fn release(&mut self, candidate: CandidateId) {
+        let record = &mut self.records[candidate];
         (record.latest, record.failed_with) = (None, None);
     }
 
     /// A variant is being compiled with other settings, so nothing that is known of it holds.
-    pub(crate) fn forget(&mut self, variant: MemberId) {
-        let only = MemberSet::only(variant) & self.trust.compared;
+    pub(crate) fn forget(&mut self, variant: CandidateId) {
+        let only = CandidateSet::only(variant) & self.trust.compared;
         self.drop_business_of(only);
         self.trust.reset(only);
         self.records[variant] = Record::default();
     }
 
-    /// Drops the checks and the disputes that these members have a part in.
-    fn drop_business_of(&mut self, members: MemberSet) {
-        self.disputes.retain(|dispute| !members.has(dispute.senior.by) && !members.has(dispute.junior.by));
+    /// Drops the checks and the disputes that these candidates have a part in.
+    fn drop_business_of(&mut self, candidates: CandidateSet) {
+        self.disputes.retain(|dispute| !candidates.has(dispute.senior.by) && !candidates.has(dispute.junior.by));
         self.checks.retain(|check| {
             let is_moot = matches!(check.purpose, Purpose::Evidence(junior, _)
                 if self.disputes.iter().all(|dispute| dispute.junior.by != junior));
-            let mut parties = check.member.into_iter().chain(check.against.iter().map(|kept| kept.by));
-            !is_moot && !parties.any(|member| members.has(member))
+            let mut parties = check.candidate.into_iter().chain(check.against.iter().map(|kept| kept.by));
+            !is_moot && !parties.any(|candidate| candidates.has(candidate))
         });
     }
 
     /// `None` is the processor.
-    fn account(&self, now: Nanos, auditor: Option<MemberId>, is_routine: bool) -> Account {
+    fn account(&self, now: Nanos, auditor: Option<CandidateId>, is_routine: bool) -> Account {
         match auditor {
             None => Account::Compiling,
             // Its requests keep moving the time of its next audit ahead.
@@ -274,11 +274,11 @@ impl Verifier {
         }
     }
 
-    fn order(&mut self, member: Option<MemberId>, purpose: Purpose, against: Vec<Kept>) {
+    fn order(&mut self, candidate: Option<CandidateId>, purpose: Purpose, against: Vec<Kept>) {
         self.checks_made += 1;
         self.checks.push(Check {
             id: CheckId(self.checks_made),
-            member,
+            candidate,
             purpose,
             against,
             compiling_since: None,

@@ -3,7 +3,7 @@
 use super::budget::{self, Account, Urgency};
 use super::dispute::Question;
 use super::{Availability, Check, FIRST_BACK_OFF, Kept, Purpose, Record, Verifier};
-use crate::{CheckId, Keep, MemberId, MemberSet, Nanos, Report, SECOND};
+use crate::{CheckId, Keep, CandidateId, CandidateSet, Nanos, Report, SECOND};
 
 /// A standby is not compiled for an audit until the model has been at work for this long, so a short program never is.
 const WAKES_AFTER: Nanos = 2 * SECOND;
@@ -15,7 +15,7 @@ const MOST_DOUBLINGS: u32 = 16;
 pub(crate) enum Moment {
     /// Only those that may stop wrong answers.
     Awkward,
-    /// More members would be of use, so their admissions too.
+    /// More candidates would be of use, so their admissions too.
     Crowded,
     Convenient,
 }
@@ -45,35 +45,35 @@ impl Record {
 impl Verifier {
     /// Whether [`wants`](Self::wants) is worth asking. It nearly never is.
     #[inline]
-    pub(crate) fn may_want(&self, now: Nanos, member: MemberId, shape: u64) -> bool {
-        let record = &self.records[member];
+    pub(crate) fn may_want(&self, now: Nanos, candidate: CandidateId, shape: u64) -> bool {
+        let record = &self.records[candidate];
         let is_due = || record.audit_at.is_none_or(|time| time <= now) || !record.knows(shape);
-        self.trust.compared.has(member) && (self.reference_due.is_some_and(|time| time <= now) || is_due())
+        self.trust.compared.has(candidate) && (self.reference_due.is_some_and(|time| time <= now) || is_due())
     }
 
-    /// Whether a real run that is starting should keep its answer. `time` is how long a request keeps the member busy.
+    /// Whether a real run that is starting should keep its answer. `time` is how long a request keeps the candidate busy.
     pub(crate) fn wants(
         &mut self,
         now: Nanos,
-        member: MemberId,
+        candidate: CandidateId,
         shape: u64,
         time: f64,
-        members: Availability,
+        candidates: Availability,
     ) -> Option<Keep> {
         self.began.get_or_insert(now);
-        if self.reference_due.is_some_and(|time| time <= now) && self.cleared().has(member) {
+        if self.reference_due.is_some_and(|time| time <= now) && self.cleared().has(candidate) {
             return Some(Keep::AsReference);
         }
         let next = now + budget::rest_after(time);
-        let is_due = *self.records[member].audit_at.get_or_insert(next) <= now;
+        let is_due = *self.records[candidate].audit_at.get_or_insert(next) <= now;
         if is_due {
-            self.records[member].audit_at = Some(next);
-        } else if self.records[member].knows(shape) {
+            self.records[candidate].audit_at = Some(next);
+        } else if self.records[candidate].knows(shape) {
             return None;
         }
-        let has_auditor = self.auditor(now, member, self.is_routine(member, shape), members).is_some();
-        // A member that is left out is probed with recent answers, and judged by their usual size.
-        (has_auditor || is_due && (self.may_replay(member) || !(self.left_out() & members.working).is_empty()))
+        let has_auditor = self.auditor(now, candidate, self.is_routine(candidate, shape), candidates).is_some();
+        // A candidate that is left out is probed with recent answers, and judged by their usual size.
+        (has_auditor || is_due && (self.may_replay(candidate) || !(self.left_out() & candidates.working).is_empty()))
             .then_some(Keep::ForAudit)
     }
 
@@ -81,173 +81,173 @@ impl Verifier {
     pub(crate) fn kept(
         &mut self,
         now: Nanos,
-        (member, shape, why): (MemberId, u64, Keep),
+        (candidate, shape, why): (CandidateId, u64, Keep),
         report: Option<Report>,
-        members: Availability,
+        candidates: Availability,
     ) {
-        let kept = report.map(|Report { answer, is_blank, .. }| Kept { by: member, shape, answer, is_blank });
-        if self.left_out().has(member) {
+        let kept = report.map(|Report { answer, is_blank, .. }| Kept { by: candidate, shape, answer, is_blank });
+        if self.left_out().has(candidate) {
             return;
         }
-        if let Some(kept) = kept.as_ref().filter(|kept| !kept.is_blank && self.cleared().has(member)) {
-            self.records[member].latest = Some(kept.clone());
+        if let Some(kept) = kept.as_ref().filter(|kept| !kept.is_blank && self.cleared().has(candidate)) {
+            self.records[candidate].latest = Some(kept.clone());
         }
         match why {
-            Keep::AsReference if self.reference_due.take().is_some() => self.took_reference(now, kept, members),
+            Keep::AsReference if self.reference_due.take().is_some() => self.took_reference(now, kept, candidates),
             Keep::AsReference => {}
-            Keep::ForAudit => self.audit(now, member, self.is_routine(member, shape), kept, members),
+            Keep::ForAudit => self.audit(now, candidate, self.is_routine(candidate, shape), kept, candidates),
         }
     }
 
-    fn took_reference(&mut self, now: Nanos, kept: Option<Kept>, members: Availability) {
+    fn took_reference(&mut self, now: Nanos, kept: Option<Kept>, candidates: Availability) {
         self.reference_not_before = now + (FIRST_BACK_OFF << self.references_in_vain.min(MOST_DOUBLINGS));
         self.references_in_vain += 1;
         let Some(kept) = kept else { return self.reference_due = Some(self.reference_not_before) };
-        // The member that an unverified one must match may get no real requests. Its audit then gives it an answer.
-        for member in (self.unverified() & members.working).iter() {
-            let references = self.trust.references(member, members);
-            let idle = (references & (members.working | members.coming)) - self.being_checked();
+        // The candidate that an unverified one must match may get no real requests. Its audit then gives it an answer.
+        for candidate in (self.unverified() & candidates.working).iter() {
+            let references = self.trust.references(candidate, candidates);
+            let idle = (references & (candidates.working | candidates.coming)) - self.being_checked();
             if let Some(reference) = idle.iter().next().filter(|_| !references.has(kept.by)) {
                 self.order(Some(reference), Purpose::Audit { is_routine: false }, vec![kept.clone()]);
             }
         }
     }
 
-    fn is_routine(&self, member: MemberId, shape: u64) -> bool {
-        let record = &self.records[member];
+    fn is_routine(&self, candidate: CandidateId, shape: u64) -> bool {
+        let record = &self.records[candidate];
         // One that is remembered from an earlier process, or that has nobody to match yet, has seen no shape.
-        (record.knows(shape) || record.shapes.is_empty() && self.cleared().has(member)) && record.doubts == 0
+        (record.knows(shape) || record.shapes.is_empty() && self.cleared().has(candidate)) && record.doubts == 0
     }
 
-    fn audit(&mut self, now: Nanos, member: MemberId, is_routine: bool, kept: Option<Kept>, members: Availability) {
-        let own_account = Account::Hardware(self.trust.hardware(member));
-        if let Some((auditor, kept)) = self.auditor(now, member, is_routine, members).zip(kept) {
-            self.records[member].note_shape(kept.shape);
+    fn audit(&mut self, now: Nanos, candidate: CandidateId, is_routine: bool, kept: Option<Kept>, candidates: Availability) {
+        let own_account = Account::Hardware(self.trust.hardware(candidate));
+        if let Some((auditor, kept)) = self.auditor(now, candidate, is_routine, candidates).zip(kept) {
+            self.records[candidate].note_shape(kept.shape);
             self.order(Some(auditor), Purpose::Audit { is_routine }, vec![kept]);
             self.checks.last_mut().expect("it was just ordered").compiling_since =
-                (!members.working.has(auditor)).then_some(now);
-        } else if self.may_replay(member) && self.budget.allows(now, own_account, Urgency::Low) {
-            self.order(Some(member), Purpose::Replay, Vec::from_iter(self.records[member].precedent.clone()));
+                (!candidates.working.has(auditor)).then_some(now);
+        } else if self.may_replay(candidate) && self.budget.allows(now, own_account, Urgency::Low) {
+            self.order(Some(candidate), Purpose::Replay, Vec::from_iter(self.records[candidate].precedent.clone()));
         }
     }
 
-    /// A trusted member of another engine that has time to run one of this one's requests.
-    fn auditor(&self, now: Nanos, member: MemberId, is_routine: bool, members: Availability) -> Option<MemberId> {
-        let others = (self.cleared() & self.trust.compared) - self.trust.kin(member);
+    /// A trusted candidate of another engine that has time to run one of this one's requests.
+    fn auditor(&self, now: Nanos, candidate: CandidateId, is_routine: bool, candidates: Availability) -> Option<CandidateId> {
+        let others = (self.cleared() & self.trust.compared) - self.trust.kin(candidate);
         // Only the engine that allows it the least difference is worth compiling again.
-        let references = self.trust.references(member, members) & self.trust.earlier(member);
-        let mates = references.iter().filter(|&other| self.trust.hardware(other) == self.trust.hardware(member));
+        let references = self.trust.references(candidate, candidates) & self.trust.earlier(candidate);
+        let mates = references.iter().filter(|&other| self.trust.hardware(other) == self.trust.hardware(candidate));
         let strictest = if self.trust.has_tolerance { references } else { mates.collect() };
         let may_wake = self.began.is_some_and(|began| began + WAKES_AFTER <= now)
             && self.budget.allows(now, Account::Compiling, if is_routine { Urgency::Low } else { Urgency::NewShape });
-        let asleep = if may_wake { (strictest & members.coming).first() } else { MemberSet::EMPTY };
+        let asleep = if may_wake { (strictest & candidates.coming).first() } else { CandidateSet::EMPTY };
         let awake = if self.trust.has_tolerance && !strictest.is_empty() { strictest } else { others };
-        let auditors = ((awake & members.working) | asleep).prefer(strictest).prefer(members.working);
+        let auditors = ((awake & candidates.working) | asleep).prefer(strictest).prefer(candidates.working);
         let urgency = if is_routine { Urgency::Routine } else { Urgency::NewShape };
-        let has_time = |&other: &MemberId| self.budget.allows(now, self.account(now, Some(other), is_routine), urgency);
+        let has_time = |&other: &CandidateId| self.budget.allows(now, self.account(now, Some(other), is_routine), urgency);
         // Each begins its search after itself, so that they do not all ask the first.
-        let in_turn = |other: &MemberId| (*other < member, *other);
+        let in_turn = |other: &CandidateId| (*other < candidate, *other);
         let auditor = (auditors - self.being_checked()).iter().filter(has_time).min_by_key(in_turn);
-        auditor.filter(|_| !self.in_dispute().has(member))
+        auditor.filter(|_| !self.in_dispute().has(candidate))
     }
 
-    fn may_replay(&self, member: MemberId) -> bool {
-        !self.is_random() && self.records[member].precedent.is_some() && !self.being_checked().has(member)
+    fn may_replay(&self, candidate: CandidateId) -> bool {
+        !self.is_random() && self.records[candidate].precedent.is_some() && !self.being_checked().has(candidate)
     }
 
     /// Orders the checks that are due. While `is_awaiting_reference`, a real run is about to supply one.
-    pub(crate) fn plan(&mut self, now: Nanos, members: Availability, is_awaiting_reference: bool) {
+    pub(crate) fn plan(&mut self, now: Nanos, candidates: Availability, is_awaiting_reference: bool) {
         let is_stuck = |check: &&Check| {
             // A dispute cannot wait for a run that may never end.
             let is_patient = !matches!(check.purpose, Purpose::Evidence(..));
             let later = if !check.has_started {
-                members.coming
+                candidates.coming
             } else if is_patient {
-                members.overdue
+                candidates.overdue
             } else {
-                MemberSet::EMPTY
+                CandidateSet::EMPTY
             };
-            check.member.is_some_and(|member| !(members.working | later).has(member))
+            check.candidate.is_some_and(|candidate| !(candidates.working | later).has(candidate))
         };
         while let Some(check) = self.checks.iter().find(is_stuck) {
             self.checked(now, check.id, None, 0.0);
         }
-        self.settle_disputes(now, members);
-        self.trust.fill_vacancy(members, MemberSet::ALL);
-        self.plan_admissions(members);
-        self.plan_probes(now, members);
-        let soon = if is_awaiting_reference { MemberSet::ALL } else { self.being_checked() };
-        self.trust.fill_vacancy(members, soon & self.unverified() & members.working);
+        self.settle_disputes(now, candidates);
+        self.trust.fill_vacancy(candidates, CandidateSet::ALL);
+        self.plan_admissions(candidates);
+        self.plan_probes(now, candidates);
+        let soon = if is_awaiting_reference { CandidateSet::ALL } else { self.being_checked() };
+        self.trust.fill_vacancy(candidates, soon & self.unverified() & candidates.working);
     }
 
-    /// The newest answer that a member could be compared with, but for one that it has already failed with.
-    fn reference_for(&self, member: MemberId, members: Availability) -> Option<Kept> {
-        let failed_with = &self.records[member].failed_with;
-        let answers = self.trust.references(member, members).iter().filter_map(|id| self.records[id].latest.as_ref());
+    /// The newest answer that a candidate could be compared with, but for one that it has already failed with.
+    fn reference_for(&self, candidate: CandidateId, candidates: Availability) -> Option<Kept> {
+        let failed_with = &self.records[candidate].failed_with;
+        let answers = self.trust.references(candidate, candidates).iter().filter_map(|id| self.records[id].latest.as_ref());
         let newest = answers.max_by_key(|kept| (self.trust.trusted().has(kept.by), kept.answer.serial()));
         newest.filter(|kept| failed_with.as_ref() != Some(&kept.answer)).cloned()
     }
 
-    fn plan_admissions(&mut self, members: Availability) {
+    fn plan_admissions(&mut self, candidates: Availability) {
         let mut lacks_reference = self.cleared().iter().all(|id| self.records[id].latest.is_none());
-        for member in ((self.unverified() & members.working) - self.being_checked()).iter() {
-            match self.reference_for(member, members) {
-                Some(reference) => self.order(Some(member), Purpose::Admission, vec![reference]),
-                None => lacks_reference |= !self.trust.references(member, members).is_empty(),
+        for candidate in ((self.unverified() & candidates.working) - self.being_checked()).iter() {
+            match self.reference_for(candidate, candidates) {
+                Some(reference) => self.order(Some(candidate), Purpose::Admission, vec![reference]),
+                None => lacks_reference |= !self.trust.references(candidate, candidates).is_empty(),
             }
         }
         self.reference_due = lacks_reference.then_some(self.reference_not_before);
     }
 
-    fn plan_probes(&mut self, now: Nanos, members: Availability) {
-        for member in ((self.left_out() & members.working) - self.being_checked()).iter() {
-            let due = self.records[member].probation.as_ref().filter(|probation| probation.probe_at <= now);
-            if let Some(right) = due.and_then(|it| it.failed.clone().or_else(|| self.reference_for(member, members))) {
-                self.order(Some(member), Purpose::Probe, vec![right]);
+    fn plan_probes(&mut self, now: Nanos, candidates: Availability) {
+        for candidate in ((self.left_out() & candidates.working) - self.being_checked()).iter() {
+            let due = self.records[candidate].probation.as_ref().filter(|probation| probation.probe_at <= now);
+            if let Some(right) = due.and_then(|it| it.failed.clone().or_else(|| self.reference_for(candidate, candidates))) {
+                self.order(Some(candidate), Purpose::Probe, vec![right]);
             }
         }
     }
 
     /// When a probe is next due, after `now`.
-    pub(crate) fn next_probe(&self, now: Nanos, among: MemberSet) -> Option<Nanos> {
+    pub(crate) fn next_probe(&self, now: Nanos, among: CandidateSet) -> Option<Nanos> {
         let probations = (self.left_out() & among).iter().filter_map(|id| self.records[id].probation.as_ref());
         probations.map(|probation| probation.probe_at).filter(|&time| time > now).min()
     }
 
     /// Orders the check that answers a question of a dispute. Returns whether there is one.
-    pub(super) fn ask(&mut self, index: usize, question: Question, members: Availability) -> bool {
+    pub(super) fn ask(&mut self, index: usize, question: Question, candidates: Availability) -> bool {
         let dispute = &self.disputes[index];
         let both = || vec![dispute.senior.clone(), dispute.junior.clone()];
-        let (member, against) = match question {
+        let (candidate, against) = match question {
             Question::Repeat(side) => (Some(dispute.party(side).by), vec![dispute.party(side).clone()]),
             Question::Replay(side) => {
-                let member = dispute.party(side).by;
-                (Some(member), Vec::from_iter(self.records[member].precedent.clone().filter(|_| !self.is_random())))
+                let candidate = dispute.party(side).by;
+                (Some(candidate), Vec::from_iter(self.records[candidate].precedent.clone().filter(|_| !self.is_random())))
             }
             Question::Processor => (None, both()),
             Question::Peer => {
                 let parties = self.trust.kin(dispute.senior.by) | self.trust.kin(dispute.junior.by);
-                let peers = (self.trust.trusted() & self.trust.compared & members.working) - parties;
+                let peers = (self.trust.trusted() & self.trust.compared & candidates.working) - parties;
                 peers.iter().next().map_or((None, Vec::new()), |peer| (Some(peer), both()))
             }
         };
-        let is_possible = !against.is_empty() && member.is_none_or(|member| members.working.has(member));
+        let is_possible = !against.is_empty() && candidate.is_none_or(|candidate| candidates.working.has(candidate));
         if is_possible {
-            self.order(member, Purpose::Evidence(dispute.junior.by, question), against);
+            self.order(candidate, Purpose::Evidence(dispute.junior.by, question), against);
         }
         is_possible
     }
 
-    /// The members that have a check which may start at such a moment.
-    pub(crate) fn awaited(&self, moment: Moment) -> MemberSet {
+    /// The candidates that have a check which may start at such a moment.
+    pub(crate) fn awaited(&self, moment: Moment) -> CandidateSet {
         let due = self.checks.iter().filter(|check| !check.has_started && check.needs() <= moment);
-        due.filter_map(|check| check.member).collect()
+        due.filter_map(|check| check.candidate).collect()
     }
 
-    /// Starts a member's most urgent check, or with `None` the processor's, which makes one at a time.
-    pub(crate) fn start(&mut self, now: Nanos, member: Option<MemberId>) -> Option<CheckId> {
-        let mut own = self.checks.iter_mut().filter(|check| check.member == member);
-        let check = match member {
+    /// Starts a candidate's most urgent check, or with `None` the processor's, which makes one at a time.
+    pub(crate) fn start(&mut self, now: Nanos, candidate: Option<CandidateId>) -> Option<CheckId> {
+        let mut own = self.checks.iter_mut().filter(|check| check.candidate == candidate);
+        let check = match candidate {
             Some(_) => own.filter(|check| !check.has_started).min_by_key(|check| check.needs()),
             None => own.next().filter(|check| !check.has_started),
         }?;

@@ -22,8 +22,8 @@ pub struct Started {
     pub at: Nanos,
     pub attempts: u32,
     /// The devices that have declined it, which costs it no attempt.
-    pub refused_by: MemberSet,
-    pub home: MemberId,
+    pub refused_by: CandidateSet,
+    pub home: CandidateId,
     pub deadline: Nanos,
     pub size: f64,
 }
@@ -79,7 +79,7 @@ impl App {
             policy: Policy::Adaptive { for_latency: false },
             priority: Priority::Medium,
             caller: Some(caller),
-            factors: vec![1.0; MAX_MEMBERS],
+            factors: vec![1.0; MAX_CANDIDATES],
             rebuild_time: MILLISECOND,
             deadline_of: |_| None,
             deadline: None,

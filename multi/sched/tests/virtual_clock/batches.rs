@@ -67,7 +67,7 @@ fn under_overload_batches_stay_large_and_within_the_deadline() {
 #[test]
 fn a_caller_is_asked_for_no_more_requests_than_can_be_answered_within_their_deadline() {
     let world = ten_seconds(&three_gpus(), batching(Caller::AnyOrder(128)));
-    let appetite = |allowed| world.scheduler[world.apps[0].id].appetite(MemberId::default(), 1000, allowed);
+    let appetite = |allowed| world.scheduler[world.apps[0].id].appetite(CandidateId::default(), 1000, allowed);
     // Three batches of 8 take 43 ms.
     assert!(appetite(NEVER) > 48.0 && (9.0..24.0).contains(&appetite(60 * MILLISECOND)));
     assert_eq!(appetite(10 * MILLISECOND), 0.0);

@@ -12,7 +12,8 @@ pub struct ByHand {
 impl ByHand {
     /// With this many devices, each a fault domain of its own, and all still compiling.
     pub fn new(devices: usize, hang_after: Option<Nanos>, timeout: Nanos) -> Self {
-        let config = |index| MemberConfig { domain: DomainId::new(index), hang_after, timeout, ..Default::default() };
+        let config =
+            |index| CandidateConfig { domain: DomainId::new(index), hang_after, timeout, ..Default::default() };
         let mut scheduler = Scheduler::default();
         let model = SlotMap::with_key().insert(());
         scheduler.add(model, Policy::Priority, Priority::Medium, &Vec::from_iter((0..devices).map(config)));
@@ -26,7 +27,10 @@ impl ByHand {
     }
 
     pub fn ready(&mut self, now: Nanos, device: usize) -> Vec<Action> {
-        self.step(now, Event::Ready { member: MemberId::new(device), slots: 1, units: 1, joining: Joining::Never })
+        self.step(
+            now,
+            Event::Ready { candidate: CandidateId::new(device), slots: 1, units: 1, joining: Joining::Never },
+        )
     }
 
     /// It must start at once.
@@ -42,7 +46,7 @@ impl ByHand {
 
     pub fn state_at(&mut self, now: Nanos) -> State {
         self.scheduler.tick(now, &mut Vec::new());
-        self.scheduler[self.model].state(MemberId::new(0))
+        self.scheduler[self.model].state(CandidateId::new(0))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Engines that share one processor, and the spare members in which they are compiled with other settings.
+//! Engines that share one processor, and the spare candidates in which they are compiled with other settings.
 
 use crate::machine::{Device, Machine, device};
 use fastrand::Rng;
@@ -68,13 +68,13 @@ impl Machine {
     /// Only the first compiles at the start.
     pub fn processor(engines: &[Engine], jitter: f64) -> Self {
         let variants = (0..2 * engines.len()).map(|place| Engine { variant_of: Some(place / 2), ..engines[place / 2] });
-        let member = |(index, engine): (usize, Engine)| Device {
+        let candidate = |(index, engine): (usize, Engine)| Device {
             engine: Some(engine),
             jitter,
             slowdown: (0..3 * engines.len()).filter(|&other| other != index).map(|other| (other, 1.5)).collect(),
             ..device(engine.service_ms)
         };
-        let devices = engines.iter().copied().chain(variants).enumerate().map(member).collect();
+        let devices = engines.iter().copied().chain(variants).enumerate().map(candidate).collect();
         let mut machine = Self { devices, faults: Vec::new() };
         machine.devices[0].compile(None, None);
         machine
@@ -84,16 +84,16 @@ impl Machine {
         self.devices[device].engine.and_then(|engine| engine.variant_of).unwrap_or(device)
     }
 
-    pub fn with_rivals(&self, index: usize, config: MemberConfig) -> MemberConfig {
+    pub fn with_rivals(&self, index: usize, config: CandidateConfig) -> CandidateConfig {
         let Some(engine) = self.devices[index].engine else { return config };
-        MemberConfig {
+        CandidateConfig {
             device: DeviceId::new(self.engine_of(index)),
             domain: DomainId::new(self.engine_of(index)),
             hardware: HardwareId::new(0),
             is_processor: true,
             is_compared: true,
-            rivals: MemberId::first(self.devices.len()).filter(|&id| self.devices[id].engine.is_some()).collect(),
-            variant_of: engine.variant_of.map(MemberId::new),
+            rivals: CandidateId::first(self.devices.len()).filter(|&id| self.devices[id].engine.is_some()).collect(),
+            variant_of: engine.variant_of.map(CandidateId::new),
             may_sleep: true,
             starts_asleep: !engine.is_compiled,
             is_emulated: engine.is_emulated,

@@ -64,7 +64,7 @@ fn under_a_thousand_fault_schedules_every_request_ends_once_and_every_device_com
         if joining != Joining::Never {
             continue;
         }
-        if MemberId::first(count).any(|member| world.scheduler[world.id].is_unverified(member)) {
+        if CandidateId::first(count).any(|candidate| world.scheduler[world.id].is_unverified(candidate)) {
             world.caller = Some(Caller::AnyOrder(2));
             world.run_until(world.now + 2 * SECOND);
             world.drain(600 * SECOND);
@@ -74,7 +74,7 @@ fn under_a_thousand_fault_schedules_every_request_ends_once_and_every_device_com
         let mut ids = slotmap::SlotMap::with_key();
         for device in 0..count {
             for _ in 0..machine.devices[device].slots {
-                let request = Request { allowed: MemberSet::only(MemberId::new(device)), ..Request::default() };
+                let request = Request { allowed: CandidateSet::only(CandidateId::new(device)), ..Request::default() };
                 let (model, id) = (world.id, ids.insert(()));
                 world.scheduler.step(world.now, model, Event::Submit { id, request }, &mut actions);
             }
@@ -217,7 +217,7 @@ fn a_request_keeps_its_last_attempt_for_a_device_that_is_still_compiling() {
     while let Some(run) = next {
         next = last_run(&model.finish(0, run, Outcome::Transient));
     }
-    assert_eq!(last_run(&model.ready(SECOND, 1)).map(|run| run.member.index()), Some(1));
+    assert_eq!(last_run(&model.ready(SECOND, 1)).map(|run| run.candidate.index()), Some(1));
 }
 
 #[test]

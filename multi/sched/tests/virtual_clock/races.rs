@@ -15,7 +15,7 @@ fn race(engines: &[Engine], caller: Caller) -> World {
 
 impl World {
     fn showing(&self, engine: usize) -> Showing {
-        self.scheduler[self.id].showing(MemberId::new(engine))
+        self.scheduler[self.id].showing(CandidateId::new(engine))
     }
 
     fn answers_of(&self, engine: usize, from: Nanos) -> usize {
@@ -78,7 +78,7 @@ fn a_hopeless_entrant_gets_no_request_and_an_emulated_one_is_never_compiled() {
     let engines = [engine(10.0), engine(300.0), Engine { is_emulated: true, ..engine(300.0) }];
     let world = race(&engines, Caller::AnyOrder(4)).until(30 * SECOND);
     let compiles = |of| {
-        let is_of = |action: &Action| matches!(action, Action::Compile { member, .. } if member.index() == of);
+        let is_of = |action: &Action| matches!(action, Action::Compile { candidate, .. } if candidate.index() == of);
         world.log.iter().filter(|(_, action)| is_of(action)).count()
     };
     assert_eq!((world.answers_of(1, 0), compiles(1), compiles(2), world.compiled()), (0, 1, 0, 1));
@@ -160,7 +160,7 @@ fn a_holder_is_not_called_unneeded_during_an_entrants_heat() {
     let mut world = race(&[engine(2.0), engine(2.0)], Caller::Paced { burst: 1, interval: SECOND / 8 });
     for step in 1..200 {
         world.run_until(step * 100 * MILLISECOND);
-        let holder = world.scheduler[world.id].holder(MemberId::new(0));
+        let holder = world.scheduler[world.id].holder(CandidateId::new(0));
         assert_eq!(world.unused(holder.index()), None, "{step}");
     }
 }

@@ -9,7 +9,7 @@ use infermux_sched::*;
 
 fn random_app(random: &mut Rng, caller: Caller) -> App {
     let weight = 4f64.powf(random.f64());
-    App { factors: (0..MAX_MEMBERS).map(|_| weight * 3f64.powf(random.f64())).collect(), ..App::new(caller) }
+    App { factors: (0..MAX_CANDIDATES).map(|_| weight * 3f64.powf(random.f64())).collect(), ..App::new(caller) }
 }
 
 fn add_faults(random: &mut Rng, machine: &mut Machine) {
@@ -61,8 +61,8 @@ fn on_random_machines_with_faults_no_request_of_any_model_is_lost_and_no_model_s
         for app in &world.apps {
             let is_excused = |failure| failure == Failure::Expired;
             assert!(app.endings.iter().all(|ending| ending.result.err().is_none_or(is_excused)), "seed {seed}");
-            let is_serving = |member| world.scheduler[app.id].state(member) == State::Serving;
-            assert!(MemberId::first(machine.devices.len()).all(is_serving), "seed {seed}");
+            let is_serving = |candidate| world.scheduler[app.id].state(candidate) == State::Serving;
+            assert!(CandidateId::first(machine.devices.len()).all(is_serving), "seed {seed}");
         }
         assert_eq!(world.scheduler.wake_at(), NEVER, "seed {seed}");
     }

@@ -8,7 +8,7 @@ use infermux_sched::*;
 const TEN: Nanos = 10 * SECOND;
 
 fn app(priority: Priority, caller: Caller, factors: &[f64]) -> App {
-    App { priority, factors: factors.iter().copied().cycle().take(MAX_MEMBERS).collect(), ..App::new(caller) }
+    App { priority, factors: factors.iter().copied().cycle().take(MAX_CANDIDATES).collect(), ..App::new(caller) }
 }
 
 fn cameras() -> App {
@@ -90,7 +90,7 @@ fn equals_on_one_device_get_equal_time_and_are_timed_without_the_wait() {
     let world = warm(&Machine::of(&[2.0]), [saturating(Priority::Medium), heavy]);
     let [light, heavy] = rates(&world);
     assert!((light - 250.0).abs() < 15.0 && 2.0 * light + 10.0 * heavy > 995.0, "{light} and {heavy}");
-    let times = world.apps.iter().map(|app| world.scheduler[app.id].service_time(MemberId::new(0)).unwrap());
+    let times = world.apps.iter().map(|app| world.scheduler[app.id].service_time(CandidateId::new(0)).unwrap());
     assert_eq!(Vec::from_iter(times), [2 * MILLISECOND, 10 * MILLISECOND]);
 }
 
@@ -145,7 +145,7 @@ fn a_device_is_lost_once_probed_by_one_model_at_a_time_and_back_for_all() {
     let idle = (0..4).map(|_| App { caller: None, ..cameras() });
     let mut world = World::with(&machine, idle.chain([saturating(Priority::Medium)])).until(SECOND + MILLISECOND);
     let all_are =
-        |world: &World, state| world.apps.iter().all(|it| world.scheduler[it.id].state(MemberId::new(0)) == state);
+        |world: &World, state| world.apps.iter().all(|it| world.scheduler[it.id].state(CandidateId::new(0)) == state);
     assert!(all_are(&world, State::Lost));
     world.run_until(TEN);
     let together: usize = world.apps.iter().map(rebuilds).sum();
@@ -186,7 +186,7 @@ fn an_outage_in_which_probes_hang_is_held_against_no_model() {
     let machine = Machine::of(&[5.0]).with_fault(0, Fault::Hang, SECOND, end);
     let paced = || App::new(Caller::Paced { burst: 1, interval: SECOND });
     let world = World::with(&machine, [paced(), paced(), paced()]).until(end + 2 * SECOND);
-    assert!(world.apps.iter().all(|app| world.scheduler[app.id].state(MemberId::new(0)) == State::Serving));
+    assert!(world.apps.iter().all(|app| world.scheduler[app.id].state(CandidateId::new(0)) == State::Serving));
 }
 
 #[test]

@@ -18,7 +18,7 @@ impl World {
     /// Each device that has been left out, in order.
     fn ever_left_out(&self) -> Vec<usize> {
         let left_out = |(_, action): &(Nanos, Action)| match action {
-            Action::LeaveOut { member, .. } => Some(member.index()),
+            Action::LeaveOut { candidate, .. } => Some(candidate.index()),
             _ => None,
         };
         self.log.iter().filter_map(left_out).collect()
@@ -162,7 +162,7 @@ fn a_first_device_whose_every_run_expires_still_verifies_the_next() {
     // One that would never end is stopped all the same.
     let endless = App { hardness_of: |_| 1e9, total: 1, deadline: Some(50 * MILLISECOND), ..busy(Policy::Priority) };
     let world = World::with(&machine, [endless]).until(9 * SECOND);
-    assert!(world.scheduler[world.id].busy_time(world.now, MemberId::new(0)) <= 2 * SECOND);
+    assert!(world.scheduler[world.id].busy_time(world.now, CandidateId::new(0)) <= 2 * SECOND);
     let app =
         App { deadline: Some(50 * MILLISECOND), ..App::verified(Caller::Paced { burst: 1, interval: SECOND / 30 }) };
     let world = World::with(&machine, [app]).until(3 * SECOND);

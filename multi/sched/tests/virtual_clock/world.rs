@@ -107,7 +107,7 @@ impl World {
 
     pub fn load(&mut self, mut app: App) {
         let devices = 0..self.machine.devices.len();
-        let config = |index: usize| MemberConfig {
+        let config = |index: usize| CandidateConfig {
             device: DeviceId::new(index),
             domain: DomainId::new(self.machine.fault_domain(index)),
             memory: MemoryId::new(self.machine.devices[index].memory),
@@ -119,7 +119,7 @@ impl World {
             can_hang: true,
             hang_after: None,
             timeout: 60 * SECOND,
-            ..MemberConfig::default()
+            ..CandidateConfig::default()
         };
         let configs = Vec::from_iter(devices.clone().map(|index| self.machine.with_rivals(index, config(index))));
         app.id = self.app_of.insert(self.apps.len());
@@ -134,7 +134,7 @@ impl World {
     fn ready(&self, app: usize, device: usize) -> Event {
         let spec = &self.machine.devices[device];
         Event::Ready {
-            member: MemberId::new(device),
+            candidate: CandidateId::new(device),
             slots: spec.slots,
             units: spec.units,
             joining: self.apps[app].joining,
@@ -159,12 +159,12 @@ impl World {
     pub fn keep_to(&mut self, app: usize, devices: &[usize]) {
         self.reorder(app, devices);
         for device in (0..self.machine.devices.len()).filter(|device| !devices.contains(device)) {
-            self.send_to(app, Event::Pause { member: MemberId::new(device) });
+            self.send_to(app, Event::Pause { candidate: CandidateId::new(device) });
         }
     }
 
     pub fn reorder(&mut self, app: usize, first: &[usize]) {
-        self.scheduler[self.apps[app].id].reorder(&Vec::from_iter(first.iter().copied().map(MemberId::new)));
+        self.scheduler[self.apps[app].id].reorder(&Vec::from_iter(first.iter().copied().map(CandidateId::new)));
     }
 
     pub fn send_to(&mut self, app: usize, event: Event) {
@@ -172,19 +172,19 @@ impl World {
     }
 
     pub fn pause(&mut self, device: usize) {
-        self.send_to(0, Event::Pause { member: MemberId::new(device) });
+        self.send_to(0, Event::Pause { candidate: CandidateId::new(device) });
     }
 
     pub fn resume(&mut self, device: usize) {
-        self.send_to(0, Event::Resume { member: MemberId::new(device) });
+        self.send_to(0, Event::Resume { candidate: CandidateId::new(device) });
     }
 
     pub fn state(&self, device: usize) -> State {
-        self.scheduler[self.id].state(MemberId::new(device))
+        self.scheduler[self.id].state(CandidateId::new(device))
     }
 
     pub fn unused(&self, device: usize) -> Option<Unused> {
-        self.scheduler[self.id].unused(MemberId::new(device))
+        self.scheduler[self.id].unused(CandidateId::new(device))
     }
 
     pub fn until(mut self, end: Nanos) -> Self {
@@ -224,7 +224,7 @@ impl World {
     }
 
     pub fn run_until(&mut self, end: Nanos) {
-        let mut slowness = [1.0; MAX_MEMBERS];
+        let mut slowness = [1.0; MAX_CANDIDATES];
         let mut steps_at_this_time = 0;
         loop {
             while let Some(message) = self.inbox.pop_front() {
@@ -303,13 +303,13 @@ impl World {
                 let victims =
                     self.queues[device].extract_if(.., |other| outcome == Outcome::Lost && other.app != run.app);
                 self.inbox.extend(victims.map(|victim| victim.finished(outcome)));
-                let member = MemberId::new(device);
+                let candidate = CandidateId::new(device);
                 for (time, message) in &mut self.scheduled {
                     if outcome == Outcome::Lost
-                        && matches!(message.event, Event::Ready { member: it, .. } if it == member)
+                        && matches!(message.event, Event::Ready { candidate: it, .. } if it == candidate)
                     {
                         *time = now;
-                        message.event = Event::NotReady { member };
+                        message.event = Event::NotReady { candidate };
                     }
                 }
                 break;
@@ -350,11 +350,11 @@ impl World {
     fn start_part(&mut self, index: usize, size: f64, has_more_parts: bool) {
         let app = &mut self.apps[index];
         let elements = (size * ROW) as u64;
-        let home = self.scheduler[app.id].lend(self.now, MemberSet::ALL, Some(elements));
+        let home = self.scheduler[app.id].lend(self.now, CandidateSet::ALL, Some(elements));
         self.scheduler[app.id].unlend(home);
         let serial = app.started;
         let deadline = (app.deadline_of)(serial).or(app.deadline).map_or(NEVER, |time| self.now + time);
-        let refused_by = MemberSet::EMPTY;
+        let refused_by = CandidateSet::EMPTY;
         let id = app.requests.insert(Started { serial, at: self.now, attempts: 0, refused_by, home, deadline, size });
         app.unfinished.insert(serial);
         app.started += 1;
@@ -377,7 +377,9 @@ impl World {
         let id = app.id;
         let size = message.size / message.serials.len().max(1) as f64;
         let given = match message.event {
-            Event::Finished { run, outcome: Outcome::Done } => Some(self.answer(message.app, run.member.index(), size)),
+            Event::Finished { run, outcome: Outcome::Done } => {
+                Some(self.answer(message.app, run.candidate.index(), size))
+            }
             Event::Consulted { .. } => Some(Given { by: None, size, error: 0.0 }),
             _ => None,
         };
@@ -406,9 +408,9 @@ impl World {
                     let request = app.requests.get_mut(id).expect("a request runs after it has ended");
                     request.attempts += 1;
                     assert!(request.attempts <= MAX_ATTEMPTS + request.refused_by.len() as u32);
-                    assert!(!request.refused_by.has(latest.member) && self.now < request.deadline);
+                    assert!(!request.refused_by.has(latest.candidate) && self.now < request.deadline);
                     let Started { serial, size, .. } = *request;
-                    assert!(self.machine.devices[latest.member].takes(size), "it is not compiled for the request");
+                    assert!(self.machine.devices[latest.candidate].takes(size), "it is not compiled for the request");
                     self.load_run(latest, Some(serial), size);
                 }
                 Action::Refund { id } => app.requests[id].attempts = app.requests[id].attempts.saturating_sub(1),
@@ -416,16 +418,16 @@ impl World {
                     if let Some(Event::Finished { run, outcome: Outcome::Unsupported }) =
                         cause.as_ref().map(|it| it.event)
                     {
-                        app.requests[id].refused_by.set(run.member, true);
+                        app.requests[id].refused_by.set(run.candidate, true);
                     }
                 }
-                Action::Keep { .. } => self.queues[latest.member].last_mut().unwrap().against = Some(Vec::new()),
+                Action::Keep { .. } => self.queues[latest.candidate].last_mut().unwrap().against = Some(Vec::new()),
                 Action::Check { run, check } => {
                     app.scratch_runs += 1;
                     let against = self.scheduler[model].answers_for(check);
                     self.run(index, run);
                     self.load_run(run, None, against[0].contents::<Given>().size);
-                    self.queues[run.member].last_mut().unwrap().against = Some(against);
+                    self.queues[run.candidate].last_mut().unwrap().against = Some(against);
                 }
                 Action::Consult { check } => {
                     app.log.push((self.now, action));
@@ -437,10 +439,11 @@ impl World {
                 }
                 Action::Stop { run } => {
                     let is_it = |other: &mut Run| {
-                        (other.app, other.id) == (index, run) && self.machine.devices[run.member].can_stop
+                        (other.app, other.id) == (index, run) && self.machine.devices[run.candidate].can_stop
                     };
-                    self.inbox
-                        .extend(self.queues[run.member].extract_if(.., is_it).map(|it| it.finished(Outcome::Stopped)));
+                    self.inbox.extend(
+                        self.queues[run.candidate].extract_if(.., is_it).map(|it| it.finished(Outcome::Stopped)),
+                    );
                 }
                 Action::Measure { run } => {
                     app.scratch_runs += 1;
@@ -456,31 +459,34 @@ impl World {
                     };
                     assert!(index == of && serials.contains(&app.requests[id].serial), "the answer of another request");
                     assert!(outcome == Outcome::Done || outcome == Outcome::BadRequest && serials.len() == 1);
-                    let result = if outcome == Outcome::Done { Ok(run.member.index()) } else { Err(Failure::GaveUp) };
+                    let result =
+                        if outcome == Outcome::Done { Ok(run.candidate.index()) } else { Err(Failure::GaveUp) };
                     self.end(index, id, result);
                 }
                 Action::Fail { id, failure } => self.end(index, id, Err(failure)),
-                Action::Rebuild { member } => {
+                Action::Rebuild { candidate } => {
                     app.log.push((self.now, action));
                     let time = app.rebuild_time;
-                    let (time, event) = match self.faults(member.index()).any(|(fault, _)| fault == Fault::Lost) {
-                        true => (MILLISECOND, Event::NotReady { member }),
-                        false => (time, self.ready(index, member.index())),
+                    let (time, event) = match self.faults(candidate.index()).any(|(fault, _)| fault == Fault::Lost) {
+                        true => (MILLISECOND, Event::NotReady { candidate }),
+                        false => (time, self.ready(index, candidate.index())),
                     };
                     self.scheduled.push((self.now + time, Message::of(index, event)));
                 }
-                Action::Compile { member, workers, like } => {
+                Action::Compile { candidate, workers, like } => {
                     app.log.push((self.now, action));
-                    let device = &mut self.machine.devices[member];
+                    let device = &mut self.machine.devices[candidate];
                     if device.engine.unwrap().fails_to_compile {
-                        self.scheduled.push((self.now, Message::of(index, Event::NotReady { member })));
+                        self.scheduled.push((self.now, Message::of(index, Event::NotReady { candidate })));
                         continue;
                     }
                     device.compile(workers, like.map(|id| app.requests[id].size));
                     let time = self.now + device.engine.unwrap().compile_time;
-                    self.scheduled.push((time, Message::of(index, self.ready(index, member.index()))));
+                    self.scheduled.push((time, Message::of(index, self.ready(index, candidate.index()))));
                 }
-                Action::Release { member } => self.machine.devices[member].engine.as_mut().unwrap().is_compiled = false,
+                Action::Release { candidate } => {
+                    self.machine.devices[candidate].engine.as_mut().unwrap().is_compiled = false
+                }
                 _ => app.log.push((self.now, action)),
             }
         }
@@ -488,8 +494,8 @@ impl World {
     }
 
     fn run(&mut self, app: usize, id: RunId) {
-        let spec = &self.machine.devices[id.member];
-        let queue = &mut self.queues[id.member];
+        let spec = &self.machine.devices[id.candidate];
+        let queue = &mut self.queues[id.candidate];
         let is_hung_there = self.scheduled.iter().any(|(_, message)| {
             message.app == app && matches!(message.event, Event::Finished { run, .. } if run == id)
         });
@@ -502,8 +508,8 @@ impl World {
 
     /// Adds to the run that a device has just been given.
     fn load_run(&mut self, id: RunId, serial: Option<u64>, size: f64) {
-        let spec = &self.machine.devices[id.member];
-        let run = self.queues[id.member].last_mut().unwrap();
+        let spec = &self.machine.devices[id.candidate];
+        let run = self.queues[id.candidate].last_mut().unwrap();
         let app = &self.apps[run.app];
         let cost = |size: f64| match app.joining {
             Joining::Places(_) => 1.0,
@@ -511,9 +517,9 @@ impl World {
         };
         if run.size == 0.0 {
             let gaussian = ((0..4).map(|_| self.random.f64()).sum::<f64>() - 2.0) * 3f64.sqrt();
-            let factor = app.factors[id.member] * serial.map_or(1.0, app.hardness_of);
+            let factor = app.factors[id.candidate] * serial.map_or(1.0, app.hardness_of);
             run.work = spec.service_ms * MS * (1.0 + spec.jitter * gaussian).max(0.05) * factor * cost(size);
-            run.work += if serial.is_none() { (app.scratch_delay_of)(id.member.index()) as f64 } else { 0.0 };
+            run.work += if serial.is_none() { (app.scratch_delay_of)(id.candidate.index()) as f64 } else { 0.0 };
         } else {
             run.work *= cost(run.size + size) / cost(run.size);
         }

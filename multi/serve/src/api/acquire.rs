@@ -3,7 +3,7 @@
 use super::{Model, Request};
 use crate::background::{Alarm, Timer};
 use crate::loading::LoadedModel;
-use infermux_sched::{MemberSet, Nanos};
+use infermux_sched::{CandidateSet, Nanos};
 use infermux_types::{Error, Result, bail, error};
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
@@ -73,7 +73,7 @@ impl Model {
     /// application holds them all, it fails with `Exhausted` after a second or two, and does not deadlock.
     #[inline]
     pub fn request(&self) -> Result<Request> {
-        self.acquire(MemberSet::ALL, None)
+        self.acquire(CandidateSet::ALL, None)
     }
 
     /// As [`request`](Self::request), but kept on one device, or one family: it does not fail over to others.
@@ -88,7 +88,7 @@ impl Model {
 
     /// As [`request`](Self::request), but waits for exactly this long before it fails with `Exhausted`.
     pub fn request_timeout(&self, timeout: Duration) -> Result<Request> {
-        self.acquire(MemberSet::ALL, Some(timeout))
+        self.acquire(CandidateSet::ALL, Some(timeout))
     }
 
     /// As [`request`](Self::request), but waits without blocking the thread. It works on any executor.
@@ -116,11 +116,11 @@ impl Model {
             .await?;
             turn.claim();
         }
-        Ok(Request::new(model, MemberSet::ALL))
+        Ok(Request::new(model, CandidateSet::ALL))
     }
 
     #[inline]
-    fn acquire(&self, allowed: MemberSet, timeout: Option<Duration>) -> Result<Request> {
+    fn acquire(&self, allowed: CandidateSet, timeout: Option<Duration>) -> Result<Request> {
         let model = self.live()?;
         if let Err(turn) = model.lender.permits.acquire() {
             if timeout != Some(Duration::ZERO) {

@@ -1,8 +1,8 @@
 use super::TensorKey;
 use crate::buffers::{Answer, Failure, Filling, Lease, Outputs};
-use crate::setup::{Description, Member};
+use crate::setup::{Candidate, Description};
 use infermux_runtime::{DeviceTensor, Inputs, Output, Tensor, device_tensor};
-use infermux_sched::MemberSet;
+use infermux_sched::CandidateSet;
 use infermux_types::{Element, Error, ErrorKind, Phases, Result, bail, error};
 use std::fmt;
 use std::ops::Range;
@@ -31,14 +31,14 @@ impl Completed {
         self.0.lease.model()
     }
 
-    fn member(&self) -> &Member {
-        &self.model().members[self.run().run.member]
+    fn candidate(&self) -> &Candidate {
+        &self.model().candidates[self.run().run.candidate]
     }
 
-    fn makers(&self) -> impl Iterator<Item = &Member> {
-        let members = self.run().made_by | MemberSet::only(self.run().run.member);
-        let engines: MemberSet = members.iter().map(|id| self.model().engine_of(id)).collect();
-        engines.iter().map(|id| &self.model().members[id])
+    fn makers(&self) -> impl Iterator<Item = &Candidate> {
+        let candidates = self.run().made_by | CandidateSet::only(self.run().run.candidate);
+        let engines: CandidateSet = candidates.iter().map(|id| self.model().engine_of(id)).collect();
+        engines.iter().map(|id| &self.model().candidates[id])
     }
 
     /// A forked child has no copy of shared memory, and the parent would write later answers there.
@@ -116,12 +116,12 @@ impl Completed {
 
     /// The device that answered, such as `DLA.1`, or that made most of a request that was split.
     pub fn device(&self) -> &str {
-        &self.member().label
+        &self.candidate().label
     }
 
     /// Every device that made a part of it, in the order of the list.
     pub fn devices(&self) -> impl Iterator<Item = &str> {
-        self.makers().map(|member| member.label.as_str())
+        self.makers().map(|candidate| candidate.label.as_str())
     }
 
     /// How many rows its run had, or the largest of its runs, under batching. For a device's own hardware batches it
@@ -137,7 +137,7 @@ impl Completed {
 
     /// Whether any device that made it is simulated.
     pub fn is_simulated(&self) -> bool {
-        self.makers().any(|member| member.device.simulated)
+        self.makers().any(|candidate| candidate.device.simulated)
     }
 
     /// How many runs it took: more than 1 after a fault.

@@ -1,12 +1,12 @@
 use crate::loading::LoadedModel;
-use infermux_sched::MemberId;
+use infermux_sched::CandidateId;
 use std::sync::Arc;
 
 /// A request's hold on its model. It does not keep the model open.
 pub(super) struct Hold {
     pub(super) model: Arc<LoadedModel>,
     /// The scheduler is counting a lease as on its way there.
-    pub(super) lent_from: Option<MemberId>,
+    pub(super) lent_from: Option<CandidateId>,
 }
 
 impl Drop for Hold {

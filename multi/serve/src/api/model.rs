@@ -1,6 +1,6 @@
 use crate::loading::LoadedModel;
 use crate::report::Stats;
-use infermux_sched::MemberSet;
+use infermux_sched::CandidateSet;
 use infermux_types::{Result, TensorSpec};
 use std::fmt;
 use std::sync::Arc;
@@ -110,7 +110,7 @@ impl Model {
 
     fn set_paused(&self, device: &str, paused: bool) -> Result<()> {
         let model = self.live()?;
-        model.described().find(device)?.iter().for_each(|member| model.queue.set_paused(member, paused));
+        model.described().find(device)?.iter().for_each(|candidate| model.queue.set_paused(candidate, paused));
         Ok(())
     }
 
@@ -118,7 +118,7 @@ impl Model {
     pub fn reorder(&self, devices: &[&str]) -> Result<()> {
         let model = self.live()?;
         let found = devices.iter().map(|device| model.described().find(device)).collect::<Result<Vec<_>>>()?;
-        model.queue.reorder(&found.iter().flat_map(|members| members.iter()).collect::<Vec<_>>());
+        model.queue.reorder(&found.iter().flat_map(|candidates| candidates.iter()).collect::<Vec<_>>());
         Ok(())
     }
 
@@ -139,7 +139,12 @@ impl Model {
     /// Those of the common model.
     #[doc(hidden)]
     pub fn files(&self) -> Option<Arc<crate::Files>> {
-        self.loaded().described().members.iter().find(|member| member.has_common_file).map(|it| it.files.clone())
+        self.loaded()
+            .described()
+            .candidates
+            .iter()
+            .find(|candidate| candidate.has_common_file)
+            .map(|it| it.files.clone())
     }
 
     /// Whether every device computes in this process, on memory that is like any other.
@@ -159,6 +164,6 @@ impl Model {
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Model({} on {})", self.name(), self.loaded().described().labels(MemberSet::ALL))
+        write!(f, "Model({} on {})", self.name(), self.loaded().described().labels(CandidateSet::ALL))
     }
 }

@@ -77,7 +77,7 @@ impl Pending {
 
     #[inline(never)]
     fn spin<T>(&self, completion: &Completion<Ending>, block: impl FnOnce() -> T) -> T {
-        self.hold.model.queue.outlets.crew.spinner.wait(|| completion.is_complete(), block)
+        self.hold.model.queue.outlets.context.spinner.wait(|| completion.is_complete(), block)
     }
 
     /// Whether it has ended.

@@ -6,7 +6,7 @@ use crate::loading::LoadedModel;
 use crate::setup::{Description, Interface, Policy};
 use crate::workers::Reading;
 use infermux_runtime::{DeviceTensor, Tensor, device_tensor};
-use infermux_sched::{MemberSet, RequestId};
+use infermux_sched::{CandidateSet, RequestId};
 use infermux_types::{Element, Location, Result, TensorSpec, bail};
 use std::fmt;
 use std::sync::Arc;
@@ -59,12 +59,12 @@ fn check(
 
 impl Request {
     #[inline]
-    pub(super) fn new(model: &Arc<LoadedModel>, allowed: MemberSet) -> Self {
+    pub(super) fn new(model: &Arc<LoadedModel>, allowed: CandidateSet) -> Self {
         let lent_from = model.has_several_memories.then(|| model.queue.lend(allowed));
         let submission = Submission {
             lease: Lease::new(&model.lender, lent_from.unwrap_or_default()),
             allowed,
-            is_pinned: allowed != MemberSet::ALL,
+            is_pinned: allowed != CandidateSet::ALL,
             deadline: model.described().options.deadline,
             own_outputs: Vec::new(),
             may_run_here: !model.described().has_loops,
@@ -176,12 +176,12 @@ impl Request {
     }
 
     /// Those of the request's devices whose own memory is `suitable`, if there are any.
-    fn able(&self, task: &str, suitable: impl Fn(Location) -> bool) -> Result<MemberSet> {
+    fn able(&self, task: &str, suitable: impl Fn(Location) -> bool) -> Result<CandidateSet> {
         let model = self.hold.model.described();
-        let allowed = || model.member_ids().filter(|&id| self.submission.allowed.has(id));
-        let suited = || allowed().filter(|&id| model.members[id].device.location.is_some_and(&suitable));
-        let able: MemberSet = suited().filter(|&id| !model.members[id].is_isolated).collect();
-        let labels = |among: MemberSet| model.labels(among);
+        let allowed = || model.candidate_ids().filter(|&id| self.submission.allowed.has(id));
+        let suited = || allowed().filter(|&id| model.candidates[id].device.location.is_some_and(&suitable));
+        let able: CandidateSet = suited().filter(|&id| !model.candidates[id].is_isolated).collect();
+        let labels = |among: CandidateSet| model.labels(among);
         match (able.is_empty(), suited().next()) {
             (false, _) => Ok(able),
             (true, None) => {

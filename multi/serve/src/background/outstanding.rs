@@ -2,7 +2,7 @@
 
 use crate::sync::Signal;
 use infermux_runtime::lock;
-use infermux_sched::MemberId;
+use infermux_sched::CandidateId;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 pub(crate) enum Work {
     /// It ends when it is told to.
     Sure,
-    /// A slot of this member, or a call to its plugin, which may never return.
-    MayHang(MemberId),
-    /// Anything else that may not return, such as releasing what such a member holds.
+    /// A slot of this candidate, or a call to its plugin, which may never return.
+    MayHang(CandidateId),
+    /// Anything else that may not return, such as releasing what such a candidate holds.
     Aside,
 }
 

@@ -6,7 +6,7 @@
 use super::rows::{are_all_equal, row_bytes};
 use crate::difference::{self, Limits, Precision, Values};
 use infermux_runtime::{Tensor, lock};
-use infermux_sched::{Likeness, MemberId};
+use infermux_sched::{CandidateId, Likeness};
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -18,7 +18,7 @@ const SPOT_CHECK_EVERY: usize = 1024;
 
 pub(crate) struct Independence {
     is_refuted: AtomicBool,
-    /// For each member.
+    /// For each candidate.
     evidence: Vec<Mutex<Evidence>>,
 }
 
@@ -55,26 +55,26 @@ impl Variety {
 pub(crate) struct Scrutiny {
     /// How many of its requests, or rows, to run alone.
     pub(crate) samples: usize,
-    member: MemberId,
+    candidate: CandidateId,
     variety: Variety,
 }
 
 impl Independence {
-    pub(crate) fn new(members: usize) -> Self {
-        Self { is_refuted: false.into(), evidence: (0..members).map(|_| Mutex::default()).collect() }
+    pub(crate) fn new(candidates: usize) -> Self {
+        Self { is_refuted: false.into(), evidence: (0..candidates).map(|_| Mutex::default()).collect() }
     }
 
     pub(crate) fn is_refuted(&self) -> bool {
         self.is_refuted.load(SeqCst)
     }
 
-    /// Whether these rows may be run apart. Any member's word will do, since the others check the batches that they get.
+    /// Whether these rows may be run apart. Any candidate's word will do, since the others check the batches that they get.
     pub(crate) fn allows_splitting(&self, variety: &Variety) -> bool {
         !self.is_refuted() && self.evidence.iter().any(|evidence| lock(evidence).wanting(variety) == 0)
     }
 
-    pub(crate) fn scrutiny(&self, member: MemberId, variety: Variety) -> Option<Scrutiny> {
-        let mut evidence = lock(&self.evidence[member]);
+    pub(crate) fn scrutiny(&self, candidate: CandidateId, variety: Variety) -> Option<Scrutiny> {
+        let mut evidence = lock(&self.evidence[candidate]);
         let samples = match evidence.wanting(&variety) {
             _ if self.is_refuted() => return None,
             0 => {
@@ -85,11 +85,11 @@ impl Independence {
             // One row may be the very one that sets a batch's scale.
             wanting => wanting.max(2),
         };
-        Some(Scrutiny { member, samples, variety })
+        Some(Scrutiny { candidate, samples, variety })
     }
 
     pub(crate) fn confirm(&self, scrutiny: &Scrutiny, samples: usize) {
-        let rows_agreed = &mut lock(&self.evidence[scrutiny.member]).rows_agreed;
+        let rows_agreed = &mut lock(&self.evidence[scrutiny.candidate]).rows_agreed;
         rows_agreed.resize(scrutiny.variety.0.len(), 0);
         for (agreed, _) in rows_agreed.iter_mut().zip(&scrutiny.variety.0).filter(|(_, varies)| **varies) {
             *agreed += samples;

@@ -7,7 +7,7 @@ use crate::setup::Description;
 use crate::sync::{Completion, Permits};
 use infermux_frames::Placement;
 use infermux_runtime::{Conversion, Output, Tensor};
-use infermux_sched::{MemberId, Nanos};
+use infermux_sched::{CandidateId, Nanos};
 use infermux_types::{Error, TensorSpec};
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub(crate) struct Failure {
 pub(crate) struct Lender {
     pub(crate) model: Description,
     pub(crate) permits: Permits,
-    /// For each member, those of its memory domain.
+    /// For each candidate, those of its memory domain.
     shelves: Vec<Shelves>,
 }
 
@@ -125,7 +125,7 @@ impl Buffers for Lent {
 }
 
 impl Lender {
-    /// With one pool for each member.
+    /// With one pool for each candidate.
     pub(crate) fn new(model: Description, pools: &[Arc<BufferPool>]) -> Arc<Self> {
         let mut shelves = Vec::<Shelves>::new();
         for pool in pools {
@@ -143,13 +143,13 @@ impl Lender {
         (DEFAULT_BYTES / bytes.max(1)).clamp(FEWEST_LEASES, MOST_LEASES).max(LEASES_PER_WORKER * workers)
     }
 
-    pub(crate) fn pool(&self, member: MemberId) -> &Arc<BufferPool> {
-        &self.shelves[member].pool
+    pub(crate) fn pool(&self, candidate: CandidateId) -> &Arc<BufferPool> {
+        &self.shelves[candidate].pool
     }
 
     #[inline]
-    pub(crate) fn take_outputs(&self, member: MemberId, count: usize) -> Box<Outputs> {
-        self.shelves[member].outputs.take().unwrap_or_else(|| {
+    pub(crate) fn take_outputs(&self, candidate: CandidateId, count: usize) -> Box<Outputs> {
+        self.shelves[candidate].outputs.take().unwrap_or_else(|| {
             let mut outputs = Box::<Outputs>::default();
             outputs.each.resize_with(count, Output::default);
             outputs
@@ -162,7 +162,7 @@ impl Lender {
             self.put_outputs(unwanted);
         }
         outputs.reset();
-        self.shelves[outputs.run.member].outputs.put(outputs, MOST_LEASES);
+        self.shelves[outputs.run.candidate].outputs.put(outputs, MOST_LEASES);
     }
 
     pub(crate) fn clear(&self) {
@@ -177,15 +177,15 @@ pub(crate) struct Lease {
     pub(crate) lender: Arc<Lender>,
     /// `None` once it has been released.
     lent: Option<Lent>,
-    /// A member of the memory domain that it was lent from.
-    pub(crate) home: MemberId,
+    /// A candidate of the memory domain that it was lent from.
+    pub(crate) home: CandidateId,
     has_permit: bool,
 }
 
 impl Lease {
     /// Takes over a permit that the caller has acquired.
     #[inline]
-    pub(crate) fn new(lender: &Arc<Lender>, home: MemberId) -> Self {
+    pub(crate) fn new(lender: &Arc<Lender>, home: CandidateId) -> Self {
         let lent = lender.shelves[home].inputs.take().unwrap_or_else(|| {
             let each = lender.model.interface().signature.inputs.iter().map(|_| Input::default()).collect();
             let inputs = Arc::new(Inputs { each, outputs_on_device: Vec::new() });
@@ -195,7 +195,7 @@ impl Lease {
     }
 
     /// Exchanges buffers that have not been touched for those of another memory domain.
-    pub(crate) fn move_to(&mut self, home: MemberId) {
+    pub(crate) fn move_to(&mut self, home: CandidateId) {
         let has_permit = std::mem::take(&mut self.has_permit);
         *self = Self::new(&self.lender, home);
         self.has_permit = has_permit;

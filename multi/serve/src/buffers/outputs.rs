@@ -2,7 +2,7 @@
 
 use super::shelf::Buffers;
 use infermux_runtime::{Domain, Output, Tensor};
-use infermux_sched::{MemberSet, Nanos, Report, RequestId, RunId};
+use infermux_sched::{CandidateSet, Nanos, Report, RequestId, RunId};
 use infermux_types::{Error, Phases, Result};
 
 /// The application's own output buffers, by index.
@@ -27,8 +27,8 @@ pub(crate) struct Outputs {
     pub(crate) each: Vec<Output>,
     /// The rows, or the requests of a hardware batch, that the run had.
     pub(crate) batch: usize,
-    /// The members that made parts of it, if it was split.
-    pub(crate) made_by: MemberSet,
+    /// The candidates that made parts of it, if it was split.
+    pub(crate) made_by: CandidateSet,
     /// For a batch, each request's own, in the place of `each`.
     pub(crate) parts: Vec<(RequestId, Box<Outputs>)>,
     /// What the scheduler cannot know: the size of a scratch request, and the time that went on checking.
@@ -100,7 +100,7 @@ impl Outputs {
         self.error = None;
         self.copied_bytes = 0;
         self.phases = None;
-        self.made_by = MemberSet::EMPTY;
+        self.made_by = CandidateSet::EMPTY;
         self.scratch_size = None;
         self.excused = 0;
         self.report = None;

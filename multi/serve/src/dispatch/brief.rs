@@ -2,7 +2,7 @@
 
 use super::dispatcher::{Dispatcher, State};
 use crate::sync::Guard;
-use infermux_sched::{MemberId, MemberSet, ModelId, Nanos};
+use infermux_sched::{CandidateId, CandidateSet, ModelId, Nanos};
 use std::time::{Duration, Instant};
 
 /// About how long it takes to wake a thread. A device stops being brief at twice this.
@@ -12,24 +12,24 @@ const PATIENCE: Duration = Duration::from_millis(1);
 
 /// Whether a brief run would have to queue.
 #[inline]
-pub(super) fn is_crowded(state: &State, model: ModelId, allowed: MemberSet) -> bool {
+pub(super) fn is_crowded(state: &State, model: ModelId, allowed: CandidateSet) -> bool {
     let brief = state.models[model].brief & allowed;
     !brief.is_empty() && state.scheduler[model].would_wait(brief)
 }
 
-/// Call it after each of a member's runs.
+/// Call it after each of a candidate's runs.
 #[inline]
-pub(super) fn update(state: &mut State, model: ModelId, member: MemberId) {
+pub(super) fn update(state: &mut State, model: ModelId, candidate: CandidateId) {
     let record = &mut state.models[model];
-    let was_brief = record.brief.has(member);
+    let was_brief = record.brief.has(candidate);
     let limit = if was_brief { 2 * WAKE_UP } else { WAKE_UP };
-    let is_short = state.scheduler[model].service_time(member).is_some_and(|time| time < limit);
+    let is_short = state.scheduler[model].service_time(candidate).is_some_and(|time| time < limit);
     if is_short != was_brief {
         let described = record.outlets.model();
         // Only with fixed shapes does one request take about as long as another.
-        let is_safe = !described.members[member].watched && record.members[member].batch == 1;
+        let is_safe = !described.candidates[candidate].watched && record.candidates[candidate].batch == 1;
         let is_brief = is_short && is_safe && described.interface().is_fixed;
-        record.brief.set(member, is_brief);
+        record.brief.set(candidate, is_brief);
     }
 }
 
@@ -39,7 +39,7 @@ pub(super) fn give_way<'a>(
     dispatcher: &'a Dispatcher,
     mut state: Guard<'a, State>,
     model: ModelId,
-    allowed: MemberSet,
+    allowed: CandidateSet,
 ) -> Guard<'a, State> {
     let start = Instant::now();
     let completed = state.models[model].totals.completed;
@@ -50,7 +50,7 @@ pub(super) fn give_way<'a>(
         state = dispatcher.lock();
         if is_late && state.models[model].totals.completed == completed {
             // Whatever holds the queue up is not brief.
-            state.models[model].brief = MemberSet::EMPTY;
+            state.models[model].brief = CandidateSet::EMPTY;
         }
         if is_late || !is_crowded(&state, model, allowed) {
             return state;

@@ -1,6 +1,6 @@
 //! One scheduler, with the records of its models. Models that share no hardware have a dispatcher each.
 
-use super::effects::{Effects, More, Rare};
+use super::effects::{Deferred, Effects, More};
 use super::records::{Entry, ModelRecord, RequestRecord};
 use super::splits::{Split, Splitter};
 use super::{faults, runs};
@@ -136,7 +136,7 @@ impl State {
         known.into_iter().for_each(|id| self.step(now, model, Event::Cancel { id }, None, effects));
     }
 
-    pub(super) fn splitter<'a>(&'a mut self, model: ModelId, effects: &'a mut Vec<Rare>) -> Splitter<'a> {
+    pub(super) fn splitter<'a>(&'a mut self, model: ModelId, effects: &'a mut Vec<Deferred>) -> Splitter<'a> {
         Splitter {
             record: &mut self.models[model],
             schedule: &self.scheduler[model],
@@ -163,11 +163,11 @@ impl State {
                 (Action::Deliver { id }, Some(outputs)) if outputs.error.is_none() => match outputs.parts.is_empty() {
                     true => effects.answered = Some(runs::deliver(&mut self.models[model], id, outputs)),
                     false => {
-                        let More { batched, rare, .. } = effects.more();
-                        batched.extend(runs::deliver_from_batch(self.splitter(model, rare), id, outputs));
+                        let More { batched, deferred, .. } = effects.more();
+                        batched.extend(runs::deliver_from_batch(self.splitter(model, deferred), id, outputs));
                     }
                 },
-                (action, finished) => faults::handle(self, model, action, finished, &mut effects.more().rare),
+                (action, finished) => faults::handle(self, model, action, finished, &mut effects.more().deferred),
             }
         }
         self.actions.clear();

@@ -1,6 +1,6 @@
 //! What must wait until the lock is released, because it can block or run the application's code.
 
-use super::records::{Errand, Outlets, RequestRecord};
+use super::records::{Outlets, RequestRecord, SlowJob};
 use crate::background::{Counted, MustNotWait};
 use crate::batching::{self, Part};
 use crate::buffers::{Lease, Outputs, PartAnswers};
@@ -24,7 +24,7 @@ pub(super) struct More {
     posts: Vec<(Arc<Worker>, Task)>,
     /// The requests that a batch answers.
     pub(super) batched: Vec<Batched>,
-    pub(super) rare: Vec<Rare>,
+    pub(super) deferred: Vec<Deferred>,
 }
 
 pub(super) struct Batched {
@@ -34,7 +34,7 @@ pub(super) struct Batched {
     pub(super) parts: PartAnswers,
 }
 
-pub(super) enum Rare {
+pub(super) enum Deferred {
     /// It is counted, since its model may be closing, and this may be no thread of that model's.
     Fail {
         request: Box<RequestRecord>,
@@ -48,9 +48,9 @@ pub(super) enum Rare {
         model: Option<Arc<runtime::Model>>,
         workers: Vec<Arc<Worker>>,
     },
-    Errand {
+    SlowJob {
         outlets: Arc<Outlets>,
-        errand: Errand,
+        job: SlowJob,
     },
     /// Freeing a device's memory may hang, so it goes back to its pool.
     Discard {
@@ -112,7 +112,7 @@ impl Effects {
         self.post_tasks();
         if let Some(more) = self.more.take() {
             more.batched.into_iter().for_each(Batched::answer);
-            carry_out_rare(more.rare);
+            carry_out_deferred(more.deferred);
         }
     }
 }
@@ -139,26 +139,26 @@ impl Batched {
 }
 
 #[cold]
-fn carry_out_rare(effects: Vec<Rare>) {
+fn carry_out_deferred(effects: Vec<Deferred>) {
     let _must_not_wait = MustNotWait::begin();
     for effect in effects {
         match effect {
-            Rare::Fail { request, error, counted } => {
+            Deferred::Fail { request, error, counted } => {
                 request.submission.lease.fail(error, request.attempts);
                 drop(counted);
             }
-            Rare::Retire { workers } => workers.iter().for_each(Worker::retire),
-            Rare::Release { model, workers } => {
+            Deferred::Retire { workers } => workers.iter().for_each(Worker::retire),
+            Deferred::Release { model, workers } => {
                 // The slots hold it too, so it is freed on one of their threads.
                 drop(model);
                 workers.iter().for_each(Worker::retire);
             }
-            Rare::Errand { outlets, errand } => (outlets.start_errand)(errand),
-            Rare::Discard { outlets, answers } => {
-                answers.into_iter().for_each(|it| outlets.crew.lender.put_outputs(it))
+            Deferred::SlowJob { outlets, job } => (outlets.start_job)(job),
+            Deferred::Discard { outlets, answers } => {
+                answers.into_iter().for_each(|it| outlets.context.lender.put_outputs(it))
             }
-            Rare::WarnUnbatched { outlets, why } => batching::warn(&outlets.model().interface().name, why),
-            Rare::Publish { outlets } => outlets.events.publish(),
+            Deferred::WarnUnbatched { outlets, why } => batching::warn(&outlets.model().interface().name, why),
+            Deferred::Publish { outlets } => outlets.events.publish(),
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Carries out the scheduler's rare decisions: those about requests and devices that have failed.
 
 use super::dispatcher::State;
-use super::effects::Rare;
-use super::records::{Entry, Errand, ModelRecord, Outage, Stage};
+use super::effects::Deferred;
+use super::records::{Entry, ModelRecord, Outage, SlowJob, Stage};
 use super::{races, runs, verdicts};
 use crate::background::Work;
 use crate::buffers::Outputs;
 use crate::report::Change;
-use infermux_sched::{self as sched, Action, Failure, Loss, MemberId, MemberSet, ModelId, RequestId, Verdict};
+use infermux_sched::{self as sched, Action, CandidateId, CandidateSet, Failure, Loss, ModelId, RequestId, Verdict};
 use infermux_types::{Error, ErrorKind, error};
 use slotmap::SecondaryMap;
 
@@ -18,13 +18,13 @@ pub(super) fn handle(
     model: ModelId,
     action: Action,
     finished: Option<&mut Outputs>,
-    effects: &mut Vec<Rare>,
+    effects: &mut Vec<Deferred>,
 ) {
     let record = &mut state.models[model];
     match action {
         Action::Deliver { id } | Action::Retry { id } => {
             let outputs = finished.expect("only a finished run is delivered or retried");
-            let member = outputs.run.member;
+            let candidate = outputs.run.candidate;
             let error = outputs
                 .error
                 .clone()
@@ -36,10 +36,10 @@ pub(super) fn handle(
             let request = record.request(id);
             request.copied_bytes += if outputs.parts.is_empty() { outputs.copied_bytes } else { 0 };
             request.submission.own_outputs.append(&mut outputs.offered);
-            request.errors.retain(|(earlier, _)| *earlier != member);
-            request.errors.push((member, error.clone()));
+            request.errors.retain(|(earlier, _)| *earlier != candidate);
+            request.errors.push((candidate, error.clone()));
             if is_final {
-                let error = error.about(&record.outlets.model().members[member].label);
+                let error = error.about(&record.outlets.model().candidates[candidate].label);
                 splitter.effects.push(fail(record, id, error));
             }
         }
@@ -55,20 +55,20 @@ pub(super) fn handle(
                 splitter.effects.push(fail(splitter.record, id, error));
             }
         }
-        Action::Quarantine { member, loss } => {
-            let cause = cause(&state.models, model, member, loss);
-            quarantine(&mut state.models[model], member, loss, cause, effects);
+        Action::Quarantine { candidate, loss } => {
+            let cause = cause(&state.models, model, candidate, loss);
+            quarantine(&mut state.models[model], candidate, loss, cause, effects);
         }
-        Action::Rebuild { member } => {
-            effects.push(Rare::Errand { outlets: record.outlets.clone(), errand: Errand::Rebuild(member) })
+        Action::Rebuild { candidate } => {
+            effects.push(Deferred::SlowJob { outlets: record.outlets.clone(), job: SlowJob::Rebuild(candidate) })
         }
-        Action::Overdue { member } => {
-            record.members[member].last_error = Some(error!(Transient, "a request on it is overdue"));
-            effects.extend(announce(record, member, Change::Overdue));
+        Action::Overdue { candidate } => {
+            record.candidates[candidate].last_error = Some(error!(Transient, "a request on it is overdue"));
+            effects.extend(announce(record, candidate, Change::Overdue));
         }
-        Action::Readmit { member } => {
-            record.members[member].outage = None;
-            effects.extend(announce(record, member, Change::Readmitted));
+        Action::Readmit { candidate } => {
+            record.candidates[candidate].outage = None;
+            effects.extend(announce(record, candidate, Change::Readmitted));
         }
         Action::Stop { run } => runs::stop(record, run),
         Action::Compile { .. } | Action::Release { .. } | Action::Decided { .. } => {
@@ -88,24 +88,26 @@ pub(super) fn handle(
     }
 }
 
-pub(super) fn announce(record: &ModelRecord, id: MemberId, change: Change) -> Option<Rare> {
-    let member = &record.outlets.model().members[id];
-    let is_first_request = member.config.hang_after.is_none() && record.members[id].completed == 0;
-    let must_publish = record.outlets.events.announce(&member.label, change, is_first_request);
-    must_publish.then(|| Rare::Publish { outlets: record.outlets.clone() })
+pub(super) fn announce(record: &ModelRecord, id: CandidateId, change: Change) -> Option<Deferred> {
+    let candidate = &record.outlets.model().candidates[id];
+    let is_first_request = candidate.config.hang_after.is_none() && record.candidates[id].completed == 0;
+    let must_publish = record.outlets.events.announce(&candidate.label, change, is_first_request);
+    must_publish.then(|| Deferred::Publish { outlets: record.outlets.clone() })
 }
 
-fn cause(models: &SecondaryMap<ModelId, ModelRecord>, own: ModelId, member: MemberId, loss: Loss) -> Error {
-    let reported = |model: ModelId, member: MemberId| models[model].members[member].last_error.clone();
-    let described = |model: ModelId, member: MemberId| &models[model].outlets.model().members[member];
+fn cause(models: &SecondaryMap<ModelId, ModelRecord>, own: ModelId, candidate: CandidateId, loss: Loss) -> Error {
+    let reported = |model: ModelId, candidate: CandidateId| models[model].candidates[candidate].last_error.clone();
+    let described = |model: ModelId, candidate: CandidateId| &models[model].outlets.model().candidates[candidate];
     let cause = match loss {
-        Loss::Reported => reported(own, member),
+        Loss::Reported => reported(own, candidate),
         Loss::TimedOut => {
-            let timeout = described(own, member).config.timeout / sched::MILLISECOND;
+            let timeout = described(own, candidate).config.timeout / sched::MILLISECOND;
             Some(error!(Lost, "a request on it did not return within {timeout} ms"))
         }
-        Loss::Errors => reported(own, member).map(|last| last.about("it keeps failing requests that work elsewhere")),
-        Loss::With { model, member: other } => reported(model, other).map(|cause| {
+        Loss::Errors => {
+            reported(own, candidate).map(|last| last.about("it keeps failing requests that work elsewhere"))
+        }
+        Loss::With { model, candidate: other } => reported(model, other).map(|cause| {
             let other = described(model, other);
             match model == own {
                 true => cause.about(format_args!("lost with {}", other.label)),
@@ -116,17 +118,17 @@ fn cause(models: &SecondaryMap<ModelId, ModelRecord>, own: ModelId, member: Memb
     cause.unwrap_or_else(|| error!(Lost, "it was lost"))
 }
 
-fn quarantine(record: &mut ModelRecord, id: MemberId, loss: Loss, cause: Error, effects: &mut Vec<Rare>) {
-    let member = &mut record.members[id];
-    if let Some(supervisor) = &record.outlets.model().members[id].supervisor
+fn quarantine(record: &mut ModelRecord, id: CandidateId, loss: Loss, cause: Error, effects: &mut Vec<Deferred>) {
+    let candidate = &mut record.candidates[id];
+    if let Some(supervisor) = &record.outlets.model().candidates[id].supervisor
         && (loss == Loss::TimedOut || loss == Loss::Reported && cause.kind() == ErrorKind::Lost)
     {
-        supervisor.condemn(member.model.as_ref().and_then(|model| model.child_id()));
+        supervisor.condemn(candidate.model.as_ref().and_then(|model| model.child_id()));
     }
-    member.last_error = Some(cause.clone());
-    effects.push(Rare::Retire { workers: std::mem::take(&mut member.workers) });
-    if member.outage.is_none() && record.stage != Stage::Retired {
-        member.outage = Some(Outage::default());
+    candidate.last_error = Some(cause.clone());
+    effects.push(Deferred::Retire { workers: std::mem::take(&mut candidate.workers) });
+    if candidate.outage.is_none() && record.stage != Stage::Retired {
+        candidate.outage = Some(Outage::default());
         effects.extend(announce(record, id, Change::Quarantined(cause)));
     }
 }
@@ -144,19 +146,19 @@ fn explain(record: &mut ModelRecord, schedule: &sched::Model, id: RequestId, fai
     }
     let mut causes = std::mem::take(&mut request.errors);
     let allowed = request.submission.allowed;
-    let untried = allowed - causes.iter().map(|(member, _)| *member).collect::<MemberSet>();
+    let untried = allowed - causes.iter().map(|(candidate, _)| *candidate).collect::<CandidateSet>();
     for id in model.listed().filter(|&id| untried.has(id)) {
-        let member = &record.members[id];
-        let is_out = member.outage.is_some() || schedule.state(id) == sched::State::Unavailable;
-        causes.extend(member.last_error.clone().filter(|_| is_out).map(|error| (id, error)));
+        let candidate = &record.candidates[id];
+        let is_out = candidate.outage.is_some() || schedule.state(id) == sched::State::Unavailable;
+        causes.extend(candidate.last_error.clone().filter(|_| is_out).map(|error| (id, error)));
     }
-    let each = causes.iter().map(|(member, error)| format!("{}: {error}", model.members[*member].label));
+    let each = causes.iter().map(|(candidate, error)| format!("{}: {error}", model.candidates[*candidate].label));
     let differing =
         model.listed().filter(|&id| untried.has(id) && schedule.showing(id).verdict == Some(Verdict::Differs));
-    let differing = differing.map(|id| format!("{} is left out, since its answers differ", model.members[id].label));
+    let differing = differing.map(|id| format!("{} is left out, since its answers differ", model.candidates[id].label));
     let each = each.chain(differing).collect::<Vec<_>>().join("; ");
     let attempts = request.attempts;
-    let is_fault = |(_, error): &(MemberId, Error)| {
+    let is_fault = |(_, error): &(CandidateId, Error)| {
         matches!(error.kind(), ErrorKind::Transient | ErrorKind::Lost | ErrorKind::Exhausted)
     };
     match failure {
@@ -169,10 +171,10 @@ fn explain(record: &mut ModelRecord, schedule: &sched::Model, id: RequestId, fai
     }
 }
 
-fn fail(record: &mut ModelRecord, id: RequestId, error: Error) -> Rare {
-    let counted = record.outlets.crew.outstanding.begin(Work::Sure);
+fn fail(record: &mut ModelRecord, id: RequestId, error: Error) -> Deferred {
+    let counted = record.outlets.context.outstanding.begin(Work::Sure);
     let request = Box::new(record.end(id));
     record.totals.count_failure(&error);
     record.totals.copied_bytes += request.copied_bytes;
-    Rare::Fail { request, error, counted }
+    Deferred::Fail { request, error, counted }
 }

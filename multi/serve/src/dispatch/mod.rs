@@ -4,10 +4,10 @@
 //! code, happens after that is released.
 
 mod brief;
+mod candidates;
 mod dispatcher;
 mod effects;
 mod faults;
-mod members;
 mod races;
 mod records;
 mod requests;
@@ -16,7 +16,7 @@ mod splits;
 mod stats;
 mod verdicts;
 
+pub(crate) use candidates::Rebuilding;
 pub(crate) use dispatcher::{Dispatcher, WeakDispatcher};
-pub(crate) use members::Rebuilding;
-pub(crate) use records::{Errand, Outlets, Stage, Submission};
-pub(crate) use requests::{Queue, Roster};
+pub(crate) use records::{Outlets, SlowJob, Stage, Submission};
+pub(crate) use requests::{ModelIds, Queue};

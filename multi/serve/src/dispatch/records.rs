@@ -5,11 +5,11 @@ use crate::background::Events;
 use crate::batching::{self, Measures, Variety};
 use crate::buffers::{Lease, OwnOutputs};
 use crate::report::{Latencies, Stats};
-use crate::setup::{Description, Member};
+use crate::setup::{Candidate, Description};
 use crate::sync::Signal;
-use crate::workers::{Crew, Worker};
+use crate::workers::{Worker, WorkerContext};
 use infermux_runtime as runtime;
-use infermux_sched::{self as sched, Answer, CheckId, MemberId, MemberSet, NEVER, Nanos, RequestId, RunId};
+use infermux_sched::{self as sched, Answer, CandidateId, CandidateSet, CheckId, NEVER, Nanos, RequestId, RunId};
 use infermux_types::{Error, Phases};
 use slotmap::SlotMap;
 use std::sync::Arc;
@@ -17,21 +17,21 @@ use std::time::Duration;
 
 /// Where the results of decisions about one model go.
 pub(crate) struct Outlets {
-    pub(crate) crew: Arc<Crew>,
+    pub(crate) context: Arc<WorkerContext>,
     pub(crate) events: Events,
     /// Raised when a device has compiled, and, while closing, when a request has ended.
     pub(crate) changed: Signal,
-    pub(crate) start_errand: Box<dyn Fn(Errand) + Send + Sync>,
+    pub(crate) start_job: Box<dyn Fn(SlowJob) + Send + Sync>,
 }
 
 /// Work that takes too long for the thread on which it was decided.
-pub(crate) enum Errand {
-    /// A member that was asleep.
-    Compile(MemberId),
+pub(crate) enum SlowJob {
+    /// A candidate that was asleep.
+    Compile(CandidateId),
     /// New slots for one that was lost.
-    Rebuild(MemberId),
+    Rebuild(CandidateId),
     /// The result of the race on its hardware.
-    Remember(MemberId),
+    Remember(CandidateId),
     /// The processor's opinion on these answers.
     Consult(CheckId, Vec<Answer>),
 }
@@ -39,13 +39,13 @@ pub(crate) enum Errand {
 impl Outlets {
     #[inline]
     pub(super) fn model(&self) -> &Description {
-        &self.crew.lender.model
+        &self.context.lender.model
     }
 }
 
 pub(super) struct ModelRecord {
     pub(super) outlets: Arc<Outlets>,
-    pub(super) members: Vec<MemberRecord>,
+    pub(super) candidates: Vec<CandidateRecord>,
     pub(super) entries: SlotMap<RequestId, Entry>,
     /// How many of those are requests, and the size of the latest and the time that it was allowed.
     pub(super) in_flight: u64,
@@ -54,8 +54,8 @@ pub(super) struct ModelRecord {
     /// Its `devices` stays empty.
     pub(super) totals: Stats,
     pub(super) latencies: Latencies,
-    /// Members whose runs are over sooner than a thread could be woken for them.
-    pub(super) brief: MemberSet,
+    /// Candidates whose runs are over sooner than a thread could be woken for them.
+    pub(super) brief: CandidateSet,
     /// The runs that have been told to stop, and have not ended yet.
     pub(super) stopped: Vec<(RunId, runtime::Stopper)>,
     pub(super) stage: Stage,
@@ -75,7 +75,7 @@ pub(crate) enum Stage {
 
 /// Its state is the scheduler's alone.
 #[derive(Default)]
-pub(super) struct MemberRecord {
+pub(super) struct CandidateRecord {
     /// A variant's change each time that it is woken.
     pub(super) args: runtime::CompileArgs,
     /// Set while the verifier leaves it out, unless that is remembered from an earlier process.
@@ -107,7 +107,7 @@ pub(super) struct Outage {
 /// A request, as the application starts it.
 pub(crate) struct Submission {
     pub(crate) lease: Lease,
-    pub(crate) allowed: MemberSet,
+    pub(crate) allowed: CandidateSet,
     /// Whether the application named its devices.
     pub(crate) is_pinned: bool,
     pub(crate) deadline: Option<Duration>,
@@ -132,15 +132,16 @@ pub(super) struct RequestRecord {
     pub(super) started: Nanos,
     pub(super) attempts: u32,
     pub(super) copied_bytes: u64,
-    /// The latest error from each member that failed it.
-    pub(super) errors: Vec<(MemberId, Error)>,
+    /// The latest error from each candidate that failed it.
+    pub(super) errors: Vec<(CandidateId, Error)>,
 }
 
 impl ModelRecord {
     pub(super) fn new(outlets: Arc<Outlets>) -> Self {
-        let record = |member: &Member| MemberRecord { args: member.args.clone(), ..MemberRecord::default() };
+        let record =
+            |candidate: &Candidate| CandidateRecord { args: candidate.args.clone(), ..CandidateRecord::default() };
         Self {
-            members: outlets.model().members.iter().map(record).collect(),
+            candidates: outlets.model().candidates.iter().map(record).collect(),
             outlets,
             entries: SlotMap::with_key(),
             in_flight: 0,
@@ -148,7 +149,7 @@ impl ModelRecord {
             latest_allowed: NEVER,
             totals: Stats::default(),
             latencies: Latencies::default(),
-            brief: MemberSet::EMPTY,
+            brief: CandidateSet::EMPTY,
             stopped: Vec::new(),
             stage: Stage::Compiling,
         }
@@ -194,10 +195,10 @@ impl RequestRecord {
 
     /// As the scheduler is to know it, whole.
     #[inline]
-    pub(super) fn describe(&mut self, crew: &Crew) -> sched::Request {
+    pub(super) fn describe(&mut self, context: &WorkerContext) -> sched::Request {
         let Submission { lease, allowed, deadline, own_outputs, .. } = &self.submission;
-        let Measures { size, shape, rows } = batching::measure(crew.lender.model.interface(), lease.inputs());
-        let rows = rows.filter(|_| !crew.independence.is_refuted());
+        let Measures { size, shape, rows } = batching::measure(context.lender.model.interface(), lease.inputs());
+        let rows = rows.filter(|_| !context.independence.is_refuted());
         self.rows = rows.map_or(0, |rows| rows.count as usize);
         let from_start = |time: Duration| self.started.saturating_add(time.as_nanos().try_into().unwrap_or(NEVER));
         sched::Request {

@@ -11,41 +11,41 @@ use crate::batching;
 use crate::buffers::{Lease, Outputs};
 use crate::setup::{Description, Policy};
 use crate::sync::Guard;
-use crate::workers::{Foreman, Load, Task};
+use crate::workers::{Load, RunListener, Task};
 use infermux_runtime::lock;
-use infermux_sched::{self as sched, Event, MemberId, MemberSet, ModelId, Outcome, RequestId, RunId};
+use infermux_sched::{self as sched, CandidateId, CandidateSet, Event, ModelId, Outcome, RequestId, RunId};
 use infermux_types::{Error, ErrorKind, Hint, error};
 use slotmap::SlotMap;
 use std::sync::{Arc, Mutex};
 
 /// Gives out the ids of a machine's models. One is free again only when no dispatcher knows it.
 #[derive(Default)]
-pub(crate) struct Roster(Mutex<SlotMap<ModelId, ()>>);
+pub(crate) struct ModelIds(Mutex<SlotMap<ModelId, ()>>);
 
 pub(crate) struct Queue {
     pub(super) id: ModelId,
     pub(super) dispatcher: Dispatcher,
     pub(crate) outlets: Arc<Outlets>,
-    roster: Arc<Roster>,
+    model_ids: Arc<ModelIds>,
 }
 
 impl Queue {
-    pub(crate) fn new(roster: &Arc<Roster>, dispatcher: Dispatcher, outlets: Outlets) -> Arc<Self> {
-        let id = lock(&roster.0).insert(());
+    pub(crate) fn new(model_ids: &Arc<ModelIds>, dispatcher: Dispatcher, outlets: Outlets) -> Arc<Self> {
+        let id = lock(&model_ids.0).insert(());
         let outlets = Arc::new(outlets);
-        let Description { members, options, recalled, .. } = outlets.model();
+        let Description { candidates, options, recalled, .. } = outlets.model();
         let policy = match options.policy {
             Policy::Adaptive => sched::Policy::Adaptive { for_latency: options.hint == Hint::Latency },
             Policy::Priority => sched::Policy::Priority,
             Policy::RoundRobin => sched::Policy::RoundRobin,
         };
-        let configs: Vec<_> = members.iter().map(|member| member.config).collect();
+        let configs: Vec<_> = candidates.iter().map(|candidate| candidate.config).collect();
         let mut state = dispatcher.lock();
         state.scheduler.add(id, policy, options.priority.rank(), &configs);
         recalled.iter().for_each(|race| state.scheduler[id].recall(race.choice, &race.showings));
         state.models.insert(id, ModelRecord::new(outlets.clone()));
         drop(state);
-        Arc::new(Self { id, dispatcher, outlets, roster: roster.clone() })
+        Arc::new(Self { id, dispatcher, outlets, model_ids: model_ids.clone() })
     }
 
     #[inline]
@@ -61,18 +61,18 @@ impl Queue {
     }
 
     /// Chooses where the next lease comes from, and counts it as on its way until it is submitted or given back.
-    pub(crate) fn lend(&self, allowed: MemberSet) -> MemberId {
+    pub(crate) fn lend(&self, allowed: CandidateSet) -> CandidateId {
         self.dispatcher.lock().scheduler[self.id].lend(self.model().clock.now(), allowed, None)
     }
 
     /// Chooses again, now that the request's size is known.
-    pub(crate) fn lend_instead(&self, home: MemberId, allowed: MemberSet, size: u64) -> MemberId {
+    pub(crate) fn lend_instead(&self, home: CandidateId, allowed: CandidateSet, size: u64) -> CandidateId {
         let schedule = &mut self.dispatcher.lock().scheduler[self.id];
         schedule.unlend(home);
         schedule.lend(self.model().clock.now(), allowed, Some(size))
     }
 
-    pub(crate) fn unlend(&self, home: MemberId) {
+    pub(crate) fn unlend(&self, home: CandidateId) {
         self.dispatcher.lock().scheduler[self.id].unlend(home);
     }
 
@@ -106,7 +106,7 @@ impl Queue {
         let brief = record.brief;
         let may_run_here = submission.may_run_here && submission.deadline.is_none();
         let mut entry = RequestRecord::new(submission, variety, now);
-        let mut request = entry.describe(&self.outlets.crew);
+        let mut request = entry.describe(&self.outlets.context);
         let id = record.entries.insert(Entry::Request(entry));
         record.in_flight += 1;
         record.latest_size = request.size;
@@ -116,7 +116,7 @@ impl Queue {
         // One that replaces another stays whole, and so keeps its place in the queue.
         if request.rows.is_some()
             && !has_replaced
-            && state.splitter(self.id, &mut effects.more().rare).split(id, request, false)
+            && state.splitter(self.id, &mut effects.more().deferred).split(id, request, false)
         {
             state.follow_up(now, &mut effects);
         } else {
@@ -125,8 +125,8 @@ impl Queue {
         drop(guard);
 
         let ours = effects.post.take_if(|(worker, Task { run, load, .. })| {
-            let is_ours = worker.is_of(&self.outlets.crew) && matches!(load, Load::Whole(part) if part.id == id);
-            is_ours && may_run_here && (brief.has(run.member) || blocking && self.suits_callers_thread(run))
+            let is_ours = worker.is_of(&self.outlets.context) && matches!(load, Load::Whole(part) if part.id == id);
+            is_ours && may_run_here && (brief.has(run.candidate) || blocking && self.suits_callers_thread(run))
         });
         effects.carry_out();
         if let Some((worker, task)) = ours {
@@ -153,7 +153,8 @@ impl Queue {
 
     #[inline]
     fn suits_callers_thread(&self, run: &RunId) -> bool {
-        !self.model().members[run.member].watched && self.outlets.crew.niceness(run.member) == Niceness::default()
+        !self.model().candidates[run.candidate].watched
+            && self.outlets.context.niceness(run.candidate) == Niceness::default()
     }
 
     /// Fails a request that never reached the scheduler.
@@ -179,7 +180,7 @@ impl Queue {
     }
 }
 
-impl Foreman for Queue {
+impl RunListener for Queue {
     fn finished(&self, mut outputs: Box<Outputs>) {
         let run = outputs.run;
         let mut effects = Effects::default();
@@ -194,9 +195,9 @@ impl Foreman for Queue {
             Some(_) => Outcome::Transient,
         };
         if matches!(outcome, Outcome::Transient | Outcome::Lost) {
-            let member = &mut state.models[self.id].members[run.member];
-            member.errors += u64::from(member.outage.is_none());
-            member.last_error = outputs.error.clone();
+            let candidate = &mut state.models[self.id].candidates[run.candidate];
+            candidate.errors += u64::from(candidate.outage.is_none());
+            candidate.last_error = outputs.error.clone();
         }
         if outputs.scratch_size.is_some() || outputs.excused > 0 {
             state.scheduler[self.id].amend(run, outputs.scratch_size, outputs.excused);
@@ -204,17 +205,17 @@ impl Foreman for Queue {
         if let Some(report) = outputs.report.take() {
             state.scheduler[self.id].attach(report);
         }
-        if self.outlets.crew.independence.is_refuted() {
+        if self.outlets.context.independence.is_refuted() {
             state.scheduler[self.id].stop_gathering();
         }
         state.step(outputs.ended, self.id, Event::Finished { run, outcome }, Some(&mut outputs), &mut effects);
-        brief::update(&mut state, self.id, run.member);
+        brief::update(&mut state, self.id, run.candidate);
         drop(state);
 
         effects.post_tasks();
         match effects.answered.take() {
             Some(lease) => effects::answer(lease, outputs),
-            None => self.outlets.crew.lender.put_outputs(outputs),
+            None => self.outlets.context.lender.put_outputs(outputs),
         }
         effects.carry_out();
     }
@@ -227,6 +228,6 @@ impl Drop for Queue {
         let record = state.models.remove(self.id);
         drop(state);
         drop(record);
-        lock(&self.roster.0).remove(self.id);
+        lock(&self.model_ids.0).remove(self.id);
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn refund(record: &mut ModelRecord, id: RequestId) {
 /// Under the lock, so that the stop cannot reach the slot's next run: [`resume`] comes before that is given out.
 #[cold]
 pub(super) fn stop(record: &mut ModelRecord, run: RunId) {
-    let worker = record.members[run.member].workers.get(run.slot);
+    let worker = record.candidates[run.candidate].workers.get(run.slot);
     if let Some(stopper) = worker.and_then(|worker| worker.stopper.clone())
         && record.stopped.iter().all(|(stopped, _)| *stopped != run)
     {
@@ -62,7 +62,7 @@ pub(super) fn resume(record: &mut ModelRecord, run: RunId) -> bool {
 #[cold]
 pub(super) fn assign_scratch(record: &ModelRecord, load: Load, run: RunId, effects: &mut Effects) {
     effects.push_post(
-        record.members[run.member].workers[run.slot].clone(),
+        record.candidates[run.candidate].workers[run.slot].clone(),
         Task { run, load, own_outputs: Vec::new(), keep: None },
     );
 }
@@ -79,14 +79,16 @@ pub(super) fn assign(record: &mut ModelRecord, id: RequestId, run: RunId, effect
         && !request.submission.own_outputs.is_empty()
     {
         let own = &mut request.submission.own_outputs;
-        let member = &record.outlets.model().members[run.member];
-        let may_be_joined = !part.rows.is_empty() || record.members[run.member].batch > 1;
-        if !member.watched && !may_be_joined && own.iter().all(|(_, tensor)| member.domain.holds(tensor)) {
+        let candidate = &record.outlets.model().candidates[run.candidate];
+        let may_be_joined = !part.rows.is_empty() || record.candidates[run.candidate].batch > 1;
+        if !candidate.watched && !may_be_joined && own.iter().all(|(_, tensor)| candidate.domain.holds(tensor)) {
             own_outputs = std::mem::take(own);
         }
     }
-    effects
-        .push_post(record.members[run.member].workers[run.slot].clone(), Task { run, load, own_outputs, keep: None });
+    effects.push_post(
+        record.candidates[run.candidate].workers[run.slot].clone(),
+        Task { run, load, own_outputs, keep: None },
+    );
 }
 
 #[inline(always)]
@@ -97,10 +99,10 @@ pub(super) fn deliver(record: &mut ModelRecord, id: RequestId, outputs: &mut Out
     outputs.attempts = request.attempts.max(1);
     outputs.withheld = request.submission.own_outputs;
     outputs.copied_bytes += request.copied_bytes + if outputs.has_own() { outputs.bytes_to_place() } else { 0 };
-    let member = &mut record.members[outputs.run.member];
-    member.completed += 1;
+    let candidate = &mut record.candidates[outputs.run.candidate];
+    candidate.completed += 1;
     if let Some(phases) = outputs.phases {
-        *member.phases.get_or_insert_default() += phases;
+        *candidate.phases.get_or_insert_default() += phases;
     }
     record.totals.completed += 1;
     record.latencies.add(outputs.ended.saturating_sub(outputs.started));

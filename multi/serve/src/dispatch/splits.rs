@@ -1,11 +1,11 @@
 //! A request that runs in parts: it ends when the last is answered, or when the first fails.
 
 use super::dispatcher::FollowUps;
-use super::effects::Rare;
+use super::effects::Deferred;
 use super::records::{Entry, ModelRecord};
 use crate::batching::{self, Part};
 use crate::buffers::{Outputs, PartAnswers};
-use infermux_sched::{self as sched, Event, MemberSet, ModelId, RequestId, Rows};
+use infermux_sched::{self as sched, CandidateSet, Event, ModelId, RequestId, Rows};
 
 pub(super) enum Split {
     Never,
@@ -31,7 +31,7 @@ pub(super) struct Splitter<'a> {
     pub(super) schedule: &'a sched::Model,
     pub(super) model: ModelId,
     pub(super) follow_ups: &'a mut FollowUps,
-    pub(super) effects: &'a mut Vec<Rare>,
+    pub(super) effects: &'a mut Vec<Deferred>,
 }
 
 impl Splitter<'_> {
@@ -71,14 +71,14 @@ impl Splitter<'_> {
     /// Whether rows like a request's have been shown to be independent.
     fn is_checked(&self, id: RequestId) -> bool {
         let Entry::Request(request) = &self.record.entries[id] else { unreachable!("it is only a part") };
-        self.record.outlets.crew.independence.allows_splitting(&request.variety)
+        self.record.outlets.context.independence.allows_splitting(&request.variety)
     }
 
     /// Tries a request that was too large for every device again, in parts.
     pub(super) fn split_refused(&mut self, id: RequestId) -> bool {
-        let crew = self.record.outlets.crew.clone();
+        let context = self.record.outlets.context.clone();
         let request = self.record.request(id);
-        let whole = request.describe(&crew);
+        let whole = request.describe(&context);
         matches!(request.split, Split::Never) && self.split(id, whole, true)
     }
 
@@ -104,16 +104,16 @@ impl Splitter<'_> {
     }
 
     fn discard(&mut self, answers: PartAnswers) {
-        self.effects.push(Rare::Discard { outlets: self.record.outlets.clone(), answers });
+        self.effects.push(Deferred::Discard { outlets: self.record.outlets.clone(), answers });
     }
 
     /// Submits a request again, whole, whose parts have turned out not to give its answer.
     pub(super) fn run_whole(&mut self, id: RequestId) {
-        let crew = self.record.outlets.crew.clone();
+        let context = self.record.outlets.context.clone();
         let record = self.record.request(id);
         record.split = Split::Earlier;
         record.attempts = 0;
-        let request = record.describe(&crew);
+        let request = record.describe(&context);
         self.follow_ups.push_back((self.model, Event::Submit { id, request }));
     }
 
@@ -131,9 +131,9 @@ impl Splitter<'_> {
         }
         parts.answers.sort_by_key(|(first_row, _)| *first_row);
         let answers = PartAnswers::from_iter(parts.answers.drain(..).map(|(_, answer)| answer));
-        if !batching::can_assemble(&answers) && self.record.outlets.crew.independence.refute() {
+        if !batching::can_assemble(&answers) && self.record.outlets.context.independence.refute() {
             let why = "its outputs' shapes depend on the batch";
-            self.effects.push(Rare::WarnUnbatched { outlets: self.record.outlets.clone(), why });
+            self.effects.push(Deferred::WarnUnbatched { outlets: self.record.outlets.clone(), why });
         }
         if !self.is_checked(part.id) {
             self.discard(answers);
@@ -144,11 +144,12 @@ impl Splitter<'_> {
     }
 }
 
-/// What is said of a split request, with no tensors yet. It is credited to the member that made most of it.
+/// What is said of a split request, with no tensors yet. It is credited to the candidate that made most of it.
 pub(super) fn summarise(answers: &[Box<Outputs>]) -> Box<Outputs> {
-    let made_by: MemberSet = answers.iter().map(|answer| answer.run.member).collect();
-    let of = |member| answers.iter().filter(move |answer| answer.run.member == member);
-    let chief = made_by.iter().max_by_key(|&member| of(member).count()).and_then(|member| of(member).next());
+    let made_by: CandidateSet = answers.iter().map(|answer| answer.run.candidate).collect();
+    let of = |candidate| answers.iter().filter(move |answer| answer.run.candidate == candidate);
+    let chief =
+        made_by.iter().max_by_key(|&candidate| of(candidate).count()).and_then(|candidate| of(candidate).next());
     let chief = chief.expect("it has parts");
     let bytes = |answer: &Outputs| answer.each.iter().map(|output| output.tensor().bytes().len() as u64).sum::<u64>();
     let mut whole = Box::<Outputs>::default();

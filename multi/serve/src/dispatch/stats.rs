@@ -5,7 +5,7 @@ use super::requests::Queue;
 use super::verdicts;
 use crate::report::{DeviceState, DeviceStats, Race, Stats};
 use crate::setup::Description;
-use infermux_sched::{self as sched, MemberId, MemberSet, State, Unused, Verdict};
+use infermux_sched::{self as sched, CandidateId, CandidateSet, State, Unused, Verdict};
 use infermux_types::Error;
 use std::time::Duration;
 
@@ -48,19 +48,19 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
-    fn why_it_is_left_out(self, id: MemberId) -> Option<Error> {
+    fn why_it_is_left_out(self, id: CandidateId) -> Option<Error> {
         let showing = Some(self.schedule.showing(id)).filter(|it| it.verdict == Some(Verdict::Differs))?;
-        let first = self.model.members[id].config.rivals.iter().next();
+        let first = self.model.candidates[id].config.rivals.iter().next();
         let recalled = || verdicts::explain(self.model, id, first, showing.difference);
-        Some(self.record.members[id].left_out_for.clone().unwrap_or_else(recalled))
+        Some(self.record.candidates[id].left_out_for.clone().unwrap_or_else(recalled))
     }
 
     /// Why an engine does not serve because of its rivals, if it does not.
-    fn why_it_stands_by(self, id: MemberId) -> Option<String> {
+    fn why_it_stands_by(self, id: CandidateId) -> Option<String> {
         let showing = self.schedule.showing(id);
         let holder = self.schedule.holder(id);
         let winner = self.model.engine_of(holder);
-        let name = &self.model.members[winner].label;
+        let name = &self.model.candidates[winner].label;
         Some(match (showing.verdict?, showing.rate.zip(self.schedule.showing(winner).rate)) {
             _ if winner == id => return None,
             _ if self.schedule.state(id) == State::Serving && self.schedule.state(holder) != State::Serving => {
@@ -79,12 +79,12 @@ impl Reading<'_> {
     }
 
     /// With its variants' counts, and the state of the one that serves.
-    fn device(self, engine: MemberId) -> DeviceStats {
+    fn device(self, engine: CandidateId) -> DeviceStats {
         let Self { model, schedule, record } = self;
-        let all = || model.member_ids().filter(move |&id| model.engine_of(id) == engine);
+        let all = || model.candidate_ids().filter(move |&id| model.engine_of(id) == engine);
         let id = Some(schedule.holder(engine)).filter(|&holder| model.engine_of(holder) == engine).unwrap_or(engine);
-        let described = &model.members[engine];
-        let member = &record.members[id];
+        let described = &model.candidates[engine];
+        let candidate = &record.candidates[id];
         let works = matches!(schedule.state(id), State::Serving | State::Asleep);
         let left_out_for = self.why_it_is_left_out(engine);
         // Until the first answer there is nothing to match, and every device is as ready as it can be.
@@ -98,15 +98,15 @@ impl Reading<'_> {
         let showing = schedule.showing(engine);
         let is_for_one_shape = schedule.choice(id).is_some_and(|it| it.winner == id && it.tuning.shape.is_some());
         let notes = [
-            Some(&*member.notes).filter(|notes| !notes.is_empty()),
+            Some(&*candidate.notes).filter(|notes| !notes.is_empty()),
             is_for_one_shape.then_some("it is compiled for the shape that the inputs have kept"),
-            (model.any_graph(|graph| graph.is_random) == Some(true) && model.members.len() > 1)
+            (model.any_graph(|graph| graph.is_random) == Some(true) && model.candidates.len() > 1)
                 .then_some("its answers are not compared, since the model is random"),
             schedule
                 .is_random()
                 .then_some("the model gives other answers from run to run, so only gross faults are found"),
         ];
-        let timed = all().find(|&id| record.members[id].slots > 0).filter(|_| member.slots == 0).unwrap_or(id);
+        let timed = all().find(|&id| record.candidates[id].slots > 0).filter(|_| candidate.slots == 0).unwrap_or(id);
         DeviceStats {
             name: described.label.clone(),
             state: match schedule.state(id) {
@@ -119,14 +119,14 @@ impl Reading<'_> {
             },
             simulated: described.device.simulated,
             isolated: described.supervisor.is_some(),
-            workers: record.members[timed].slots,
-            batch: record.members[timed].batch,
-            phases: member.phases,
-            completed: all().map(|id| record.members[id].completed).sum(),
-            errors: all().map(|id| record.members[id].errors).sum(),
+            workers: record.candidates[timed].slots,
+            batch: record.candidates[timed].batch,
+            phases: candidate.phases,
+            completed: all().map(|id| record.candidates[id].completed).sum(),
+            errors: all().map(|id| record.candidates[id].errors).sum(),
             busy: Duration::from_nanos(all().map(|id| schedule.busy_time(model.clock.now(), id)).sum()),
             service_time: schedule.service_time(timed).map(Duration::from_nanos),
-            last_error: left_out_for.or_else(|| member.last_error.clone()),
+            last_error: left_out_for.or_else(|| candidate.last_error.clone()),
             idle_reason,
             notes: Vec::from_iter(notes.into_iter().flatten()).join("; "),
             race: showing.verdict.map(|verdict| match verdict {
@@ -179,14 +179,15 @@ impl Queue {
     pub(crate) fn depth(&self) -> usize {
         let state = self.dispatcher.lock();
         let schedule = &state.scheduler[self.id];
-        let members = &state.models[self.id].members;
-        let ready: MemberSet = self.model().member_ids().filter(|&id| schedule.state(id) == State::Serving).collect();
+        let candidates = &state.models[self.id].candidates;
+        let ready: CandidateSet =
+            self.model().candidate_ids().filter(|&id| schedule.state(id) == State::Serving).collect();
         // One that is about to be verified will need requests as soon as it is.
-        let is_coming = |&id: &MemberId| schedule.is_unverified(id) && schedule.holder(id) == id;
+        let is_coming = |&id: &CandidateId| schedule.is_unverified(id) && schedule.holder(id) == id;
         let fielded = schedule.fielded() | ready.iter().filter(is_coming).collect();
         let serving = || if fielded.is_empty() { ready } else { fielded }.iter();
         let speeds =
-            || serving().filter_map(|id| Some((members[id].units as f64, schedule.service_time(id)?.max(1) as f64)));
+            || serving().filter_map(|id| Some((candidates[id].units as f64, schedule.service_time(id)?.max(1) as f64)));
         let rate: f64 = speeds().map(|(units, service)| units / service).sum();
         let worth_feeding = speeds().filter(|(units, service)| units / service > NEGLIGIBLE * rate);
         let slowest = worth_feeding.map(|(_, service)| service).fold(0.0, f64::max);
@@ -194,7 +195,7 @@ impl Queue {
         let overtaking: f64 = speeds().map(|(units, service)| units * (slowest / service - 1.0).max(0.0)).sum();
         // A caller that followed a variant with few workers could never show that it has use for more.
         let slots: usize =
-            serving().map(|id| members[id].slots.max(self.model().members[id].config.usual_workers)).sum();
+            serving().map(|id| candidates[id].slots.max(self.model().candidates[id].config.usual_workers)).sum();
         let ModelRecord { latest_size, latest_allowed, .. } = state.models[self.id];
         let batches: f64 = serving().map(|id| schedule.appetite(id, latest_size, latest_allowed)).sum();
         slots + 1 + (MARGIN * overtaking + batches + (rate * WAKE_UP).min(MOST_FOR_WAKE_UP)) as usize

@@ -1,49 +1,54 @@
-//! Carries out the verifier's decisions: to leave a member out, to take it back, and to ask the processor.
+//! Carries out the verifier's decisions: to leave a candidate out, to take it back, and to ask the processor.
 
-use super::effects::Rare;
+use super::effects::Deferred;
 use super::faults::announce;
-use super::records::{Errand, ModelRecord};
+use super::records::{ModelRecord, SlowJob};
 use super::requests::Queue;
 use crate::report::Change;
 use crate::setup::Description;
-use infermux_sched::{self as sched, Action, CheckId, Event, MemberId, Nanos, Report};
+use infermux_sched::{self as sched, Action, CandidateId, CheckId, Event, Nanos, Report};
 use infermux_types::{Error, error};
 
 #[cold]
-pub(super) fn handle(record: &mut ModelRecord, schedule: &sched::Model, action: Action) -> Option<Rare> {
+pub(super) fn handle(record: &mut ModelRecord, schedule: &sched::Model, action: Action) -> Option<Deferred> {
     let outlets = record.outlets.clone();
     match action {
         Action::Consult { check } => {
-            Some(Rare::Errand { outlets, errand: Errand::Consult(check, schedule.answers_for(check)) })
+            Some(Deferred::SlowJob { outlets, job: SlowJob::Consult(check, schedule.answers_for(check)) })
         }
-        Action::LeaveOut { member, reference } => {
+        Action::LeaveOut { candidate, reference } => {
             let model = outlets.model();
-            let why = explain(model, member, reference, schedule.showing(member).difference);
-            record.members[member].left_out_for = Some(why.clone());
+            let why = explain(model, candidate, reference, schedule.showing(candidate).difference);
+            record.candidates[candidate].left_out_for = Some(why.clone());
             // Plain `MULTI` tries every engine of the processor, and one that does not suit the model is no news.
-            let described = &model.members[member];
+            let described = &model.candidates[candidate];
             let has_served =
-                model.member_ids().any(|id| model.engine_of(id) == member && record.members[id].completed > 0);
+                model.candidate_ids().any(|id| model.engine_of(id) == candidate && record.candidates[id].completed > 0);
             let is_news =
                 described.named || !described.config.is_processor || has_served || described.config.has_tolerance;
             outlets
                 .events
                 .announce_wrong(&described.label, why, is_news)
-                .then(|| Rare::Publish { outlets: outlets.clone() })
+                .then(|| Deferred::Publish { outlets: outlets.clone() })
         }
-        Action::TakeBack { member } => {
-            record.members[member].left_out_for = None;
-            announce(record, member, Change::Readmitted)
+        Action::TakeBack { candidate } => {
+            record.candidates[candidate].left_out_for = None;
+            announce(record, candidate, Change::Readmitted)
         }
         _ => unreachable!("it is not the verifier's"),
     }
 }
 
-/// Why a member is left out. The reference is as in [`Action::LeaveOut`].
-pub(super) fn explain(model: &Description, member: MemberId, reference: Option<MemberId>, share: Option<f64>) -> Error {
+/// Why a candidate is left out. The reference is as in [`Action::LeaveOut`].
+pub(super) fn explain(
+    model: &Description,
+    candidate: CandidateId,
+    reference: Option<CandidateId>,
+    share: Option<f64>,
+) -> Error {
     let whose = match reference {
-        Some(reference) if reference == member => "its earlier ones".into(),
-        Some(reference) => format!("{}'s", model.members[reference].label),
+        Some(reference) if reference == candidate => "its earlier ones".into(),
+        Some(reference) => format!("{}'s", model.candidates[reference].label),
         None => "the processor's".into(),
     };
     let how = match share.filter(|share| share.is_finite()) {

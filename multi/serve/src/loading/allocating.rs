@@ -3,7 +3,7 @@
 use super::LoadedModel;
 use crate::workers::Reading;
 use infermux_runtime::{Domain, Tensor};
-use infermux_sched::MemberId;
+use infermux_sched::CandidateId;
 use infermux_types::{DType, Result, Shape};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -18,14 +18,14 @@ impl LoadedModel {
     #[inline]
     pub(crate) fn lend_buffer(
         self: &Arc<Self>,
-        home: MemberId,
+        home: CandidateId,
         input: Reading,
         buffer: &mut Tensor,
         dtype: DType,
         shape: &[usize],
     ) -> Result<()> {
-        let member = &self.described().members[home];
-        let is_lent = if member.watched && member.domain.must_ask_plugin(buffer, dtype, shape) {
+        let candidate = &self.described().candidates[home];
+        let is_lent = if candidate.watched && candidate.domain.must_ask_plugin(buffer, dtype, shape) {
             self.allocate_aside(home, input, dtype, Shape::new(shape)?).map(|fresh| *buffer = fresh).is_some()
         } else {
             self.fit(home, input, buffer, dtype, shape).is_ok()
@@ -34,14 +34,20 @@ impl LoadedModel {
     }
 
     #[inline]
-    fn fit(&self, home: MemberId, input: Reading, buffer: &mut Tensor, dtype: DType, shape: &[usize]) -> Result<()> {
+    fn fit(&self, home: CandidateId, input: Reading, buffer: &mut Tensor, dtype: DType, shape: &[usize]) -> Result<()> {
         let usage = || self.queue.worker_near(home)?.usage_for(input);
-        self.described().members[home].domain.fit_for(buffer, dtype, shape, &usage)
+        self.described().candidates[home].domain.fit_for(buffer, dtype, shape, &usage)
     }
 
     #[cold]
-    fn allocate_aside(self: &Arc<Self>, home: MemberId, input: Reading, dtype: DType, shape: Shape) -> Option<Tensor> {
-        let member = &self.described().members[home];
+    fn allocate_aside(
+        self: &Arc<Self>,
+        home: CandidateId,
+        input: Reading,
+        dtype: DType,
+        shape: Shape,
+    ) -> Option<Tensor> {
+        let candidate = &self.described().candidates[home];
         let late = &self.lender.pool(home).late_allocations;
         if late.load(Relaxed) > 0 {
             return None;
@@ -56,15 +62,20 @@ impl LoadedModel {
             }
         };
         self.spawn_for(home, "lend", allocate, drop);
-        let patience =
-            member.config.hang_after.map_or(PATIENCE, |time| Duration::from_nanos(time.min(member.config.timeout)));
+        let patience = candidate
+            .config
+            .hang_after
+            .map_or(PATIENCE, |time| Duration::from_nanos(time.min(candidate.config.timeout)));
         match receiver.recv_timeout(patience.min(self.described().options.deadline.unwrap_or(patience))) {
             Ok(fitted) => fitted.ok(),
             Err(mpsc::RecvTimeoutError::Disconnected) => None,
             Err(mpsc::RecvTimeoutError::Timeout) => {
                 // Before the receiver is dropped, and so before the thread can count it off.
                 late.fetch_add(1, Relaxed);
-                tracing::warn!("{} is slow to allocate, so requests are lent ordinary memory meanwhile", member.label);
+                tracing::warn!(
+                    "{} is slow to allocate, so requests are lent ordinary memory meanwhile",
+                    candidate.label
+                );
                 None
             }
         }

@@ -34,9 +34,9 @@ impl LoadedModel {
 
         let mut slots = self.queue.retire();
         self.lender.permits.wake_tasks();
-        for (slots, member) in slots.iter_mut().zip(&self.described().members) {
+        for (slots, candidate) in slots.iter_mut().zip(&self.described().candidates) {
             slots.workers.iter().for_each(Worker::retire);
-            slots.model.take_if(|_| !member.watched);
+            slots.model.take_if(|_| !candidate.watched);
         }
         let machine = lock(&self.machine).take();
         for supervisor in machine.iter().flat_map(|machine| machine.leave(&self.queue)) {
@@ -45,7 +45,7 @@ impl LoadedModel {
         }
         // A process that exits while an engine is computing can crash in that engine's destructors.
         let thorough = thorough && is_first;
-        let none_hangs = self.crew().outstanding.wait(if is_first { PATIENCE } else { Duration::ZERO }, thorough);
+        let none_hangs = self.context().outstanding.wait(if is_first { PATIENCE } else { Duration::ZERO }, thorough);
         self.await_callbacks(if thorough { Duration::MAX } else { PATIENCE });
         let lender = self.lender.clone();
         let release = move || {

@@ -3,10 +3,10 @@
 use super::{LoadedModel, interface};
 use crate::buffers::Lender;
 use crate::report::Change;
-use crate::setup::{self, Member};
+use crate::setup::{self, Candidate};
 use crate::workers::Worker;
 use infermux_runtime::{self as runtime, CompileArgs, Model, lock};
-use infermux_sched::{MemberId, MemberSet, State};
+use infermux_sched::{CandidateId, CandidateSet, State};
 use infermux_types::{Error, ErrorKind, Result, Signature, bail};
 use std::path::Path;
 use std::sync::Arc;
@@ -26,15 +26,15 @@ impl LoadedModel {
             return Err(join_errors(self.absences().collect()));
         }
         model
-            .member_ids()
-            .filter(|&id| !model.members[id].config.starts_asleep)
+            .candidate_ids()
+            .filter(|&id| !model.candidates[id].config.starts_asleep)
             .for_each(|id| self.start_compiling(id, model.options.holds_files));
         // Which file names the tensors must not depend on a race, and files that differ must be refused here.
-        let one_file = model.members.iter().all(|member| member.args.path == model.members[0].args.path);
+        let one_file = model.candidates.iter().all(|candidate| candidate.args.path == model.candidates[0].args.path);
         let mut wait_for_all = model.options.strict || !one_file;
         let mut compiled = self.await_signatures(false);
         if compiled.iter().any(|(_, first)| model.stated.signature_like(first).is_none()) {
-            wait_for_all |= setup::may_differ(&model.members[..model.listed().count()]);
+            wait_for_all |= setup::may_differ(&model.candidates[..model.listed().count()]);
         }
         if wait_for_all {
             self.queue.compile_all();
@@ -49,49 +49,49 @@ impl LoadedModel {
     }
 
     /// `is_late` is for one whose files may be gone by now, such as a standby.
-    pub(super) fn start_compiling(self: &Arc<Self>, id: MemberId, is_late: bool) {
+    pub(super) fn start_compiling(self: &Arc<Self>, id: CandidateId, is_late: bool) {
         let [this, failing] = [self.clone(), self.clone()];
         self.spawn_for(id, "compile", move || this.join(id, is_late), move |error| failing.give_up(id, error));
     }
 
-    /// There are none if no member has compiled.
-    fn await_signatures(&self, of_all: bool) -> Vec<(MemberId, Signature)> {
+    /// There are none if no candidate has compiled.
+    fn await_signatures(&self, of_all: bool) -> Vec<(CandidateId, Signature)> {
         self.queue.outlets.changed.wait_until(None, || {
-            let compiling = self.queue.members_in(State::Compiling);
-            let known: MemberSet = lock(&self.signatures).iter().map(|(id, _)| *id).collect();
+            let compiling = self.queue.candidates_in(State::Compiling);
+            let known: CandidateSet = lock(&self.signatures).iter().map(|(id, _)| *id).collect();
             (compiling - known).is_empty() || !of_all && !known.is_empty()
         });
         lock(&self.signatures).clone()
     }
 
     fn await_devices(&self, wait_for_all: bool) {
-        let compiling = || self.queue.members_in(State::Compiling);
+        let compiling = || self.queue.candidates_in(State::Compiling);
         let changed = &self.queue.outlets.changed;
         changed.wait_until(None, || compiling().is_empty() || !wait_for_all && self.queue.can_serve());
         changed.wait_until(Some(Instant::now() + PATIENCE), || {
-            compiling().iter().all(|id| id.index() > 0 && self.described().members[id].args.settings.is_empty())
+            compiling().iter().all(|id| id.index() > 0 && self.described().candidates[id].args.settings.is_empty())
         });
     }
 
     /// Waits until no device is compiling.
     pub(crate) fn await_all(&self) {
         self.queue.compile_all();
-        self.queue.outlets.changed.wait_until(None, || self.queue.members_in(State::Compiling).is_empty());
+        self.queue.outlets.changed.wait_until(None, || self.queue.candidates_in(State::Compiling).is_empty());
     }
 
     /// Fails if the model must not go on without the devices that have failed so far.
-    fn judge(&self, compiled: &[(MemberId, Signature)]) -> Result<()> {
-        let members = &self.described().members;
+    fn judge(&self, compiled: &[(CandidateId, Signature)]) -> Result<()> {
+        let candidates = &self.described().candidates;
         let failed = self.queue.start_serving();
         let all_failed = failed.len() == self.described().listed().count();
-        let is_fatal = |(id, error): &&(MemberId, Error)| {
+        let is_fatal = |(id, error): &&(CandidateId, Error)| {
             let is_mismatch = error.kind() == ErrorKind::BadModel && compiled.iter().any(|(other, _)| other == id);
             all_failed
                 || error.kind() == ErrorKind::BadConfig
-                || members[*id].named && (self.described().options.strict || is_mismatch)
+                || candidates[*id].named && (self.described().options.strict || is_mismatch)
         };
         let mut fatal: Vec<_> =
-            failed.iter().filter(is_fatal).map(|(id, why)| cannot_run(&members[*id], why)).collect();
+            failed.iter().filter(is_fatal).map(|(id, why)| cannot_run(&candidates[*id], why)).collect();
         if all_failed {
             fatal.extend(self.absences());
         }
@@ -107,16 +107,16 @@ impl LoadedModel {
         self.described().absent.iter().map(|(name, why)| why.clone().about(format_args!("{name} is not available")))
     }
 
-    fn tell(&self, id: MemberId, change: Change) {
+    fn tell(&self, id: CandidateId, change: Change) {
         if self.described().engine_of(id) == id {
-            self.queue.outlets.events.tell(&self.described().members[id].label, change);
+            self.queue.outlets.events.tell(&self.described().candidates[id].label, change);
         }
     }
 
-    fn join(&self, id: MemberId, is_late: bool) {
+    fn join(&self, id: CandidateId, is_late: bool) {
         self.tell(id, Change::Compiling { step: "compiling".into(), done: 0.0 });
-        let Member { args, files, .. } = &self.described().members[id];
-        let compile = |path: &Path| self.compile_member(id, path);
+        let Candidate { args, files, .. } = &self.described().candidates[id];
+        let compile = |path: &Path| self.compile_candidate(id, path);
         let attempt = || {
             let model = if is_late { files.as_at_first(compile) } else { compile(args.path.as_ref()) }?;
             if self.described().interface.get().is_none() {
@@ -126,7 +126,7 @@ impl LoadedModel {
             self.activate(id, model)
         };
         let mut joined = attempt();
-        for _ in 1..if self.described().members[id].is_isolated { TRIES_IN_A_CHILD } else { 1 } {
+        for _ in 1..if self.described().candidates[id].is_isolated { TRIES_IN_A_CHILD } else { 1 } {
             if joined.as_ref().is_err_and(|why| why.kind() == ErrorKind::Lost) {
                 joined = attempt();
             }
@@ -134,11 +134,11 @@ impl LoadedModel {
         joined.unwrap_or_else(|error| self.give_up(id, error));
     }
 
-    fn give_up(&self, id: MemberId, error: Error) {
-        let member = &self.described().members[id];
+    fn give_up(&self, id: CandidateId, error: Error) {
+        let candidate = &self.described().candidates[id];
         let is_serving = self.queue.give_up(id, error.clone());
-        if member.config.variant_of.is_some() {
-            tracing::debug!("with other settings, {}", cannot_run(member, &error));
+        if candidate.config.variant_of.is_some() {
+            tracing::debug!("with other settings, {}", cannot_run(candidate, &error));
         } else if is_serving {
             self.go_on_without(id, &error);
         }
@@ -146,19 +146,19 @@ impl LoadedModel {
         self.queue.outlets.changed.raise();
     }
 
-    fn go_on_without(&self, id: MemberId, error: &Error) {
-        log_failure(&self.described().members[id], error);
+    fn go_on_without(&self, id: CandidateId, error: &Error) {
+        log_failure(&self.described().candidates[id], error);
         if error.kind() == ErrorKind::Lost {
             self.queue.await_return(id);
         }
     }
 
-    pub(super) fn compile_member(&self, id: MemberId, path: &Path) -> Result<Arc<Model>> {
+    pub(super) fn compile_candidate(&self, id: CandidateId, path: &Path) -> Result<Arc<Model>> {
         let progress = |step: &str, done| {
             self.tell(id, Change::Compiling { step: step.into(), done });
             self.queue.is_wanted()
         };
-        let Member { device, supervisor, .. } = &self.described().members[id];
+        let Candidate { device, supervisor, .. } = &self.described().candidates[id];
         let args = CompileArgs { path: path.into(), ..self.queue.args(id) };
         let began = Instant::now();
         runtime::compile(device, &args, supervisor.as_ref().map(|supervisor| &supervisor.isolator), &progress)
@@ -166,7 +166,7 @@ impl LoadedModel {
     }
 
     /// Makes the slots, and tells the dispatcher.
-    pub(super) fn activate(&self, id: MemberId, model: Arc<Model>) -> Result<()> {
+    pub(super) fn activate(&self, id: CandidateId, model: Arc<Model>) -> Result<()> {
         let described = self.described();
         let Some(interface) = described.interface.wait() else { bail!(Cancelled, "compiling was cancelled") };
         let wiring = setup::wire(
@@ -174,10 +174,10 @@ impl LoadedModel {
             interface.required_inputs().len(),
             &model.info.signature,
             &described.options.binds,
-            described.members[id].layout,
+            described.candidates[id].layout,
         )
         .map_err(|why| why.about(format_args!("it does not match {} on {}", interface.name, interface.device)))?;
-        let workers = Worker::for_each_slot(self.crew(), id, &model, wiring, self.queue.clone())?;
+        let workers = Worker::for_each_slot(self.context(), id, &model, wiring, self.queue.clone())?;
         let slots = self.queue.places_apart_from(id) + workers.len() * model.info.batch;
         let usual_limit = Lender::default_limit(interface.required_inputs(), slots);
         self.lender.permits.raise_limit(described.options.max_requests.unwrap_or(usual_limit));
@@ -189,19 +189,19 @@ impl LoadedModel {
     }
 }
 
-fn cannot_run(member: &Member, error: &Error) -> Error {
-    let file = member.file_name();
+fn cannot_run(candidate: &Candidate, error: &Error) -> Error {
+    let file = candidate.file_name();
     match error.kind() {
         ErrorKind::BadModel if error.to_string().starts_with(&*file) => error.clone(),
-        ErrorKind::BadConfig => error.clone().about(&member.label),
-        _ => error.clone().about(format_args!("{} cannot run {file}", member.label)),
+        ErrorKind::BadConfig => error.clone().about(&candidate.label),
+        _ => error.clone().about(format_args!("{} cannot run {file}", candidate.label)),
     }
 }
 
-fn log_failure(member: &Member, error: &Error) {
-    let failure = cannot_run(member, error);
-    if member.named {
-        tracing::warn!("{failure}; going on without {}", member.label)
+fn log_failure(candidate: &Candidate, error: &Error) {
+    let failure = cannot_run(candidate, error);
+    if candidate.named {
+        tracing::warn!("{failure}; going on without {}", candidate.label)
     } else {
         tracing::info!("{failure}")
     }

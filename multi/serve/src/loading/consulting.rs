@@ -2,7 +2,7 @@
 
 use super::LoadedModel;
 use crate::background::{Niceness, Work};
-use crate::setup::{self, Member};
+use crate::setup::{self, Candidate};
 use crate::workers::Kept;
 use infermux_runtime::{self as runtime, CompileArgs, Device, Domain, Output, Row, Slot, Tensor, lock};
 use infermux_sched::{Answer, CheckId, Report};
@@ -26,8 +26,8 @@ impl LoadedModel {
     /// By the most trusted engine that can run the request.
     fn consult(&self, against: &[Answer]) -> Result<Report> {
         let machine = lock(&self.machine).clone();
-        let member = self.described().members.iter().find(|member| member.has_common_file);
-        let (Some(machine), Some(member), [_, ..]) = (machine, member, against) else {
+        let candidate = self.described().candidates.iter().find(|candidate| candidate.has_common_file);
+        let (Some(machine), Some(candidate), [_, ..]) = (machine, candidate, against) else {
             bail!(Unsupported, "the processor has no file to run");
         };
         let registry = machine.registry();
@@ -35,18 +35,18 @@ impl LoadedModel {
             Vec::from_iter(registry.families().filter(|it| DeviceKind::of_family(it) == Some(DeviceKind::Cpu)));
         families.sort_by_key(|family| registry.trust_in(family));
         let engines = families.into_iter().flat_map(|family| registry.devices(family).unwrap_or_default());
-        let mut reports = engines.map(|device| self.consult_engine(device, member, against));
+        let mut reports = engines.map(|device| self.consult_engine(device, candidate, against));
         reports.find_map(Result::ok).ok_or_else(|| error!(Unsupported, "no engine of the processor can run it"))
     }
 
-    fn consult_engine(&self, device: &Arc<Device>, member: &Member, against: &[Answer]) -> Result<Report> {
+    fn consult_engine(&self, device: &Arc<Device>, candidate: &Candidate, against: &[Answer]) -> Result<Report> {
         let described = self.described();
         let interface = described.interface();
         let compile = |path: &Path| {
             let args = CompileArgs { path: path.into(), workers: Some(1), ..CompileArgs::default() };
             runtime::compile(device, &args, None, &|_, _| self.queue.is_wanted())
         };
-        let model = member.files.as_at_first(compile)?;
+        let model = candidate.files.as_at_first(compile)?;
         let required = interface.required_inputs().len();
         let wiring = setup::wire(&interface.signature, required, &model.info.signature, &[], None)?;
         let copy = |from: &Tensor| {
@@ -56,6 +56,6 @@ impl LoadedModel {
         let inputs: Vec<_> = against[0].contents::<Kept>().inputs.iter().map(copy).collect::<Result<_>>()?;
         let mut outputs = Vec::from_iter(wiring.outputs.iter().map(|_| Output::default()));
         Slot::new(&model, wiring)?.run(&mut [Row::new(&inputs, &mut outputs)])?;
-        self.crew().comparer.report(described, None, &outputs, against)
+        self.context().comparer.report(described, None, &outputs, against)
     }
 }

@@ -4,19 +4,19 @@ use crate::batching;
 use crate::setup::{self, Description, Interface};
 use infermux_frames::{Preprocess, Target};
 use infermux_runtime::Tensor;
-use infermux_sched::MemberId;
+use infermux_sched::CandidateId;
 use infermux_types::{LEFT_OUT, Result, Signature, TensorSpec, bail, text};
 use std::sync::Arc;
 
 /// `None` if no device has compiled.
-pub(super) fn choose(model: &Description, compiled: &[(MemberId, Signature)]) -> Result<Option<Interface>> {
-    let Description { members, absent, options, stated, .. } = model;
-    let reference = compiled.iter().min_by_key(|(id, _)| (!members[*id].has_common_file, *id));
+pub(super) fn choose(model: &Description, compiled: &[(CandidateId, Signature)]) -> Result<Option<Interface>> {
+    let Description { candidates, absent, options, stated, .. } = model;
+    let reference = compiled.iter().min_by_key(|(id, _)| (!candidates[*id].has_common_file, *id));
     let Some((id, signature)) = reference else { return Ok(None) };
-    let member = &members[*id];
-    let name = member.file_name().into_owned();
+    let candidate = &candidates[*id];
+    let name = candidate.file_name().into_owned();
     // A device that is alone has no other to agree with.
-    let agreed = stated.signature_like(signature).filter(|_| member.has_common_file && model.listed().count() > 1);
+    let agreed = stated.signature_like(signature).filter(|_| candidate.has_common_file && model.listed().count() > 1);
     let signature = agreed.cloned().unwrap_or_else(|| stated.required(signature));
     let mut signature = if options.dequantize { setup::dequantized(&signature) } else { signature };
     let shapes = options.shapes.of_each(&signature.inputs, &name)?;
@@ -33,7 +33,7 @@ pub(super) fn choose(model: &Description, compiled: &[(MemberId, Signature)]) ->
     }
     let is_fixed = signature.inputs.iter().all(|spec| spec.shape().is_some());
     let is_taken = |spec: &TensorSpec| signature.inputs.iter().any(|input| input.name() == spec.name());
-    let has_optional = member.has_common_file && !stated.inputs_with_defaults.iter().any(is_taken);
+    let has_optional = candidate.has_common_file && !stated.inputs_with_defaults.iter().any(is_taken);
     let optional = if has_optional { stated.inputs_with_defaults.clone() } else { Vec::new() };
     let left_out = optional.iter().map(|spec| Tensor::zeros(spec.dtype(), &LEFT_OUT).map(Arc::new));
     let left_out = left_out.collect::<Result<_>>()?;
@@ -42,7 +42,7 @@ pub(super) fn choose(model: &Description, compiled: &[(MemberId, Signature)]) ->
     let has_rows = options.batching && obstacle.is_none();
     let frames = targets(&signature.inputs, &options.preprocess, &name)?;
     signature.inputs.extend(optional);
-    Ok(Some(Interface { name, device: member.label.clone(), signature, left_out, is_fixed, has_rows, frames }))
+    Ok(Some(Interface { name, device: candidate.label.clone(), signature, left_out, is_fixed, has_rows, frames }))
 }
 
 fn targets(inputs: &[TensorSpec], wanted: &[(String, Preprocess)], model: &str) -> Result<Vec<Option<Target>>> {

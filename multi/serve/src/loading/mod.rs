@@ -4,8 +4,8 @@ mod allocating;
 mod closing;
 mod compile;
 mod consulting;
-mod errands;
 mod interface;
+mod jobs;
 mod rebuild;
 
 use crate::background::{Callbacks, Niceness, Threads, Work};
@@ -13,8 +13,8 @@ use crate::buffers::Lender;
 use crate::dispatch::Queue;
 use crate::machine::Machine;
 use crate::setup::{CompileOptions, Description, Lineup};
-use crate::workers::Crew;
-use infermux_sched::MemberId;
+use crate::workers::WorkerContext;
+use infermux_sched::CandidateId;
 use infermux_types::{Error, Result, Signature};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
@@ -23,10 +23,10 @@ pub(crate) struct LoadedModel {
     pub(crate) queue: Arc<Queue>,
     pub(crate) lender: Arc<Lender>,
     pub(crate) callbacks: Arc<Callbacks>,
-    /// Some of its members have memory of their own, so that each lease is a choice.
+    /// Some of its candidates have memory of their own, so that each lease is a choice.
     pub(crate) has_several_memories: bool,
-    /// What the first members to compile have found, until the interface is settled.
-    signatures: Mutex<Vec<(MemberId, Signature)>>,
+    /// What the first candidates to compile have found, until the interface is settled.
+    signatures: Mutex<Vec<(CandidateId, Signature)>>,
     /// `None` once it has been closed.
     machine: Mutex<Option<Arc<Machine>>>,
 }
@@ -36,17 +36,17 @@ impl LoadedModel {
     pub(crate) fn new(machine: &Arc<Machine>, lineup: Lineup, options: CompileOptions) -> Result<Arc<Self>> {
         let this = Arc::new(OnceLock::<Weak<Self>>::new());
         let later = this.clone();
-        let start_errand = move |errand| {
+        let start_job = move |job| {
             if let Some(model) = later.get().and_then(Weak::upgrade) {
-                model.start_errand(errand);
+                model.start_job(job);
             }
         };
-        let queue = machine.admit(lineup, options, Box::new(start_errand))?;
-        let crew = &queue.outlets.crew;
+        let queue = machine.admit(lineup, options, Box::new(start_job))?;
+        let context = &queue.outlets.context;
         let model = Arc::new(Self {
-            lender: crew.lender.clone(),
-            callbacks: Callbacks::new(&crew.threads),
-            has_several_memories: queue.model().members.iter().any(|member| member.config.memory.index() > 0),
+            lender: context.lender.clone(),
+            callbacks: Callbacks::new(&context.threads),
+            has_several_memories: queue.model().candidates.iter().any(|candidate| candidate.config.memory.index() > 0),
             signatures: Mutex::default(),
             machine: Mutex::new(Some(machine.clone())),
             queue,
@@ -60,12 +60,12 @@ impl LoadedModel {
         &self.lender.model
     }
 
-    fn crew(&self) -> &Arc<Crew> {
-        &self.queue.outlets.crew
+    fn context(&self) -> &Arc<WorkerContext> {
+        &self.queue.outlets.context
     }
 
     pub(crate) fn threads(&self) -> &Arc<Threads> {
-        &self.crew().threads
+        &self.context().threads
     }
 
     /// Starts a thread that closing waits for, as far as `kind` allows.
@@ -77,7 +77,7 @@ impl LoadedModel {
         work: impl FnOnce() + Send + 'static,
         on_failure: impl FnOnce(Error) + Send + 'static,
     ) {
-        let counted = self.crew().outstanding.begin(kind);
+        let counted = self.context().outstanding.begin(kind);
         let work = move || {
             work();
             drop(counted);
@@ -85,15 +85,21 @@ impl LoadedModel {
         self.threads().spawn(name, niceness, work, on_failure);
     }
 
-    /// The same, for calls to a member's plugin. The threads that its engine starts inherit the nice value.
+    /// The same, for calls to a candidate's plugin. The threads that its engine starts inherit the nice value.
     fn spawn_for(
         &self,
-        id: MemberId,
+        id: CandidateId,
         task: &str,
         work: impl FnOnce() + Send + 'static,
         on_failure: impl FnOnce(Error) + Send + 'static,
     ) {
-        let member = &self.described().members[id];
-        self.spawn(format!("{}/{task}", member.label), self.crew().niceness(id), member.work(id), work, on_failure);
+        let candidate = &self.described().candidates[id];
+        self.spawn(
+            format!("{}/{task}", candidate.label),
+            self.context().niceness(id),
+            candidate.work(id),
+            work,
+            on_failure,
+        );
     }
 }

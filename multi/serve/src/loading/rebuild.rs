@@ -3,26 +3,26 @@
 use super::LoadedModel;
 use crate::background::Work;
 use crate::dispatch::Rebuilding;
-use infermux_sched::MemberId;
+use infermux_sched::CandidateId;
 use infermux_types::{Result, error};
 use std::sync::Arc;
 
 impl LoadedModel {
-    pub(super) fn start_rebuild(self: Arc<Self>, id: MemberId) {
+    pub(super) fn start_rebuild(self: Arc<Self>, id: CandidateId) {
         let this = self.clone();
         let queue = self.queue.clone();
         let rebuild = move || this.rebuild(id).unwrap_or_else(|error| _ = this.queue.give_up(id, error));
         self.spawn_for(id, "rebuild", rebuild, move |error| _ = queue.give_up(id, error));
     }
 
-    fn rebuild(&self, id: MemberId) -> Result<()> {
-        let member = &self.described().members[id];
-        if let Some(supervisor) = &member.supervisor {
-            supervisor.replace_faulty_child(|| self.queue.is_in_use(member.config.domain));
+    fn rebuild(&self, id: CandidateId) -> Result<()> {
+        let candidate = &self.described().candidates[id];
+        if let Some(supervisor) = &candidate.supervisor {
+            supervisor.replace_faulty_child(|| self.queue.is_in_use(candidate.config.domain));
         }
         let Rebuilding { count, old_model, slots, last_error } = self.queue.begin_rebuild(id);
         // A probe that hangs keeps its thread, so their number must be bounded.
-        if self.crew().outstanding.count(Work::MayHang(id)) > 2 * slots + 2 {
+        if self.context().outstanding.count(Work::MayHang(id)) > 2 * slots + 2 {
             return Err(last_error.unwrap_or_else(|| error!(Lost, "its runs do not return")));
         }
         // New slots may be all that it takes, and compiling can take minutes, so the two are tried in turn.
@@ -30,13 +30,13 @@ impl LoadedModel {
             return Ok(());
         }
         if self.described().options.holds_files {
-            return self.activate(id, member.files.as_at_first(|path| self.compile_member(id, path))?);
+            return self.activate(id, candidate.files.as_at_first(|path| self.compile_candidate(id, path))?);
         }
-        member.files.check_unchanged().inspect_err(|why| {
+        candidate.files.check_unchanged().inspect_err(|why| {
             if self.queue.keep_out(id) {
-                tracing::warn!("{} stays out of service: {why}", member.label);
+                tracing::warn!("{} stays out of service: {why}", candidate.label);
             }
         })?;
-        self.activate(id, self.compile_member(id, member.args.path.as_ref())?)
+        self.activate(id, self.compile_candidate(id, candidate.args.path.as_ref())?)
     }
 }

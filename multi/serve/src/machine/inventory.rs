@@ -1,9 +1,9 @@
-//! Finds, for each member of a new model, what it has in common with the members of the others.
+//! Finds, for each candidate of a new model, what it has in common with the candidates of the others.
 
 use crate::background::{Supervisor, Threads};
 use crate::buffers::BufferPool;
 use crate::dispatch::{Dispatcher, WeakDispatcher};
-use crate::setup::Member;
+use crate::setup::Candidate;
 use infermux_runtime::{Device, Domain, Isolator};
 use infermux_sched::{DeviceId, DomainId, HardwareId, MemoryId};
 use infermux_types::{DeviceName, Result};
@@ -42,20 +42,20 @@ fn place_of<T>(list: &mut Vec<T>, is_it: impl Fn(&T) -> bool, new: impl FnOnce()
 }
 
 impl Inventory {
-    /// Fills in each member's ids, memory and child. Returns the model's dispatcher, and each member's pool.
+    /// Fills in each candidate's ids, memory and child. Returns the model's dispatcher, and each candidate's pool.
     pub(super) fn place(
         &mut self,
-        members: &mut [Member],
+        candidates: &mut [Candidate],
         threads: &Arc<Threads>,
     ) -> Result<(Dispatcher, Vec<Arc<BufferPool>>)> {
         let mut pools = Vec::<Arc<BufferPool>>::new();
-        for member in &mut *members {
-            self.identify(member)?;
-            member.config.memory =
-                MemoryId::new(pools.iter().position(|pool| pool.domain == member.domain).unwrap_or(pools.len()));
-            pools.push(self.pool(&member.domain, threads));
+        for candidate in &mut *candidates {
+            self.identify(candidate)?;
+            candidate.config.memory =
+                MemoryId::new(pools.iter().position(|pool| pool.domain == candidate.domain).unwrap_or(pools.len()));
+            pools.push(self.pool(&candidate.domain, threads));
         }
-        let configs = || members.iter().map(|member| member.config).filter(|config| config.concerns_others());
+        let configs = || candidates.iter().map(|candidate| candidate.config).filter(|config| config.concerns_others());
         let shared = configs().flat_map(|config| {
             [&self.hardware[config.hardware.index()].dispatcher, &self.domains[config.domain.index()].dispatcher]
         });
@@ -67,8 +67,8 @@ impl Inventory {
         Ok((dispatcher, pools))
     }
 
-    fn identify(&mut self, member: &mut Member) -> Result<()> {
-        let Member { ref device, is_isolated, .. } = *member;
+    fn identify(&mut self, candidate: &mut Candidate) -> Result<()> {
+        let Candidate { ref device, is_isolated, .. } = *candidate;
         let domain = DomainId::new(place_of(
             &mut self.domains,
             |known| known.is_isolated == is_isolated && known.device.shares_faults_with(device),
@@ -77,17 +77,17 @@ impl Inventory {
         let key = (device.name.clone(), domain);
         let name = device.hardware_name();
         let new_hardware = || Hardware { name: name.clone(), dispatcher: None };
-        member.config.domain = domain;
-        member.config.device = DeviceId::new(place_of(&mut self.devices, |known| *known == key, || key.clone()));
-        member.config.hardware = HardwareId::new(place_of(&mut self.hardware, |it| it.name == name, new_hardware));
+        candidate.config.domain = domain;
+        candidate.config.device = DeviceId::new(place_of(&mut self.devices, |known| *known == key, || key.clone()));
+        candidate.config.hardware = HardwareId::new(place_of(&mut self.hardware, |it| it.name == name, new_hardware));
         if is_isolated {
             let supervisor = match &mut self.domains[domain.index()].supervisor {
                 Some(supervisor) => supervisor,
                 none if device.must_be_isolated => none.insert(Arc::new(Supervisor::new(Isolator::new()?.quiet()))),
                 none => none.insert(Arc::new(Supervisor::new(Isolator::new()?))),
             };
-            member.domain = supervisor.isolator.domain();
-            member.supervisor = Some(supervisor.clone());
+            candidate.domain = supervisor.isolator.domain();
+            candidate.supervisor = Some(supervisor.clone());
         }
         Ok(())
     }

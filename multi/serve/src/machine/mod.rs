@@ -4,11 +4,11 @@ mod inventory;
 
 use crate::background::{Events, Niceness, Supervisor, Threads};
 use crate::buffers::Lender;
-use crate::dispatch::{Errand, Outlets, Queue, Roster};
+use crate::dispatch::{ModelIds, Outlets, Queue, SlowJob};
 use crate::report::{CoreStats, Stats};
 use crate::setup::{CompileOptions, Description, Lineup, Priority};
 use crate::sync::Signal;
-use crate::workers::Crew;
+use crate::workers::WorkerContext;
 use infermux_runtime::{Registry, lock};
 use infermux_types::Result;
 use inventory::Inventory;
@@ -24,7 +24,7 @@ pub struct Machine {
 
 struct InUse {
     threads: Arc<Threads>,
-    roster: Arc<Roster>,
+    model_ids: Arc<ModelIds>,
     inventory: Inventory,
     /// In the order of loading.
     open: Vec<Open>,
@@ -61,7 +61,7 @@ impl Machine {
         &self,
         mut lineup: Lineup,
         options: CompileOptions,
-        start_errand: Box<dyn Fn(Errand) + Send + Sync>,
+        start_job: Box<dyn Fn(SlowJob) + Send + Sync>,
     ) -> Result<Arc<Queue>> {
         let mut guard = lock(&self.in_use);
         let in_use = match &mut *guard {
@@ -69,13 +69,14 @@ impl Machine {
             unused => unused.insert(InUse::start()?),
         };
         let threads = in_use.threads.clone();
-        let placed = in_use.inventory.place(&mut lineup.members, &threads);
+        let placed = in_use.inventory.place(&mut lineup.candidates, &threads);
         let (dispatcher, pools) = placed.inspect_err(|_| drop(guard.take_if(|in_use| in_use.open.is_empty())))?;
         let events = Events::new(&threads, options.listener.clone());
         let lender = Lender::new(Description::new(lineup, options, threads.timer.clock), &pools);
-        let outlets = Outlets { crew: Crew::new(lender, threads), events, changed: Signal::default(), start_errand };
+        let outlets =
+            Outlets { context: WorkerContext::new(lender, threads), events, changed: Signal::default(), start_job };
         let in_use = guard.as_mut().expect("it was started above");
-        let queue = Queue::new(&in_use.roster, dispatcher, outlets);
+        let queue = Queue::new(&in_use.model_ids, dispatcher, outlets);
         in_use.open.push(Open { queue: queue.clone(), name: None });
         in_use.share_processor();
         Ok(queue)
@@ -98,8 +99,8 @@ impl Machine {
         let Some(in_use) = &mut *guard else { return Vec::new() };
         in_use.open.retain(|open| !Arc::ptr_eq(&open.queue, queue));
         in_use.share_processor();
-        let members = in_use.open.iter().flat_map(|open| &open.queue.model().members);
-        let unneeded = in_use.inventory.release_children(members.map(|member| member.config.domain).collect());
+        let candidates = in_use.open.iter().flat_map(|open| &open.queue.model().candidates);
+        let unneeded = in_use.inventory.release_children(candidates.map(|candidate| candidate.config.domain).collect());
         guard.take_if(|in_use| in_use.open.is_empty());
         unneeded
     }
@@ -109,7 +110,7 @@ impl InUse {
     fn start() -> Result<Self> {
         Ok(Self {
             threads: Threads::start()?,
-            roster: Arc::default(),
+            model_ids: Arc::default(),
             inventory: Inventory::default(),
             open: Vec::new(),
         })
@@ -120,11 +121,11 @@ impl InUse {
     fn share_processor(&self) {
         let priority = |queue: &Queue| queue.model().options.priority;
         let queues = || self.open.iter().map(|open| &*open.queue);
-        let on_processor = queues().filter(|queue| queue.model().members.iter().any(|it| it.config.is_processor));
+        let on_processor = queues().filter(|queue| queue.model().candidates.iter().any(|it| it.config.is_processor));
         let loaded: BTreeSet<_> = on_processor.map(|queue| priority(queue).rank()).collect();
         for queue in queues() {
             let higher = loaded.iter().filter(|&&other| other > priority(queue).rank()).count() as u8;
-            queue.outlets.crew.set_niceness(Niceness(higher.max((priority(queue) == Priority::Low).into())));
+            queue.outlets.context.set_niceness(Niceness(higher.max((priority(queue) == Priority::Low).into())));
         }
     }
 }

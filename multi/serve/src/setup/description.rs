@@ -1,8 +1,8 @@
 //! What never changes about a model once it has compiled, so that any thread may read it without a lock.
 
+use super::candidate::Candidate;
 use super::graph::{self, GraphTraits};
 use super::lineup::Lineup;
-use super::member::Member;
 use super::options::CompileOptions;
 use super::remembered::Recalled;
 use super::stated::Stated;
@@ -10,13 +10,13 @@ use crate::background::Clock;
 use crate::difference::Precision;
 use infermux_frames::Target;
 use infermux_runtime::{Domain, Process, Tensor};
-use infermux_sched::{MemberId, MemberSet};
+use infermux_sched::{CandidateId, CandidateSet};
 use infermux_types::{DType, DeviceName, Error, Result, Signature, TensorSpec, bail, text};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) struct Description {
     /// Those of the list, and then the variants, which the application knows only as their engines.
-    pub(crate) members: Vec<Member>,
+    pub(crate) candidates: Vec<Candidate>,
     pub(crate) recalled: Vec<Recalled>,
     /// Devices that were named but are not here, and why.
     pub(crate) absent: Vec<(DeviceName, Error)>,
@@ -57,17 +57,17 @@ impl Interface {
 
 impl Description {
     pub(crate) fn lends_ordinary_memory(&self) -> bool {
-        self.members.iter().all(|member| member.domain == Domain::HOST)
+        self.candidates.iter().all(|candidate| candidate.domain == Domain::HOST)
     }
 
     pub(crate) fn new(
-        Lineup { members, absent, stated, recalled }: Lineup,
+        Lineup { candidates, absent, stated, recalled }: Lineup,
         options: CompileOptions,
         clock: Clock,
     ) -> Self {
         Self {
-            has_loops: members.iter().any(|member| member.graph.is_some_and(|graph| graph.has_loops)),
-            members,
+            has_loops: candidates.iter().any(|candidate| candidate.graph.is_some_and(|graph| graph.has_loops)),
+            candidates,
             recalled,
             absent,
             options,
@@ -83,42 +83,43 @@ impl Description {
         self.interface.get().and_then(Option::as_ref).expect("the model has compiled")
     }
 
-    /// Whether the graph in any member's file has a trait. It is `None` if none of them can be read.
+    /// Whether the graph in any candidate's file has a trait. It is `None` if none of them can be read.
     pub(crate) fn any_graph(&self, has_it: impl Fn(GraphTraits) -> bool) -> Option<bool> {
-        self.members.iter().filter_map(|member| member.graph.map(&has_it)).max()
+        self.candidates.iter().filter_map(|candidate| candidate.graph.map(&has_it)).max()
     }
 
-    pub(crate) fn precision_of(&self, member: MemberId) -> Precision {
-        let Member { device, args, graph, .. } = &self.members[member];
+    pub(crate) fn precision_of(&self, candidate: CandidateId) -> Precision {
+        let Candidate { device, args, graph, .. } = &self.candidates[candidate];
         let Signature { inputs, outputs } = &self.interface().signature;
         let mut graph = graph.unwrap_or_default();
         graph.is_half |= inputs.iter().chain(outputs).any(|spec| matches!(spec.dtype(), DType::F16 | DType::BF16));
         graph::precision(device, &args.settings, graph)
     }
 
-    pub(crate) fn member_ids(&self) -> impl Iterator<Item = MemberId> + Clone + use<> {
-        MemberId::first(self.members.len())
+    pub(crate) fn candidate_ids(&self) -> impl Iterator<Item = CandidateId> + Clone + use<> {
+        CandidateId::first(self.candidates.len())
     }
 
     /// Without the variants.
-    pub(crate) fn listed(&self) -> impl Iterator<Item = MemberId> + Clone + use<> {
-        MemberId::first(self.members.partition_point(|member| member.config.variant_of.is_none()))
+    pub(crate) fn listed(&self) -> impl Iterator<Item = CandidateId> + Clone + use<> {
+        CandidateId::first(self.candidates.partition_point(|candidate| candidate.config.variant_of.is_none()))
     }
 
-    pub(crate) fn engine_of(&self, member: MemberId) -> MemberId {
-        self.members[member].config.variant_of.unwrap_or(member)
+    pub(crate) fn engine_of(&self, candidate: CandidateId) -> CandidateId {
+        self.candidates[candidate].config.variant_of.unwrap_or(candidate)
     }
 
-    pub(crate) fn labels(&self, members: MemberSet) -> String {
-        text::list(self.listed().filter(|&id| members.has(id)).map(|id| &self.members[id].label))
+    pub(crate) fn labels(&self, candidates: CandidateSet) -> String {
+        text::list(self.listed().filter(|&id| candidates.has(id)).map(|id| &self.candidates[id].label))
     }
 
-    /// The members that a device's name, or a family's, stands for.
-    pub(crate) fn find(&self, name: &str) -> Result<MemberSet> {
+    /// The candidates that a device's name, or a family's, stands for.
+    pub(crate) fn find(&self, name: &str) -> Result<CandidateSet> {
         let name: DeviceName = name.parse()?;
-        let found: MemberSet = self.member_ids().filter(|&id| name.covers(&self.members[id].device.name)).collect();
+        let found: CandidateSet =
+            self.candidate_ids().filter(|&id| name.covers(&self.candidates[id].device.name)).collect();
         if found.is_empty() {
-            bail!(BadConfig, "{name} is not among this model's devices: {}", self.labels(MemberSet::ALL));
+            bail!(BadConfig, "{name} is not among this model's devices: {}", self.labels(CandidateSet::ALL));
         }
         Ok(found)
     }

@@ -1,4 +1,4 @@
-//! A member's files as they were at first. A device that is compiled later must get the same weights as its peers.
+//! A candidate's files as they were at first. A device that is compiled later must get the same weights as its peers.
 
 use infermux_types::{Result, bail, error};
 use std::fs::{self, File, Metadata, Permissions};

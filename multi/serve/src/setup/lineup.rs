@@ -1,14 +1,14 @@
 //! Resolves a device string against the devices that are here.
 
+use super::candidate::{Candidate, Choice, PROCESSOR, candidate};
 use super::files::check_file;
 use super::list::{DeviceList, Item};
-use super::member::{Choice, Member, PROCESSOR, member};
 use super::options::{CompileOptions, ModelFiles};
 use super::remembered::Recalled;
 use super::settings::Settings;
 use super::stated::Stated;
 use infermux_runtime::{Device, Registry};
-use infermux_sched::MAX_MEMBERS;
+use infermux_sched::MAX_CANDIDATES;
 use infermux_types::{DeviceName, Error, MAX_BATCH_SETTING, OVERRIDES_SETTING, Result, bail, error};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ const MAX_BATCH: &str = "64";
 
 pub(crate) struct Lineup {
     /// Those of the list, and then the variants.
-    pub(crate) members: Vec<Member>,
+    pub(crate) candidates: Vec<Candidate>,
     /// Devices that were named but are not here, and why.
     pub(crate) absent: Vec<(DeviceName, Error)>,
     pub(crate) stated: Stated,
@@ -76,7 +76,7 @@ impl Lineup {
         let file_of = |device: &Device| own_files.of(device).last().map(|(_, path)| *path).or(files.common.as_ref());
 
         let stated = files.common.as_deref().map(|path| read(path, options.batching)).unwrap_or_default();
-        let mut lineup = Self { members: Vec::new(), absent: Vec::new(), stated, recalled: Vec::new() };
+        let mut lineup = Self { candidates: Vec::new(), absent: Vec::new(), stated, recalled: Vec::new() };
         let is_plain = list.items.iter().all(|item| item.excluded);
         let mut chosen = match is_plain {
             true => every_able_device(registry, &list, options, &file_of),
@@ -97,8 +97,8 @@ impl Lineup {
         // `GPU` may mean a device that the list also names.
         let mut seen = HashSet::new();
         chosen.retain(|choice| seen.insert(choice.device.name.clone()));
-        if chosen.len() > MAX_MEMBERS {
-            bail!(BadConfig, "{devices} has {} devices, and the limit is {MAX_MEMBERS}", chosen.len());
+        if chosen.len() > MAX_CANDIDATES {
+            bail!(BadConfig, "{devices} has {} devices, and the limit is {MAX_CANDIDATES}", chosen.len());
         }
         let mut isolated = Vec::new();
         for choice in chosen {
@@ -137,23 +137,23 @@ impl Lineup {
             let weight_files =
                 own_file.map_or_else(|| lineup.stated.weight_files.clone(), |stated| stated.weight_files);
             let has_own_settings = !settings.of(&choice.device).is_empty();
-            let mut member = member(choice, path, &weight_files, is_common, own, options)?;
-            member.has_own_settings = has_own_settings;
-            member.graph = graph;
-            if let Some(mate) = lineup.members.iter().find(|mate| mate.args.path == member.args.path) {
-                member.files = mate.files.clone();
+            let mut candidate = candidate(choice, path, &weight_files, is_common, own, options)?;
+            candidate.has_own_settings = has_own_settings;
+            candidate.graph = graph;
+            if let Some(mate) = lineup.candidates.iter().find(|mate| mate.args.path == candidate.args.path) {
+                candidate.files = mate.files.clone();
             }
             if options.holds_files {
-                member.files.hold();
+                candidate.files.hold();
             }
-            lineup.members.push(member);
+            lineup.candidates.push(candidate);
         }
         lineup.isolate(&isolated);
-        if lineup.members.is_empty() && lineup.absent.is_empty() {
+        if lineup.candidates.is_empty() && lineup.absent.is_empty() {
             bail!(BadConfig, "{} leaves no device that can take the model", devices.trim());
         }
         for name in settings.values.iter().map(|(name, _)| name).chain(own_files.values.iter().map(|(name, _)| name)) {
-            let is_used = lineup.members.iter().any(|member| registry.means(name, &member.device));
+            let is_used = lineup.candidates.iter().any(|candidate| registry.means(name, &candidate.device));
             if !is_used && !lineup.absent.iter().any(|(absent, _)| name.covers(absent) || absent.covers(name)) {
                 tracing::warn!("{name} was given a setting or a file, but {} does not use it", devices.trim());
             }
@@ -170,8 +170,10 @@ impl Lineup {
 
     /// Isolating one device isolates its fault domain, in one child.
     fn isolate(&mut self, asked_for: &[Arc<Device>]) {
-        let members = self.members.iter_mut();
-        members.filter(|it| asked_for.iter().any(|mate| mate.shares_faults_with(&it.device))).for_each(Member::isolate);
+        let candidates = self.candidates.iter_mut();
+        candidates
+            .filter(|it| asked_for.iter().any(|mate| mate.shares_faults_with(&it.device)))
+            .for_each(Candidate::isolate);
     }
 }
 

@@ -3,9 +3,9 @@
 //! A record is two lines of JSON: a header, and the result. Its name is a hash of all that could change that result,
 //! but for the model's bytes. Their hash is inside, so that a first start need not read them twice.
 
-use super::member::Member;
+use super::candidate::Candidate;
 use super::options::CompileOptions;
-use infermux_sched::{Choice, MemberId, MemberSet, Showing, Traffic, Tuning, Verdict};
+use infermux_sched::{CandidateId, CandidateSet, Choice, Showing, Traffic, Tuning, Verdict};
 use infermux_types::{Shape, cache};
 use serde::{Deserialize, Serialize};
 use std::fs;
@@ -49,17 +49,17 @@ struct Engine {
     differs: bool,
 }
 
-/// A race's result, in terms of one model's members.
+/// A race's result, in terms of one model's candidates.
 pub(crate) struct Recalled {
     pub(crate) choice: Choice,
     /// All that the winner is promised.
     pub(crate) shapes: Vec<(String, Shape)>,
     pub(crate) compile_time: Option<Duration>,
-    pub(crate) showings: Vec<(MemberId, Showing)>,
+    pub(crate) showings: Vec<(CandidateId, Showing)>,
 }
 
-fn engines(members: &[Member], rivals: MemberSet) -> impl Iterator<Item = MemberId> {
-    rivals.iter().filter(|&id| members[id].config.variant_of.is_none())
+fn engines(candidates: &[Candidate], rivals: CandidateSet) -> impl Iterator<Item = CandidateId> {
+    rivals.iter().filter(|&id| candidates[id].config.variant_of.is_none())
 }
 
 /// The first processor's lines that do not change while it runs.
@@ -70,24 +70,24 @@ fn processor() -> String {
     text.lines().take_while(|line| !line.is_empty()).filter(is_fixed).collect()
 }
 
-fn path(members: &[Member], rivals: MemberSet, options: &CompileOptions) -> Option<PathBuf> {
+fn path(candidates: &[Candidate], rivals: CandidateSet, options: &CompileOptions) -> Option<PathBuf> {
     let CompileOptions { hint, batching, tolerance, dequantize, .. } = options;
     // With a tolerance all must match the list's first, and a record knows nothing of other hardware.
-    if tolerance.is_some() && !rivals.has(MemberId::new(0)) {
+    if tolerance.is_some() && !rivals.has(CandidateId::new(0)) {
         return None;
     }
     let mut key =
         format!("{} {} {hint:?} {batching} {tolerance:?} {dequantize}", env!("CARGO_PKG_VERSION"), processor());
     key += &format!(" {:?} {:?}", std::thread::available_parallelism().ok(), options.shapes.0);
-    for Member { device, args, is_isolated, .. } in engines(members, rivals).map(|id| &members[id]) {
+    for Candidate { device, args, is_isolated, .. } in engines(candidates, rivals).map(|id| &candidates[id]) {
         key += &format!(" {} {:?} {:?} {:?} {is_isolated}", device.identity(), args.path, args.workers, args.settings);
     }
     let folder = options.cache_dir.as_deref().and_then(|folder| std::path::absolute(folder).ok());
     Some(folder.or_else(cache::usual_folder)?.join("choices").join(format!("{:032x}.json", xxh3_128(key.as_bytes()))))
 }
 
-fn hash_of_model(members: &[Member], rivals: MemberSet) -> io::Result<String> {
-    let mut files: Vec<_> = engines(members, rivals).map(|id| &members[id].files).collect();
+fn hash_of_model(candidates: &[Candidate], rivals: CandidateSet) -> io::Result<String> {
+    let mut files: Vec<_> = engines(candidates, rivals).map(|id| &candidates[id].files).collect();
     files.dedup_by(|a, b| std::sync::Arc::ptr_eq(a, b));
     files.into_iter().map(|files| Ok(format!("{:032x}", files.hash()?))).collect()
 }
@@ -128,23 +128,23 @@ fn write(path: &Path, record: &Record) -> io::Result<()> {
 }
 
 /// `None` for a record that is missing, damaged or stale.
-pub(super) fn recall(members: &[Member], rivals: MemberSet, options: &CompileOptions) -> Option<Recalled> {
-    let record = read(&path(members, rivals, options)?).ok()?;
-    if hash_of_model(members, rivals).ok()? != record.model {
+pub(super) fn recall(candidates: &[Candidate], rivals: CandidateSet, options: &CompileOptions) -> Option<Recalled> {
+    let record = read(&path(candidates, rivals, options)?).ok()?;
+    if hash_of_model(candidates, rivals).ok()? != record.model {
         return None;
     }
-    let find = |name: &str| engines(members, rivals).find(|&id| members[id].label == name);
+    let find = |name: &str| engines(candidates, rivals).find(|&id| candidates[id].label == name);
     let engine = find(&record.winner)?;
     let tuning = Tuning { workers: record.workers, shape: record.shapes.as_ref().and(record.steady_shape) };
     let winner = match tuning == Tuning::default() {
         true => engine,
-        false => rivals.iter().find(|&id| members[id].config.variant_of == Some(engine))?,
+        false => rivals.iter().find(|&id| candidates[id].config.variant_of == Some(engine))?,
     };
     let shapes = match record.shapes {
         Some(shapes) => {
             shapes.into_iter().map(|(name, shape)| Some((name, Shape::new(&shape).ok()?))).collect::<Option<_>>()?
         }
-        None => members[engine].args.shapes.clone(),
+        None => candidates[engine].args.shapes.clone(),
     };
     let showing = |Engine { name, rate, difference, differs }: Engine| {
         Some((find(&name)?, Showing { verdict: differs.then_some(Verdict::Differs), rate, difference }))
@@ -156,19 +156,21 @@ pub(super) fn recall(members: &[Member], rivals: MemberSet, options: &CompileOpt
 }
 
 /// A cache that cannot be written costs only the next start's time.
-pub(crate) fn remember(members: &[Member], options: &CompileOptions, result: Recalled) {
+pub(crate) fn remember(candidates: &[Candidate], options: &CompileOptions, result: Recalled) {
     let Recalled { choice: Choice { winner, tuning, traffic }, shapes, compile_time, showings } = result;
-    let rivals = members[winner].config.rivals;
-    let (Some(path), Ok(model)) = (path(members, rivals, options), hash_of_model(members, rivals)) else { return };
-    let engine = |(id, Showing { verdict, rate, difference }): (MemberId, Showing)| Engine {
-        name: members[id].label.clone(),
+    let rivals = candidates[winner].config.rivals;
+    let (Some(path), Ok(model)) = (path(candidates, rivals, options), hash_of_model(candidates, rivals)) else {
+        return;
+    };
+    let engine = |(id, Showing { verdict, rate, difference }): (CandidateId, Showing)| Engine {
+        name: candidates[id].label.clone(),
         rate,
         difference,
         differs: verdict == Some(Verdict::Differs),
     };
     let record = Record {
         model,
-        winner: members[winner].label.clone(),
+        winner: candidates[winner].label.clone(),
         workers: tuning.workers,
         shapes: tuning.shape.map(|_| shapes.into_iter().map(|(name, shape)| (name, shape.to_vec())).collect()),
         compile_ms: compile_time.map(|time| time.as_millis() as u64),

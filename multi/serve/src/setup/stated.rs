@@ -1,6 +1,6 @@
 //! What a model's file states of itself, where the host can read it. That is the same whichever device compiles first.
 
-use super::member::Member;
+use super::candidate::Candidate;
 use infermux_types::{Signature, TensorSpec};
 
 /// What is known of a model's common file before any device has compiled it.
@@ -52,9 +52,9 @@ impl Stated {
 }
 
 /// Whether devices could see different tensors in one file. Those of one plugin, with the same settings, do not.
-pub(crate) fn may_differ(members: &[Member]) -> bool {
-    let is_alike = |pair: &[Member]| {
+pub(crate) fn may_differ(candidates: &[Candidate]) -> bool {
+    let is_alike = |pair: &[Candidate]| {
         pair[0].device.shares_plugin_with(&pair[1].device) && pair[0].args.settings == pair[1].args.settings
     };
-    !members.windows(2).all(is_alike)
+    !candidates.windows(2).all(is_alike)
 }

@@ -3,12 +3,12 @@
 use crate::difference::{self, Limits, Precision, Values};
 use crate::setup::Description;
 use infermux_runtime::{Domain, Output, Tensor, lock};
-use infermux_sched::{Answer, Comparison, MemberId, Report};
+use infermux_sched::{Answer, CandidateId, Comparison, Report};
 use infermux_types::Result;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-/// An output's usual size is taken from so many of a member's answers.
+/// An output's usual size is taken from so many of a candidate's answers.
 const SIZES_REMEMBERED: usize = 16;
 /// A device may differ from its own earlier answer by this much, whatever the tolerance.
 const LEAST_DRIFT: f64 = 0.02;
@@ -16,7 +16,7 @@ const LEAST_DRIFT: f64 = 0.02;
 /// What the scheduler holds as an [`Answer`]. Its tensors are in ordinary memory.
 pub(crate) struct Kept {
     /// `None` for the processor's third opinion.
-    pub(crate) by: Option<MemberId>,
+    pub(crate) by: Option<CandidateId>,
     pub(crate) inputs: Arc<[Tensor]>,
     pub(crate) outputs: Vec<Tensor>,
 }
@@ -28,26 +28,26 @@ pub(super) fn copy_to_host(from: &Tensor) -> Result<Tensor> {
 
 /// Compares one model's answers, and learns for that how large its outputs usually are.
 pub(crate) struct Comparer {
-    /// For each member and each of its latest kept answers, the size of each output. One that is wrong spoils only its own.
+    /// For each candidate and each of its latest kept answers, the size of each output. One that is wrong spoils only its own.
     sizes: Vec<Mutex<VecDeque<Vec<f64>>>>,
 }
 
 impl Comparer {
-    pub(super) fn new(members: usize) -> Self {
-        Self { sizes: (0..members).map(|_| Mutex::default()).collect() }
+    pub(super) fn new(candidates: usize) -> Self {
+        Self { sizes: (0..candidates).map(|_| Mutex::default()).collect() }
     }
 
     /// Takes in an answer to a real request.
-    pub(super) fn learn(&self, member: MemberId, outputs: &[Tensor]) {
+    pub(super) fn learn(&self, candidate: CandidateId, outputs: &[Tensor]) {
         let sizes = outputs.iter().map(|output| Values::of(output).size()).collect();
-        let mut latest = lock(&self.sizes[member]);
+        let mut latest = lock(&self.sizes[candidate]);
         latest.truncate(SIZES_REMEMBERED - 1);
         latest.push_front(sizes);
     }
 
     /// The upper quartile, since a camera may mostly see nothing, and the very largest may be a wrong answer.
-    fn usual_size(&self, member: MemberId, output: usize) -> f64 {
-        let mut sizes = Vec::from_iter(lock(&self.sizes[member]).iter().map(|sizes| sizes[output]));
+    fn usual_size(&self, candidate: CandidateId, output: usize) -> f64 {
+        let mut sizes = Vec::from_iter(lock(&self.sizes[candidate]).iter().map(|sizes| sizes[output]));
         sizes.sort_by(f64::total_cmp);
         sizes.get(sizes.len().saturating_sub(1) * 3 / 4).copied().unwrap_or(0.0)
     }
@@ -56,7 +56,7 @@ impl Comparer {
     pub(crate) fn report(
         &self,
         model: &Description,
-        by: Option<MemberId>,
+        by: Option<CandidateId>,
         outputs: &[Output],
         against: &[Answer],
     ) -> Result<Report> {
@@ -69,15 +69,15 @@ impl Comparer {
     fn compare(&self, model: &Description, ours: &Kept, theirs: &Kept) -> Comparison {
         let mut limits = limits_between(model, ours.by, theirs.by);
         limits.picks = model.any_graph(|graph| graph.picks);
-        let usual = |output| theirs.by.map_or(0.0, |member| self.usual_size(member, output));
+        let usual = |output| theirs.by.map_or(0.0, |candidate| self.usual_size(candidate, output));
         difference::of_answers(&ours.outputs, &theirs.outputs, usual, limits)
     }
 }
 
-fn limits_between(model: &Description, one: Option<MemberId>, other: Option<MemberId>) -> Limits {
-    let members = [one, other].map(|id| id.map(|id| &model.members[id]));
+fn limits_between(model: &Description, one: Option<CandidateId>, other: Option<CandidateId>) -> Limits {
+    let candidates = [one, other].map(|id| id.map(|id| &model.candidates[id]));
     let precision = one.into_iter().chain(other).map(|id| model.precision_of(id)).max().unwrap_or(Precision::Full);
-    match (members, model.options.tolerance) {
+    match (candidates, model.options.tolerance) {
         ([Some(_), Some(_)], Some(tolerance)) if one == other => Limits::of_tolerance(tolerance.max(LEAST_DRIFT)),
         ([Some(_), Some(_)], Some(tolerance)) => Limits::of_tolerance(tolerance),
         ([Some(a), Some(b)], None) if one != other && a.config.hardware == b.config.hardware => {

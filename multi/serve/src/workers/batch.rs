@@ -1,6 +1,6 @@
 //! Runs several requests on one slot, and checks that their rows were independent.
 
-use super::worker::{Station, Worker};
+use super::worker::{SlotState, Worker};
 use crate::batching::{self, Part, Scrutiny, Variety};
 use crate::buffers::Outputs;
 use infermux_runtime::{Inputs as _, Output, Row, Tensor};
@@ -42,22 +42,18 @@ fn spread(length: usize, count: usize) -> impl Iterator<Item = usize> {
 impl Worker {
     /// Leaves each request's outputs in `whole.parts`. They all succeed, or all fail.
     #[inline(never)]
-    pub(super) fn run_batch(&self, station: &mut Station, parts: &[Part], whole: &mut Outputs) -> Result<()> {
+    pub(super) fn run_batch(&self, state: &mut SlotState, parts: &[Part], whole: &mut Outputs) -> Result<()> {
         whole.parts.extend(parts.iter().map(|part| (part.id, self.outputs_like(whole))).collect::<Vec<_>>());
-        if self.places > 1 {
-            self.run_in_places(station, parts, whole)
-        } else {
-            self.run_gathered(station, parts, whole)
-        }
+        if self.places > 1 { self.run_in_places(state, parts, whole) } else { self.run_gathered(state, parts, whole) }
     }
 
-    fn run_in_places(&self, station: &mut Station, parts: &[Part], whole: &mut Outputs) -> Result<()> {
+    fn run_in_places(&self, state: &mut SlotState, parts: &[Part], whole: &mut Outputs) -> Result<()> {
         for (part, (_, own)) in parts.iter().zip(&mut whole.parts) {
             part.inputs.outputs_on_device.iter().for_each(|&index| own.each[index].stays_on_device = true);
         }
         let rows = parts.iter().zip(&mut whole.parts).map(|(part, (_, own))| Row::new(&*part.inputs, &mut own.each));
         let mut rows: Vec<_> = rows.collect();
-        let result = station.slot.run(&mut rows);
+        let result = state.slot.run(&mut rows);
         let costs: Vec<_> = rows.iter().map(|row| (row.copied_bytes, row.phases)).collect();
         for ((_, own), (copied_bytes, phases)) in whole.parts.iter_mut().zip(costs) {
             own.batch = parts.len();
@@ -67,11 +63,11 @@ impl Worker {
         result
     }
 
-    fn run_gathered(&self, station: &mut Station, parts: &[Part], whole: &mut Outputs) -> Result<()> {
-        let independence = &self.crew.independence;
+    fn run_gathered(&self, state: &mut SlotState, parts: &[Part], whole: &mut Outputs) -> Result<()> {
+        let independence = &self.context.independence;
         let count = parts.iter().map(|part| part.rows.len()).sum();
-        let (copied_bytes, phases) = self.run_rows(station, parts)?;
-        let Gathered { inputs, outputs } = &mut station.gathered;
+        let (copied_bytes, phases) = self.run_rows(state, parts)?;
+        let Gathered { inputs, outputs } = &mut state.gathered;
         if !self.has_rows(outputs, count) {
             bail!(Unsupported, "its outputs have no rows");
         }
@@ -87,14 +83,14 @@ impl Worker {
         }
         outputs.iter_mut().for_each(|output| output.given = None);
         let variety = (count > 1).then(|| Variety::of(inputs[..self.required()].iter()));
-        if let Some(scrutiny) = variety.and_then(|variety| independence.scrutiny(self.member, variety)) {
+        if let Some(scrutiny) = variety.and_then(|variety| independence.scrutiny(self.candidate, variety)) {
             let sample = |at: usize| Sample { part: parts[at].clone(), outputs: &whole.parts[at].1.each, first_row: 0 };
             let samples = match parts {
                 [only] => Sample::rows_of(only, &whole.parts[0].1.each, scrutiny.samples),
                 _ => Vec::from_iter(spread(parts.len(), scrutiny.samples).map(sample)),
             };
             let began = self.now();
-            self.check(station, &scrutiny, &samples)?;
+            self.check(state, &scrutiny, &samples)?;
             whole.excused = self.now() - began;
         }
         if parts.len() > 1 && independence.is_refuted() {
@@ -105,42 +101,42 @@ impl Worker {
 
     /// Sees whether a request of several rows, which has just run whole, could have been split.
     #[inline(never)]
-    pub(super) fn check_whole(&self, station: &mut Station, part: &Part, outputs: &mut Outputs) -> Result<()> {
+    pub(super) fn check_whole(&self, state: &mut SlotState, part: &Part, outputs: &mut Outputs) -> Result<()> {
         let inputs = (0..self.required()).map(|index| part.inputs.tensor(index));
-        let scrutiny = self.crew.independence.scrutiny(self.member, Variety::of(inputs));
+        let scrutiny = self.context.independence.scrutiny(self.candidate, Variety::of(inputs));
         let Some(scrutiny) = scrutiny.filter(|_| self.has_rows(&outputs.each, part.rows.len())) else { return Ok(()) };
         let samples = Sample::rows_of(part, &outputs.each, scrutiny.samples);
         let began = self.now();
-        let checked = self.check(station, &scrutiny, &samples);
+        let checked = self.check(state, &scrutiny, &samples);
         outputs.excused = self.now() - began;
         // Its own answer is good whatever became of these.
         checked.or_else(|why| if why.kind() == ErrorKind::Lost { Err(why) } else { Ok(()) })
     }
 
     fn required(&self) -> usize {
-        self.crew.lender.model.interface().required_inputs().len()
+        self.context.lender.model.interface().required_inputs().len()
     }
 
     /// Returns the bytes that it copied on the way in, and the phases.
-    fn run_rows(&self, station: &mut Station, parts: &[Part]) -> Result<(u64, Option<infermux_types::Phases>)> {
-        let Gathered { inputs, outputs } = &mut station.gathered;
+    fn run_rows(&self, state: &mut SlotState, parts: &[Part]) -> Result<(u64, Option<infermux_types::Phases>)> {
+        let Gathered { inputs, outputs } = &mut state.gathered;
         batching::gather(parts, self.required(), inputs, &self.described().domain, &|input| self.usage(input))?;
         outputs.resize_with(self.output_count(), Output::default);
         let gathered: usize = inputs.iter().map(|tensor| tensor.bytes().len()).sum();
         let mut rows = [Row::new(inputs, outputs)];
-        station.slot.run(&mut rows).map(|()| (gathered as u64 + rows[0].copied_bytes, rows[0].phases))
+        state.slot.run(&mut rows).map(|()| (gathered as u64 + rows[0].copied_bytes, rows[0].phases))
     }
 
     fn refute(&self, output: usize, how: &str) {
         self.stop_batching(&format!(
             "output {:?} {how}",
-            self.crew.lender.model.interface().signature.outputs[output].name()
+            self.context.lender.model.interface().signature.outputs[output].name()
         ));
     }
 
     fn stop_batching(&self, why: &str) {
-        if self.crew.independence.refute() {
-            batching::warn(&self.crew.lender.model.interface().name, why);
+        if self.context.independence.refute() {
+            batching::warn(&self.context.lender.model.interface().name, why);
         }
     }
 
@@ -152,28 +148,28 @@ impl Worker {
         odd.is_none()
     }
 
-    fn check(&self, station: &mut Station, scrutiny: &Scrutiny, samples: &[Sample]) -> Result<()> {
+    fn check(&self, state: &mut SlotState, scrutiny: &Scrutiny, samples: &[Sample]) -> Result<()> {
         for Sample { part, outputs, first_row } in samples {
-            let ran = self.run_rows(station, std::slice::from_ref(part));
+            let ran = self.run_rows(state, std::slice::from_ref(part));
             ran.inspect_err(|why| {
                 if why.kind() == ErrorKind::BadRequest {
                     self.stop_batching(&format!("rows that work in a batch fail alone: {why}"));
                 }
             })?;
             let rows = *first_row..first_row + part.rows.len();
-            for (index, (alone, together)) in station.gathered.outputs.iter().zip(*outputs).enumerate() {
+            for (index, (alone, together)) in state.gathered.outputs.iter().zip(*outputs).enumerate() {
                 if let Some(how) = batching::compare(
                     alone.tensor(),
                     together.tensor(),
                     rows.clone(),
-                    self.crew.lender.model.precision_of(self.member),
+                    self.context.lender.model.precision_of(self.candidate),
                 ) {
                     self.refute(index, &how);
                     return Ok(());
                 }
             }
         }
-        self.crew.independence.confirm(scrutiny, samples.len());
+        self.context.independence.confirm(scrutiny, samples.len());
         Ok(())
     }
 }

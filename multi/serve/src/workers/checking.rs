@@ -1,9 +1,9 @@
-//! A worker's part in verifying: it keeps the answer of a real run, and runs other members' kept requests.
+//! A worker's part in verifying: it keeps the answer of a real run, and runs other candidates' kept requests.
 
 use super::Load;
 use super::answers::{Kept, copy_to_host};
 use super::sample;
-use super::worker::{Station, Worker};
+use super::worker::{SlotState, Worker};
 use crate::batching::{self, Part};
 use crate::buffers::Outputs;
 use crate::difference::Values;
@@ -49,21 +49,21 @@ fn noise_if(is_wanted: bool, input: &Tensor) -> Result<Tensor> {
 impl Worker {
     /// Copies the first request of a run that has succeeded, and its answer. If that fails, the request loses nothing.
     #[cold]
-    pub(super) fn keep_answer(&self, station: &mut Station, load: &Load, keep: Keep, outputs: &mut Outputs) {
+    pub(super) fn keep_answer(&self, state: &mut SlotState, load: &Load, keep: Keep, outputs: &mut Outputs) {
         let began = self.now();
         let (part, own) = match load {
             Load::Whole(part) => (part, &outputs.each),
             Load::Batch(parts) => (&parts[0], &outputs.parts[0].1.each),
             Load::Scratch | Load::Check(_) => return,
         };
-        outputs.report = self.copy_answer(station, part, own, keep).ok();
+        outputs.report = self.copy_answer(state, part, own, keep).ok();
         outputs.excused += self.now() - began;
     }
 
-    fn copy_answer(&self, station: &mut Station, part: &Part, own: &[Output], keep: Keep) -> Result<Report> {
-        let interface = self.crew.lender.model.interface();
+    fn copy_answer(&self, state: &mut SlotState, part: &Part, own: &[Output], keep: Keep) -> Result<Report> {
+        let interface = self.context.lender.model.interface();
         // One row spares a slow device a long run.
-        let takes_one_row = !part.rows.is_empty() && !self.crew.independence.is_refuted();
+        let takes_one_row = !part.rows.is_empty() && !self.context.independence.is_refuted();
         if !takes_one_row && !part.rows.is_empty() && part.rows.len() != part.inputs.tensor(0).shape()[0] {
             bail!(Unsupported, "it has the answer to only a part of the request");
         }
@@ -79,8 +79,8 @@ impl Worker {
             let noise =
                 inputs.iter().map(|input| noise_if(is_flat || is_blank(input), input)).collect::<Result<_>>()?;
             // The model may refuse noise.
-            match self.answer_anew(station, noise) {
-                Err(_) if is_out_of_reach => return self.answer_anew(station, inputs),
+            match self.answer_anew(state, noise) {
+                Err(_) if is_out_of_reach => return self.answer_anew(state, inputs),
                 Err(_) => {}
                 report => return report,
             }
@@ -92,33 +92,33 @@ impl Worker {
             false => copy_to_host(output.tensor()),
         };
         let outputs: Vec<_> = own.iter().map(copy).collect::<Result<_>>()?;
-        self.crew.comparer.learn(self.member, &outputs);
+        self.context.comparer.learn(self.candidate, &outputs);
         Ok(Report {
             is_blank: is_empty && is_flat || is_weak && keep == Keep::ForAudit,
             ..self.report_of(inputs, outputs)
         })
     }
 
-    fn answer_anew(&self, station: &mut Station, inputs: Arc<[Tensor]>) -> Result<Report> {
+    fn answer_anew(&self, state: &mut SlotState, inputs: Arc<[Tensor]>) -> Result<Report> {
         let mut scratch = Outputs::default();
         scratch.each.resize_with(self.output_count(), Output::default);
-        self.run_scratch(station, &inputs, &mut scratch)?;
+        self.run_scratch(state, &inputs, &mut scratch)?;
         let outputs = scratch.each.iter().map(|output| copy_to_host(output.tensor())).collect::<Result<_>>()?;
         Ok(self.report_of(inputs, outputs))
     }
 
     fn report_of(&self, inputs: Arc<[Tensor]>, outputs: Vec<Tensor>) -> Report {
-        let answer = Answer::new(Kept { by: Some(self.member), inputs, outputs });
+        let answer = Answer::new(Kept { by: Some(self.candidate), inputs, outputs });
         Report { answer, is_blank: false, comparisons: Vec::new() }
     }
 
     #[cold]
-    pub(super) fn run_check(&self, station: &mut Station, against: &[Answer], outputs: &mut Outputs) -> Result<()> {
+    pub(super) fn run_check(&self, state: &mut SlotState, against: &[Answer], outputs: &mut Outputs) -> Result<()> {
         let Some(first) = against.first() else { bail!(Unsupported, "the check has been called off") };
-        self.run_scratch(station, &first.contents::<Kept>().inputs, outputs)?;
+        self.run_scratch(state, &first.contents::<Kept>().inputs, outputs)?;
         let began = self.now();
-        let model = &self.crew.lender.model;
-        outputs.report = self.crew.comparer.report(model, Some(self.member), &outputs.each, against).ok();
+        let model = &self.context.lender.model;
+        outputs.report = self.context.comparer.report(model, Some(self.candidate), &outputs.each, against).ok();
         outputs.excused = self.now() - began;
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::buffers::{Lender, Outputs, OwnOutputs};
 use answers::Comparer;
 pub(crate) use answers::Kept;
 use infermux_runtime::spin::Spinner;
-use infermux_sched::{Answer, Keep, MemberId, RunId};
+use infermux_sched::{Answer, CandidateId, Keep, RunId};
 use sample::Sample;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -37,12 +37,12 @@ pub(crate) enum Load {
 }
 
 /// Whoever gives out the tasks.
-pub(crate) trait Foreman: Send + Sync {
+pub(crate) trait RunListener: Send + Sync {
     fn finished(&self, outputs: Box<Outputs>);
 }
 
 /// What one model's workers have in common.
-pub(crate) struct Crew {
+pub(crate) struct WorkerContext {
     pub(crate) lender: Arc<Lender>,
     pub(crate) threads: Arc<Threads>,
     pub(crate) outstanding: Arc<Outstanding>,
@@ -54,12 +54,12 @@ pub(crate) struct Crew {
     niceness: AtomicU8,
 }
 
-impl Crew {
+impl WorkerContext {
     pub(crate) fn new(lender: Arc<Lender>, threads: Arc<Threads>) -> Arc<Self> {
-        let members = &lender.model.members;
-        let independence = Independence::new(members.len());
-        let comparer = Comparer::new(members.len());
-        let sample = Sample::new(members.len() > 1 || members.iter().any(|member| member.watched));
+        let candidates = &lender.model.candidates;
+        let independence = Independence::new(candidates.len());
+        let comparer = Comparer::new(candidates.len());
+        let sample = Sample::new(candidates.len() > 1 || candidates.iter().any(|candidate| candidate.watched));
         Arc::new(Self {
             lender,
             threads,
@@ -78,9 +78,9 @@ impl Crew {
 
     /// Only a thread that computes gives way. One that waits for an accelerator must wake promptly.
     #[inline]
-    pub(crate) fn niceness(&self, member: MemberId) -> Niceness {
+    pub(crate) fn niceness(&self, candidate: CandidateId) -> Niceness {
         match self.niceness.load(Relaxed) {
-            steps @ 1.. if self.lender.model.members[member].computes_on_our_threads() => Niceness(steps),
+            steps @ 1.. if self.lender.model.candidates[candidate].computes_on_our_threads() => Niceness(steps),
             _ => Niceness::default(),
         }
     }

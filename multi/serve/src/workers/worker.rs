@@ -2,15 +2,15 @@
 
 use super::batch::Gathered;
 use super::sample::Staged;
-use super::{Crew, Foreman, Load, Task};
+use super::{Load, RunListener, Task, WorkerContext};
 use crate::background::{Counted, Job, Niceness, Pool, Work};
 use crate::batching;
 use crate::buffers::{Holder, LARGE, Outputs, Sweep};
-use crate::setup::{MAX_WORKERS, Member};
+use crate::setup::{Candidate, MAX_WORKERS};
 use crate::sync::{Next, Seat, WorkQueue};
 use infermux_runtime::spin::{self, Computing};
 use infermux_runtime::{Adapter, Conversion, Model, Port, Row, Slot, Stopper, Tensor, Usage, Wire, Wiring, lock};
-use infermux_sched::{MemberId, Nanos};
+use infermux_sched::{CandidateId, Nanos};
 use infermux_types::{Error, Result, error};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
@@ -18,8 +18,8 @@ use std::sync::{Arc, Mutex, Weak};
 pub(crate) struct Worker {
     tasks: WorkQueue<Task>,
     /// `None` once retired. Whoever has a task locks it for the whole run.
-    station: Mutex<Option<Station>>,
-    pub(super) member: MemberId,
+    state: Mutex<Option<SlotState>>,
+    pub(super) candidate: CandidateId,
     number: usize,
     /// How many requests its hardware runs at once.
     pub(super) places: usize,
@@ -30,8 +30,8 @@ pub(crate) struct Worker {
     pub(crate) stopper: Option<Stopper>,
     /// Weak, so that a lost device's model is never released on a thread that must not hang.
     model: Weak<Model>,
-    pub(super) crew: Arc<Crew>,
-    foreman: Arc<dyn Foreman>,
+    pub(super) context: Arc<WorkerContext>,
+    listener: Arc<dyn RunListener>,
 }
 
 /// How a device would read a buffer that holds one of the application's inputs.
@@ -42,7 +42,7 @@ pub(crate) enum Reading {
 }
 
 /// A slot, with the buffers that it keeps between runs.
-pub(super) struct Station {
+pub(super) struct SlotState {
     pub(super) slot: Slot,
     staged: Staged,
     pub(super) gathered: Gathered,
@@ -53,48 +53,51 @@ pub(super) struct Station {
 
 impl Worker {
     pub(crate) fn for_each_slot(
-        crew: &Arc<Crew>,
-        member: MemberId,
+        context: &Arc<WorkerContext>,
+        candidate: CandidateId,
         model: &Arc<Model>,
         wiring: Wiring,
-        foreman: Arc<dyn Foreman>,
+        listener: Arc<dyn RunListener>,
     ) -> Result<Vec<Arc<Self>>> {
         let wiring = Arc::new(wiring);
         let worker = |number| {
             let slot = Slot::new(model, (*wiring).clone())?;
             let stopper = slot.stopper();
             // A run that cannot be stopped may take for ever, even on a device that cannot hang.
-            let work =
-                if stopper.is_some() { crew.lender.model.members[member].work(member) } else { Work::MayHang(member) };
-            let station = Station {
+            let work = if stopper.is_some() {
+                context.lender.model.candidates[candidate].work(candidate)
+            } else {
+                Work::MayHang(candidate)
+            };
+            let state = SlotState {
                 slot,
                 staged: Staged::default(),
                 gathered: Gathered::default(),
                 staging_needed_at: 0,
-                _counted: crew.outstanding.begin(work),
+                _counted: context.outstanding.begin(work),
             };
             let worker = Arc::new(Self {
                 tasks: WorkQueue::new(1),
-                station: Mutex::new(Some(station)),
-                member,
+                state: Mutex::new(Some(state)),
+                candidate,
                 number,
                 places: model.info.batch,
                 was_short: false.into(),
                 wiring: wiring.clone(),
                 stopper,
                 model: Arc::downgrade(model),
-                crew: crew.clone(),
-                foreman: foreman.clone(),
+                context: context.clone(),
+                listener: listener.clone(),
             });
-            crew.lender.pool(member).register(Arc::<Self>::downgrade(&worker));
+            context.lender.pool(candidate).register(Arc::<Self>::downgrade(&worker));
             Ok(worker)
         };
         (0..model.info.workers.min(MAX_WORKERS)).map(worker).collect()
     }
 
     #[inline]
-    pub(crate) fn is_of(&self, crew: &Arc<Crew>) -> bool {
-        Arc::ptr_eq(&self.crew, crew)
+    pub(crate) fn is_of(&self, context: &Arc<WorkerContext>) -> bool {
+        Arc::ptr_eq(&self.context, context)
     }
 
     #[inline]
@@ -113,7 +116,7 @@ impl Worker {
     }
 
     fn start_thread(self: &Arc<Self>) {
-        self.crew.threads.run(Pool::Workers(self.crew.niceness(self.member)), self.clone());
+        self.context.threads.run(Pool::Workers(self.context.niceness(self.candidate)), self.clone());
     }
 
     /// What to tell the plugin of a blob for one of the application's inputs, if the device reads that as it is.
@@ -142,7 +145,7 @@ impl Worker {
 
     /// With an error, it fails the tasks and runs none.
     fn serve(self: &Arc<Self>, mut seat: Seat, error: Option<Error>) {
-        let niceness = self.crew.niceness(self.member);
+        let niceness = self.context.niceness(self.candidate);
         loop {
             let mut task = None;
             seat = match self.tasks.next(seat, |waiting| task = waiting.pop_front()) {
@@ -150,13 +153,13 @@ impl Worker {
                 Next::Rest => return,
                 Next::Closed => {
                     // Here, because releasing a lost device's slot may hang too.
-                    let station = lock(&self.station).take();
-                    return drop(station);
+                    let state = lock(&self.state).take();
+                    return drop(state);
                 }
             };
             task.into_iter().for_each(|task| self.run_task(task, self.now(), error.as_ref()));
             // A higher priority has been loaded or closed, and a thread's nice value cannot follow that.
-            let wanted = self.crew.niceness(self.member);
+            let wanted = self.context.niceness(self.candidate);
             if error.is_none() && wanted != Niceness::of_this_thread() && wanted != niceness {
                 if self.tasks.leave(seat) {
                     self.start_thread();
@@ -167,11 +170,11 @@ impl Worker {
     }
 
     pub(super) fn now(&self) -> Nanos {
-        self.crew.lender.model.clock.now()
+        self.context.lender.model.clock.now()
     }
 
-    pub(super) fn described(&self) -> &Member {
-        &self.crew.lender.model.members[self.member]
+    pub(super) fn described(&self) -> &Candidate {
+        &self.context.lender.model.candidates[self.candidate]
     }
 
     pub(super) fn output_count(&self) -> usize {
@@ -180,7 +183,7 @@ impl Worker {
 
     /// For another request of the same run.
     pub(super) fn outputs_like(&self, other: &Outputs) -> Box<Outputs> {
-        let mut outputs = self.crew.lender.take_outputs(self.member, self.output_count());
+        let mut outputs = self.context.lender.take_outputs(self.candidate, self.output_count());
         outputs.run = other.run;
         outputs.worker = other.worker;
         outputs.began = other.began;
@@ -189,18 +192,18 @@ impl Worker {
 
     #[inline]
     fn run_task(&self, Task { run, load, own_outputs, keep }: Task, began: Nanos, refusal: Option<&Error>) {
-        let mut outputs = self.crew.lender.take_outputs(self.member, self.output_count());
+        let mut outputs = self.context.lender.take_outputs(self.candidate, self.output_count());
         outputs.run = run;
         outputs.worker = self.number;
         outputs.began = began;
         outputs.offered = own_outputs;
         outputs.swap_offered();
         let computing = (self.described().config.is_processor && !self.was_short.load(Relaxed)).then(Computing::begin);
-        let result = match (refusal, &mut *lock(&self.station)) {
+        let result = match (refusal, &mut *lock(&self.state)) {
             (Some(why), _) => Err(why.clone()),
-            (None, Some(station)) => {
-                let result = self.run_load(station, &load, &mut outputs);
-                keep.filter(|_| result.is_ok()).inspect(|keep| self.keep_answer(station, &load, *keep, &mut outputs));
+            (None, Some(state)) => {
+                let result = self.run_load(state, &load, &mut outputs);
+                keep.filter(|_| result.is_ok()).inspect(|keep| self.keep_answer(state, &load, *keep, &mut outputs));
                 result
             }
             (None, None) => Err(error!(Cancelled, "its worker has been retired")),
@@ -213,7 +216,7 @@ impl Worker {
         };
         first
             .filter(|_| result.is_ok())
-            .inspect(|part| self.crew.sample.offer(self.crew.lender.model.interface(), part));
+            .inspect(|part| self.context.sample.offer(self.context.lender.model.interface(), part));
         // So that the lease can be reused as soon as the application has its answer.
         drop(load);
         outputs.error = result.err();
@@ -223,59 +226,59 @@ impl Worker {
         if outputs.copied_bytes >= (LARGE / 4) as u64 {
             self.note_staging(&outputs);
         }
-        self.foreman.finished(outputs);
+        self.listener.finished(outputs);
     }
 
     #[inline]
-    fn run_load(&self, station: &mut Station, load: &Load, outputs: &mut Outputs) -> Result<()> {
+    fn run_load(&self, state: &mut SlotState, load: &Load, outputs: &mut Outputs) -> Result<()> {
         match load {
             Load::Whole(part) => {
                 part.inputs.outputs_on_device.iter().for_each(|&index| outputs.each[index].stays_on_device = true);
                 let mut rows = [Row::new(&*part.inputs, &mut outputs.each)];
-                let result = station.slot.run(&mut rows);
+                let result = state.slot.run(&mut rows);
                 outputs.copied_bytes += rows[0].copied_bytes;
                 outputs.phases = rows[0].phases;
                 outputs.batch = part.rows.len().max(1);
-                if part.rows.len() > 1 && result.is_ok() { self.check_whole(station, part, outputs) } else { result }
+                if part.rows.len() > 1 && result.is_ok() { self.check_whole(state, part, outputs) } else { result }
             }
-            Load::Batch(parts) => self.run_batch(station, parts, outputs),
+            Load::Batch(parts) => self.run_batch(state, parts, outputs),
             Load::Scratch => {
-                let inputs = self.crew.sample.inputs(self.crew.lender.model.interface())?;
-                self.run_scratch(station, &inputs, outputs)
+                let inputs = self.context.sample.inputs(self.context.lender.model.interface())?;
+                self.run_scratch(state, &inputs, outputs)
             }
-            Load::Check(against) => self.run_check(station, against, outputs),
+            Load::Check(against) => self.run_check(state, against, outputs),
         }
     }
 
     #[cold]
     pub(super) fn run_scratch(
         &self,
-        station: &mut Station,
+        state: &mut SlotState,
         inputs: &Arc<[Tensor]>,
         outputs: &mut Outputs,
     ) -> Result<()> {
-        let Crew { lender, sample, .. } = &*self.crew;
+        let WorkerContext { lender, sample, .. } = &*self.context;
         let interface = lender.model.interface();
-        let inputs = station.staged.stage(inputs, &self.described().domain, &|input| self.usage(input))?;
+        let inputs = state.staged.stage(inputs, &self.described().domain, &|input| self.usage(input))?;
         let required = &inputs[..interface.required_inputs().len()];
         outputs.scratch_size = (!interface.is_fixed).then(|| batching::size_of(required.iter()));
-        station.slot.run(&mut [Row::new(inputs, &mut outputs.each)]).inspect_err(|_| sample.renew())
+        state.slot.run(&mut [Row::new(inputs, &mut outputs.each)]).inspect_err(|_| sample.renew())
     }
 
     fn note_staging(&self, outputs: &Outputs) {
-        let mut station = lock(&self.station);
-        let Some(station) = station.as_mut() else { return };
-        let held = station.staging_bytes();
+        let mut state = lock(&self.state);
+        let Some(state) = state.as_mut() else { return };
+        let held = state.staging_bytes();
         if outputs.copied_bytes >= (held / 4) as u64 {
-            station.staging_needed_at = outputs.ended;
+            state.staging_needed_at = outputs.ended;
         }
         if held >= LARGE {
-            self.crew.lender.pool(self.member).sweep_later(outputs.ended);
+            self.context.lender.pool(self.candidate).sweep_later(outputs.ended);
         }
     }
 }
 
-impl Station {
+impl SlotState {
     fn staging(&mut self) -> impl Iterator<Item = &mut Tensor> {
         self.slot.staging().chain(self.gathered.tensors())
     }
@@ -299,13 +302,13 @@ impl Job for Worker {
 
 impl Holder for Worker {
     fn give_back(&self, sweep: &Sweep) -> bool {
-        let Ok(mut guard) = self.station.try_lock() else { return true };
-        let Some(station) = guard.as_mut() else { return false };
-        let is_large = station.staging_bytes() >= LARGE;
-        if !is_large || !sweep.takes(station.staging_needed_at) {
+        let Ok(mut guard) = self.state.try_lock() else { return true };
+        let Some(state) = guard.as_mut() else { return false };
+        let is_large = state.staging_bytes() >= LARGE;
+        if !is_large || !sweep.takes(state.staging_needed_at) {
             return is_large;
         }
-        let freed: Vec<_> = station.staging().map(std::mem::take).collect();
+        let freed: Vec<_> = state.staging().map(std::mem::take).collect();
         drop(guard);
         drop(freed);
         false

@@ -1,7 +1,7 @@
 //! Times an entrant against the holder. They take turns at the real requests, so that timing costs only their
 //! difference, and a change in the machine's speed falls on both.
 
-use crate::member::Member;
+use crate::candidate::Candidate;
 use crate::{MILLISECOND, Nanos};
 
 /// A heat has this many runs, one for each request that runs at once, and this much time or the most runs.
@@ -49,7 +49,7 @@ pub(super) struct Outcome {
 }
 
 /// From the median time, in which each run counts as much as it weighs on the holder.
-fn rate(laps: &[Lap], holder: &Member, at_once: f64) -> f64 {
+fn rate(laps: &[Lap], holder: &Candidate, at_once: f64) -> f64 {
     let weight = |lap: &Lap| holder.curve.weight(lap.size);
     let mut speeds: Vec<_> = laps.iter().map(|lap| (lap.time / weight(lap), weight(lap))).collect();
     speeds.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -68,10 +68,10 @@ impl Heats {
         size: f64,
         time: Nanos,
         parallel: f64,
-        holder: &Member,
-        entrant: &Member,
+        holder: &Candidate,
+        entrant: &Candidate,
     ) -> Option<Outcome> {
-        let at_once = |member: &Member| parallel.clamp(1.0, member.units as f64);
+        let at_once = |candidate: &Candidate| parallel.clamp(1.0, candidate.units as f64);
         let (laps, runner) = match self.is_entrants_turn {
             true => (&mut self.entrants, entrant),
             false => (&mut self.holders, holder),

@@ -13,7 +13,7 @@ use super::super::{Model, Run};
 use super::KEPT_FOR;
 use super::heats::Heats;
 use super::traffic::Observer;
-use crate::member::Status;
+use crate::candidate::Status;
 use crate::*;
 
 /// It begins after this many of the holder's runs, or after the fewer if those took this long.
@@ -42,14 +42,14 @@ const SHARE_OF_DEADLINE: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Entry {
-    engine: MemberId,
+    engine: CandidateId,
     tuning: Tuning,
 }
 
 #[derive(Debug)]
 struct Duel {
     entry: Entry,
-    entrant: MemberId,
+    entrant: CandidateId,
     /// How many checks it had failed to make before.
     failures: u32,
     /// `None` until it has matched.
@@ -59,8 +59,8 @@ struct Duel {
 
 #[derive(Debug)]
 pub(in crate::model) struct Race {
-    rivals: MemberSet,
-    holder: MemberId,
+    rivals: CandidateSet,
+    holder: CandidateId,
     /// One of them gains from being compiled for one shape.
     shapes_matter: bool,
     observer: Observer,
@@ -75,8 +75,8 @@ pub(in crate::model) struct Race {
     is_decided: bool,
     tried: Vec<Entry>,
     /// The engines that are out of this race, and those whose variants did not work.
-    beaten: MemberSet,
-    untunable: MemberSet,
+    beaten: CandidateSet,
+    untunable: CandidateSet,
     duel: Option<Duel>,
     /// Since when, and for how many runs, the traffic has been different.
     change: Option<(Nanos, u32)>,
@@ -86,12 +86,12 @@ pub(in crate::model) struct Race {
 }
 
 impl Race {
-    pub(in crate::model) fn new(holder: MemberId, members: &[MemberConfig]) -> Self {
-        let rivals = members[holder].rivals;
+    pub(in crate::model) fn new(holder: CandidateId, candidates: &[CandidateConfig]) -> Self {
+        let rivals = candidates[holder].rivals;
         Self {
             rivals,
             holder,
-            shapes_matter: rivals.iter().any(|rival| members[rival].fixes_shapes),
+            shapes_matter: rivals.iter().any(|rival| candidates[rival].fixes_shapes),
             observer: Observer::default(),
             runs: 0,
             time: 0,
@@ -100,8 +100,8 @@ impl Race {
             traffic: None,
             is_decided: false,
             tried: Vec::new(),
-            beaten: MemberSet::EMPTY,
-            untunable: MemberSet::EMPTY,
+            beaten: CandidateSet::EMPTY,
+            untunable: CandidateSet::EMPTY,
             duel: None,
             change: None,
             races: 0,
@@ -112,21 +112,21 @@ impl Race {
 }
 
 impl Model {
-    /// What the race on a member's hardware has chosen, once it is decided.
-    pub fn choice(&self, member: MemberId) -> Option<Choice> {
-        let race = self.races.iter().find(|race| race.rivals.has(member) && race.is_decided)?;
-        Some(Choice { winner: race.holder, tuning: self.members[race.holder].tuning, traffic: race.traffic? })
+    /// What the race on a candidate's hardware has chosen, once it is decided.
+    pub fn choice(&self, candidate: CandidateId) -> Option<Choice> {
+        let race = self.races.iter().find(|race| race.rivals.has(candidate) && race.is_decided)?;
+        Some(Choice { winner: race.holder, tuning: self.candidates[race.holder].tuning, traffic: race.traffic? })
     }
 
     /// Takes over an earlier process's choice, before anything has compiled. Its winner must not start asleep.
-    pub fn recall(&mut self, choice: Choice, showings: &[(MemberId, Showing)]) {
+    pub fn recall(&mut self, choice: Choice, showings: &[(CandidateId, Showing)]) {
         let Choice { winner, tuning, traffic } = choice;
         let mut races = std::mem::take(&mut self.races);
         if let Some(race) = races.iter_mut().find(|race| race.rivals.has(winner)) {
             race.traffic = Some(traffic);
-            self.members[winner].tuning = tuning;
+            self.candidates[winner].tuning = tuning;
             // Other hardware may have gone wrong since. The processor's first engine is trusted as a third anyway.
-            if self.members[winner].config.is_processor {
+            if self.candidates[winner].config.is_processor {
                 self.verifier.recall_match(race.holder);
                 self.verifier.recall_match(winner);
             }
@@ -136,7 +136,7 @@ impl Model {
         }
         self.races = races;
         for &(engine, showing) in showings {
-            self.members[engine].race_rate = showing.rate.map(|rate| rate / SECOND as f64);
+            self.candidates[engine].race_rate = showing.rate.map(|rate| rate / SECOND as f64);
             self.verifier.recall_difference(engine, showing.difference, showing.verdict == Some(Verdict::Differs));
         }
         self.barred = self.verifier.barred();
@@ -146,35 +146,35 @@ impl Model {
     /// only where an engine suits any traffic without a race.
     pub fn postpone_races(&mut self, patience: Nanos) {
         for race in &mut self.races {
-            let is_at_hand = |id: MemberId| self.members[id].config.shares_threads;
+            let is_at_hand = |id: CandidateId| self.candidates[id].config.shares_threads;
             race.patience = if race.rivals.iter().any(is_at_hand) { patience } else { 0 };
         }
     }
 
     /// How an engine, with its variants, has done.
-    pub fn showing(&self, engine: MemberId) -> Showing {
-        let member = &self.members[engine];
+    pub fn showing(&self, engine: CandidateId) -> Showing {
+        let candidate = &self.candidates[engine];
         let race = self.races.iter().find(|race| race.rivals.has(engine));
         let verdict = match race {
             _ if self.verifier.left_out().has(engine) => Some(Verdict::Differs),
-            _ if member.status == Status::Unavailable => None,
+            _ if candidate.status == Status::Unavailable => None,
             Some(race) if !race.is_decided => Some(Verdict::Undecided),
             Some(race) if self.engine_of(race.holder) == engine => Some(Verdict::Won),
             Some(_) => Some(Verdict::Lost),
-            None => (member.config.has_tolerance && self.is_unverified(engine)).then_some(Verdict::Undecided),
+            None => (candidate.config.has_tolerance && self.is_unverified(engine)).then_some(Verdict::Undecided),
         };
         let difference =
             self.verifier.difference(engine).filter(|_| !self.is_random() || self.verifier.left_out().has(engine));
-        Showing { verdict, rate: member.race_rate.map(|rate| rate * SECOND as f64), difference }
+        Showing { verdict, rate: candidate.race_rate.map(|rate| rate * SECOND as f64), difference }
     }
 
-    /// The member that serves on this one's hardware, outside an entrant's heats.
-    pub fn holder(&self, member: MemberId) -> MemberId {
-        (self.holders & self.members[member].config.rivals).iter().next().unwrap_or(member)
+    /// The candidate that serves on this one's hardware, outside an entrant's heats.
+    pub fn holder(&self, candidate: CandidateId) -> CandidateId {
+        (self.holders & self.candidates[candidate].config.rivals).iter().next().unwrap_or(candidate)
     }
 
-    pub(in crate::model) fn is_entered(&self, member: MemberId) -> bool {
-        self.entrants.has(member)
+    pub(in crate::model) fn is_entered(&self, candidate: CandidateId) -> bool {
+        self.entrants.has(candidate)
     }
 
     #[inline]
@@ -187,20 +187,20 @@ impl Model {
 
     /// Takes in a real run that has succeeded on one of the rivals.
     #[inline(never)]
-    pub(in crate::model) fn observe_run(&mut self, id: MemberId, run: &Run) {
+    pub(in crate::model) fn observe_run(&mut self, id: CandidateId, run: &Run) {
         let Some(race) = self.races.iter_mut().find(|race| race.rivals.has(id)) else { return };
         let on_track = (self.on_track & race.rivals).iter().next().unwrap_or(id);
-        let is_recent = run.issued >= self.members[on_track].on_track_since;
+        let is_recent = run.issued >= self.candidates[on_track].on_track_since;
         if id != on_track && is_recent {
-            self.members[id].standby.needed_at = Some(self.now);
+            self.candidates[id].standby.needed_at = Some(self.now);
         }
         // The application is choosing for itself.
         if !(self.paused & race.rivals).is_empty() {
             return;
         }
-        let elsewhere = (self.load.busy - race.rivals).iter().map(|other| self.members[other].runs.len()).sum();
-        let member = &self.members[id];
-        race.observer.finished(self.load.requests, elsewhere, member.config.cores.max(member.slots()));
+        let elsewhere = (self.load.busy - race.rivals).iter().map(|other| self.candidates[other].runs.len()).sum();
+        let candidate = &self.candidates[id];
+        race.observer.finished(self.load.requests, elsewhere, candidate.config.cores.max(candidate.slots()));
         race.change.iter_mut().for_each(|(_, runs)| *runs += 1);
         if id != on_track || !is_recent {
             return;
@@ -209,14 +209,14 @@ impl Model {
         race.runs = race.runs.saturating_add(1);
         race.time = race.time.saturating_add(time);
         if let Some(Duel { entrant, heats: Some(heats), outcome: outcome @ None, .. }) = &mut race.duel {
-            let (holder, entrant) = (&self.members[race.holder], &self.members[*entrant]);
+            let (holder, entrant) = (&self.candidates[race.holder], &self.candidates[*entrant]);
             *outcome = heats.add(run.cargo.size, time, race.observer.parallel, holder, entrant);
         }
     }
 
     pub(super) fn follow_race(&mut self, race: &mut Race, actions: &mut Actions) {
         let is_unfit = self.asleep.has(race.holder) || self.verifier.left_out().has(race.holder);
-        if is_unfit || self.members[race.holder].status == Status::Unavailable {
+        if is_unfit || self.candidates[race.holder].status == Status::Unavailable {
             let Some(first) = self.first_of(race.rivals) else { return };
             self.call_off(race);
             self.fall_back_on(race, first, actions);
@@ -237,23 +237,23 @@ impl Model {
         }
     }
 
-    fn fall_back_on(&mut self, race: &mut Race, first: MemberId, actions: &mut Actions) {
-        self.members[race.holder].standby.free_from = Some(self.now);
+    fn fall_back_on(&mut self, race: &mut Race, first: CandidateId, actions: &mut Actions) {
+        self.candidates[race.holder].standby.free_from = Some(self.now);
         self.crown(race, first);
         if self.asleep.has(first) && !self.is_closing {
             self.wake(first, Tuning::default(), None, actions);
         }
     }
 
-    fn crown(&mut self, race: &mut Race, member: MemberId) {
-        race.holder = member;
-        self.holders = (self.holders - race.rivals) | MemberSet::only(member);
-        self.put_on_track(member);
+    fn crown(&mut self, race: &mut Race, candidate: CandidateId) {
+        race.holder = candidate;
+        self.holders = (self.holders - race.rivals) | CandidateSet::only(candidate);
+        self.put_on_track(candidate);
     }
 
     /// The traffic to race for, if it is time for a race.
     fn new_traffic(&self, race: &mut Race) -> Option<Traffic> {
-        let holder = &self.members[race.holder];
+        let holder = &self.candidates[race.holder];
         let now = race.observer.traffic(holder.config.cores, race.shapes_matter && self.joiners.is_empty());
         let has_waited = race.time - race.time_at_last_race >= race.patience;
         let Some(before) = race.traffic else {
@@ -275,23 +275,23 @@ impl Model {
     fn begin_race(&mut self, race: &mut Race, traffic: Traffic, actions: &mut Actions) {
         let Some(first) = self.first_of(race.rivals) else { return };
         self.call_off(race);
-        if self.members[race.holder].tuning.shape.is_some_and(|shape| Some(shape) != traffic.shape) {
+        if self.candidates[race.holder].tuning.shape.is_some_and(|shape| Some(shape) != traffic.shape) {
             self.fall_back_on(race, first, actions);
         }
         race.traffic = Some(traffic);
         race.is_decided = false;
         race.change = None;
-        race.tried = vec![Entry { engine: self.engine_of(race.holder), tuning: self.members[race.holder].tuning }];
-        race.beaten = MemberSet::EMPTY;
-        race.rivals.iter().for_each(|rival| self.members[rival].race_rate = None);
+        race.tried = vec![Entry { engine: self.engine_of(race.holder), tuning: self.candidates[race.holder].tuning }];
+        race.beaten = CandidateSet::EMPTY;
+        race.rivals.iter().for_each(|rival| self.candidates[rival].race_rate = None);
     }
 
     /// The holder's engine on another division of the cores, then each other engine, then the holder's for one shape.
     fn next_entry(&self, race: &Race, traffic: Traffic) -> Option<Entry> {
-        let holder = &self.members[race.holder];
-        let MemberConfig { cores, usual_workers, .. } = holder.config;
-        let entry = |engine: MemberId, workers: Option<usize>, shape: Option<u64>| {
-            let config = self.members[engine].config;
+        let holder = &self.candidates[race.holder];
+        let CandidateConfig { cores, usual_workers, .. } = holder.config;
+        let entry = |engine: CandidateId, workers: Option<usize>, shape: Option<u64>| {
+            let config = self.candidates[engine].config;
             let is_tunable = !race.untunable.has(engine) && !self.variants_of(engine).is_empty();
             let divides = is_tunable && config.cores > 1 && !config.shares_threads;
             let workers = workers.filter(|&count| divides && count != config.usual_workers);
@@ -304,9 +304,9 @@ impl Model {
         ];
         let own = self.engine_of(race.holder);
         let divided = divisions.into_iter().flatten().map(|workers| entry(own, Some(workers), holder.tuning.shape));
-        let is_in = |&engine: &MemberId| {
-            let member = &self.members[engine];
-            member.status != Status::Unavailable && !member.config.is_emulated
+        let is_in = |&engine: &CandidateId| {
+            let candidate = &self.candidates[engine];
+            candidate.status != Status::Unavailable && !candidate.config.is_emulated
         };
         let others = (race.rivals - self.variants - self.verifier.left_out() - race.beaten).iter().filter(is_in);
         let engines = others.filter(|&engine| engine != own).chain([own]);
@@ -318,7 +318,7 @@ impl Model {
     fn enter_next(&mut self, race: &mut Race, actions: &mut Actions) {
         let Some(entry) = race.traffic.and_then(|traffic| self.next_entry(race, traffic)) else {
             self.settle_race(race);
-            return actions.push((self.id, Action::Decided { member: race.holder }));
+            return actions.push((self.id, Action::Decided { candidate: race.holder }));
         };
         let Entry { engine, tuning } = entry;
         let entrant = match tuning == Tuning::default() {
@@ -329,7 +329,7 @@ impl Model {
             // One that the application keeps busy, or that is lost, may never be let go.
             if (self.variants_of(engine) - self.holders)
                 .iter()
-                .all(|it| self.members[it].standby.release_at() > self.now)
+                .all(|it| self.candidates[it].standby.release_at() > self.now)
             {
                 race.tried.push(entry);
             }
@@ -351,12 +351,12 @@ impl Model {
     fn follow_duel(&mut self, race: &mut Race) {
         let Some(duel) = &mut race.duel else { return };
         let Duel { entrant, entry: Entry { engine, .. }, .. } = *duel;
-        let holder = &self.members[race.holder];
-        let member = &self.members[entrant];
-        if member.status == Status::Compiling {
+        let holder = &self.candidates[race.holder];
+        let candidate = &self.candidates[entrant];
+        if candidate.status == Status::Compiling {
             return;
         }
-        let has_failed = !self.healthy().has(entrant) && (member.status != Status::Ready || duel.heats.is_some());
+        let has_failed = !self.healthy().has(entrant) && (candidate.status != Status::Ready || duel.heats.is_some());
         if has_failed || self.verifier.left_out().has(entrant) {
             race.untunable.set(engine, race.untunable.has(engine) || entrant != engine);
             return self.end_duel(race, false, true);
@@ -368,23 +368,23 @@ impl Model {
         if let Some(heats) = &duel.heats {
             let runner = if heats.is_entrants_turn { entrant } else { race.holder };
             // One that refuses or fails its requests would never finish a heat.
-            if member.declined_in_a_row >= RUNS_TO_CHANGE {
+            if candidate.declined_in_a_row >= RUNS_TO_CHANGE {
                 return self.end_duel(race, false, false);
             }
             return self.put_on_track(runner);
         }
         let longest = (SHARE_OF_DEADLINE * race.time_allowed as f64).max(2.0 * holder.usual());
         let holders_rate = race.observer.parallel.clamp(1.0, holder.units as f64) / holder.usual();
-        let is_too_slow = member.usual() > longest;
+        let is_too_slow = candidate.usual() > longest;
         let is_verified = self.verifier.cleared().has(entrant);
-        let is_warm = is_verified || member.config.is_processor && member.usual() > COLD_RUN;
-        let [own_time, holders_time] = [member, holder].map(|it| it.usual() / it.economy);
+        let is_warm = is_verified || candidate.config.is_processor && candidate.usual() > COLD_RUN;
+        let [own_time, holders_time] = [candidate, holder].map(|it| it.usual() / it.economy);
         if is_warm && own_time > FAR_BEHIND * holders_time + WAITING {
             race.beaten.set(engine, engine != self.engine_of(race.holder));
             self.note_rates(race, engine, holders_rate, holders_rate * holders_time / own_time);
             self.end_duel(race, false, true);
         } else if is_verified && !is_too_slow {
-            self.members[entrant].declined_in_a_row = 0;
+            self.candidates[entrant].declined_in_a_row = 0;
             duel.heats = Some(Heats::default());
         } else if is_verified || self.verifier.failures(entrant) >= duel.failures + MOST_FAILED_CHECKS {
             self.end_duel(race, false, false);
@@ -392,12 +392,12 @@ impl Model {
     }
 
     /// The earlier rates follow the holder's, so that all of them are as if from one moment.
-    fn note_rates(&mut self, race: &Race, engine: MemberId, holders_rate: f64, entrants_rate: f64) {
+    fn note_rates(&mut self, race: &Race, engine: CandidateId, holders_rate: f64, entrants_rate: f64) {
         let own = self.engine_of(race.holder);
-        let scale = self.members[own].race_rate.map_or(1.0, |earlier| holders_rate / earlier);
-        race.rivals.iter().for_each(|rival| self.members[rival].race_rate.iter_mut().for_each(|rate| *rate *= scale));
-        self.members[own].race_rate = Some(holders_rate);
-        let best = self.members[engine].race_rate.get_or_insert_default();
+        let scale = self.candidates[own].race_rate.map_or(1.0, |earlier| holders_rate / earlier);
+        race.rivals.iter().for_each(|rival| self.candidates[rival].race_rate.iter_mut().for_each(|rate| *rate *= scale));
+        self.candidates[own].race_rate = Some(holders_rate);
+        let best = self.candidates[engine].race_rate.get_or_insert_default();
         *best = best.max(entrants_rate);
     }
 
@@ -410,15 +410,15 @@ impl Model {
         if entrant_wins {
             self.crown(race, entrant);
         }
-        let may_go = self.members[loser].config.is_processor || is_useless;
+        let may_go = self.candidates[loser].config.is_processor || is_useless;
         let is_reference = self.first_of(race.rivals) == Some(loser);
-        self.members[loser].standby.free_from = (may_go && !is_reference).then_some(self.now);
+        self.candidates[loser].standby.free_from = (may_go && !is_reference).then_some(self.now);
     }
 
     fn call_off(&mut self, race: &mut Race) {
         if let Some(Duel { entrant, .. }) = race.duel.take() {
             self.entrants.set(entrant, false);
-            self.members[entrant].standby.free_from = self.variants.has(entrant).then_some(self.now);
+            self.candidates[entrant].standby.free_from = self.variants.has(entrant).then_some(self.now);
             self.put_on_track(race.holder);
         }
     }
@@ -429,10 +429,10 @@ impl Model {
         race.races += 1;
         race.time_at_last_race = race.time;
         let first = self.first_of(race.rivals);
-        let is_processor = self.members[race.holder].config.is_processor;
+        let is_processor = self.candidates[race.holder].config.is_processor;
         for rival in race.rivals.iter().filter(|_| is_processor) {
             // The first takes what the winner refuses, which is likeliest to show soon.
-            self.members[rival].standby.free_from = Some(self.now + if Some(rival) == first { KEPT_FOR } else { 0 });
+            self.candidates[rival].standby.free_from = Some(self.now + if Some(rival) == first { KEPT_FOR } else { 0 });
         }
     }
 }

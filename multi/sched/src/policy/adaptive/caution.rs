@@ -1,6 +1,6 @@
 //! How many devices may be tried at once from cold. Some slow one another so badly that all together do next to nothing.
 
-use crate::{MILLISECOND, MemberId, Nanos};
+use crate::{MILLISECOND, CandidateId, Nanos};
 
 /// So many at first, and one more after each such time in which no run has been slowed.
 const AT_FIRST: usize = 3;
@@ -18,14 +18,14 @@ pub(super) struct Caution {
 }
 
 impl Caution {
-    pub(super) fn new(members: usize) -> Self {
-        Self { best_times: vec![f64::INFINITY; members], is_slowed: false, asked_at: None, calm: 0 }
+    pub(super) fn new(candidates: usize) -> Self {
+        Self { best_times: vec![f64::INFINITY; candidates], is_slowed: false, asked_at: None, calm: 0 }
     }
 
     /// `time` is over the run's weight.
     #[inline]
-    pub(super) fn observe(&mut self, member: MemberId, time: f64) {
-        let best = &mut self.best_times[member];
+    pub(super) fn observe(&mut self, candidate: CandidateId, time: f64) {
+        let best = &mut self.best_times[candidate];
         if best.is_finite() {
             self.is_slowed = time > SLOWED * *best;
         }

@@ -5,8 +5,8 @@
 //! that the tuner can skip a trial that cannot win, and seek out one that might.
 
 use super::super::{Slowdown, Timing};
-use crate::member::Member;
-use crate::{MILLISECOND, MemberId, MemberSet, Nanos, SECOND};
+use crate::candidate::Candidate;
+use crate::{MILLISECOND, CandidateId, CandidateSet, Nanos, SECOND};
 
 /// Before any evidence, one device slows another by a factor of up to about e^0.3.
 const PRIOR_VARIANCE: f64 = 0.3 * 0.3;
@@ -24,7 +24,7 @@ const SPANS: usize = 16;
 #[derive(Debug)]
 pub(super) struct Contention {
     filters: Vec<Filter>,
-    busy: MemberSet,
+    busy: CandidateSet,
     /// When each device last became busy.
     busy_since: Vec<Nanos>,
     now: Nanos,
@@ -77,44 +77,44 @@ impl Contention {
             surprise: None,
         };
         let window = (count as Nanos * MILLISECOND / 4) as f64;
-        Self { filters: vec![filter; count], busy: MemberSet::EMPTY, busy_since: vec![0; count], now: 0, window }
+        Self { filters: vec![filter; count], busy: CandidateSet::EMPTY, busy_since: vec![0; count], now: 0, window }
     }
 
     /// These devices have been busy from the last call until `now`.
-    pub(super) fn advance(&mut self, now: Nanos, busy: MemberSet) {
-        for member in (self.busy - busy).iter() {
-            self.busy.iter().for_each(|other| self.add_overlap(member, other));
-            self.busy.set(member, false);
-            self.busy.iter().for_each(|other| self.add_overlap(other, member));
+    pub(super) fn advance(&mut self, now: Nanos, busy: CandidateSet) {
+        for candidate in (self.busy - busy).iter() {
+            self.busy.iter().for_each(|other| self.add_overlap(candidate, other));
+            self.busy.set(candidate, false);
+            self.busy.iter().for_each(|other| self.add_overlap(other, candidate));
         }
-        (busy - self.busy).iter().for_each(|member| self.busy_since[member] = self.now);
+        (busy - self.busy).iter().for_each(|candidate| self.busy_since[candidate] = self.now);
         self.busy = busy;
         self.now = now;
     }
 
-    fn add_overlap(&mut self, member: MemberId, other: MemberId) {
-        let filter = &mut self.filters[member];
+    fn add_overlap(&mut self, candidate: CandidateId, other: CandidateId) {
+        let filter = &mut self.filters[candidate];
         filter.overlap[other] +=
-            (self.now - filter.cleared_at.max(self.busy_since[member]).max(self.busy_since[other])) as f64;
+            (self.now - filter.cleared_at.max(self.busy_since[candidate]).max(self.busy_since[other])) as f64;
     }
 
     /// Takes in a run. If that updates the model, returns whether the device's speed has changed.
-    pub(super) fn observe(&mut self, member: &Member, timing: Timing) -> Option<bool> {
-        let filter = &mut self.filters[timing.member];
+    pub(super) fn observe(&mut self, candidate: &Candidate, timing: Timing) -> Option<bool> {
+        let filter = &mut self.filters[timing.candidate];
         filter.total_service += timing.service;
         filter.total_weight += timing.weight;
         filter.runs += 1;
         // The first run is often cold.
-        let is_cold = filter.updates == 0 && member.service.samples == 1;
+        let is_cold = filter.updates == 0 && candidate.service.samples == 1;
         if !is_cold && filter.total_service < self.window {
             return None;
         }
-        if self.busy.has(timing.member) {
-            self.busy.iter().for_each(|other| self.add_overlap(timing.member, other));
+        if self.busy.has(timing.candidate) {
+            self.busy.iter().for_each(|other| self.add_overlap(timing.candidate, other));
         }
-        let filter = &mut self.filters[timing.member];
-        filter.reach_back(timing.member.index(), member.units);
-        let changed = !is_cold && filter.overlap[timing.member] > 0.0 && filter.update(timing.member.index());
+        let filter = &mut self.filters[timing.candidate];
+        filter.reach_back(timing.candidate.index(), candidate.units);
+        let changed = !is_cold && filter.overlap[timing.candidate] > 0.0 && filter.update(timing.candidate.index());
         filter.overlap.fill(0.0);
         filter.total_service = 0.0;
         filter.total_weight = 0.0;
@@ -123,54 +123,54 @@ impl Contention {
         Some(changed)
     }
 
-    /// How long `member` would take while all of `together` are busy.
-    pub(super) fn service(&self, members: &[Member], member: MemberId, together: MemberSet) -> f64 {
-        let filter = &self.filters[member];
+    /// How long `candidate` would take while all of `together` are busy.
+    pub(super) fn service(&self, candidates: &[Candidate], candidate: CandidateId, together: CandidateSet) -> f64 {
+        let filter = &self.filters[candidate];
         if filter.updates == 0 {
-            return members[member].usual();
+            return candidates[candidate].usual();
         }
         // The filter tracks the mean of the logarithm, which lies below the logarithm of the mean.
-        (filter.terms[member] + filter.slowdown(member, together) + filter.noise / 2.0).exp()
-            * members[member].typical
-            * members[member].economy
+        (filter.terms[candidate] + filter.slowdown(candidate, together) + filter.noise / 2.0).exp()
+            * candidates[candidate].typical
+            * candidates[candidate].economy
     }
 
     /// The same with its doubt, which costs the square of the devices.
-    pub(super) fn predict(&self, members: &[Member], member: MemberId, together: MemberSet) -> Prediction {
-        let (filter, service) = (&self.filters[member], self.service(members, member, together));
+    pub(super) fn predict(&self, candidates: &[Candidate], candidate: CandidateId, together: CandidateSet) -> Prediction {
+        let (filter, service) = (&self.filters[candidate], self.service(candidates, candidate, together));
         if filter.updates == 0 {
             return Prediction { service, doubt: PRIOR_VARIANCE.sqrt() };
         }
-        let all = together | MemberSet::only(member);
+        let all = together | CandidateSet::only(candidate);
         let count = self.filters.len();
         let variance: f64 =
             all.iter().map(|a| all.iter().map(|b| filter.covariance[a.index() * count + b.index()]).sum::<f64>()).sum();
         // No company makes a device faster than it is alone.
-        let best_case = filter.slowdown(member, together).max(0.0)
-            + filter.covariance[member.index() * (count + 1)].max(0.0).sqrt();
+        let best_case = filter.slowdown(candidate, together).max(0.0)
+            + filter.covariance[candidate.index() * (count + 1)].max(0.0).sqrt();
         Prediction { service, doubt: variance.max(0.0).sqrt().min(best_case).exp_m1() }
     }
 
-    pub(super) fn slowdown(&self, culprit: MemberId, victim: MemberId) -> Option<Slowdown> {
+    pub(super) fn slowdown(&self, culprit: CandidateId, victim: CandidateId) -> Option<Slowdown> {
         let filter = &self.filters[victim];
         let variance = filter.covariance.get(culprit.index() * (self.filters.len() + 1))?;
         Some(Slowdown { logarithm: filter.terms[culprit], deviation: variance.max(0.0).sqrt() })
     }
 
     /// The share of its speed that `victim` seems to lose while `culprit` is busy.
-    pub(super) fn likely_harm(&self, culprit: MemberId, victim: MemberId) -> f64 {
+    pub(super) fn likely_harm(&self, culprit: CandidateId, victim: CandidateId) -> f64 {
         self.slowdown(culprit, victim).map_or(0.0, |by| -(-by.logarithm).exp_m1())
     }
 
     /// The share of its speed that `victim` surely loses while `culprit` is busy.
-    pub(super) fn proven_harm(&self, culprit: MemberId, victim: MemberId) -> f64 {
+    pub(super) fn proven_harm(&self, culprit: CandidateId, victim: CandidateId) -> f64 {
         self.slowdown(culprit, victim).map_or(0.0, |by| 1.0 - (2.0 * by.deviation - by.logarithm).min(0.0).exp())
     }
 }
 
 impl Filter {
-    fn slowdown(&self, own: MemberId, together: MemberSet) -> f64 {
-        (together - MemberSet::only(own)).iter().map(|other| self.terms[other]).sum()
+    fn slowdown(&self, own: CandidateId, together: CandidateSet) -> f64 {
+        (together - CandidateSet::only(own)).iter().map(|other| self.terms[other]).sum()
     }
 
     /// Extends `overlap` back to when the run began, and keeps what it was for the runs that are still going.
@@ -242,8 +242,8 @@ impl Filter {
     }
 
     /// How each term varies with this sample, and the variance expected of its error.
-    fn gain(&self) -> ([f64; crate::MAX_MEMBERS], f64) {
-        let mut gain = [0.0; crate::MAX_MEMBERS];
+    fn gain(&self) -> ([f64; crate::MAX_CANDIDATES], f64) {
+        let mut gain = [0.0; crate::MAX_CANDIDATES];
         gain.iter_mut()
             .zip(self.covariance.chunks(self.terms.len()))
             .for_each(|(gain, row)| *gain = dot(row, &self.overlap));

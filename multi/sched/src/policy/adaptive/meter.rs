@@ -1,8 +1,8 @@
 //! Measures what the application really gets, in periods of time.
 
 use super::super::Load;
-use crate::member::Member;
-use crate::{MemberId, Nanos};
+use crate::candidate::Candidate;
+use crate::{CandidateId, Nanos};
 use std::cmp::Ordering;
 
 #[derive(Debug, Default)]
@@ -57,13 +57,13 @@ impl Period {
 }
 
 /// Counting half-done requests as halves makes a short period precise, even when it holds few of a slow device's.
-fn progress(now: Nanos, members: &[Member]) -> f64 {
-    let of_member = |member: &Member| {
-        let real = member.computing().iter().filter(|run| run.is_wanted() && member.service.is_known());
-        real.map(|run| (run.elapsed(now) / member.time_for(run.cargo.size)).min(1.0) * member.work(run.cargo))
+fn progress(now: Nanos, candidates: &[Candidate]) -> f64 {
+    let of_candidate = |candidate: &Candidate| {
+        let real = candidate.computing().iter().filter(|run| run.is_wanted() && candidate.service.is_known());
+        real.map(|run| (run.elapsed(now) / candidate.time_for(run.cargo.size)).min(1.0) * candidate.work(run.cargo))
             .sum::<f64>()
     };
-    members.iter().map(of_member).sum()
+    candidates.iter().map(of_candidate).sum()
 }
 
 impl Meter {
@@ -86,10 +86,10 @@ impl Meter {
     }
 
     /// Ends a period and starts the next.
-    pub(super) fn read(&mut self, now: Nanos, members: &[Member], fastest: MemberId) -> Period {
-        self.busy_at_start.resize(members.len(), 0);
+    pub(super) fn read(&mut self, now: Nanos, candidates: &[Candidate], fastest: CandidateId) -> Period {
+        self.busy_at_start.resize(candidates.len(), 0);
         let length = (now - self.start).max(1) as f64;
-        let progress = progress(now, members);
+        let progress = progress(now, candidates);
         if self.arrivals > 0 {
             self.last_reactions = f64::from(self.reactions) / f64::from(self.arrivals);
         }
@@ -98,13 +98,13 @@ impl Meter {
             rate: (std::mem::take(&mut self.work) + progress - self.head_start).max(0.0) / length,
             occupied: self.occupied as f64 / length,
             waiting: self.waiting as f64 / length,
-            fastest_busy: members[fastest].busy_time(now).saturating_sub(self.busy_at_start[fastest]) as f64 / length,
+            fastest_busy: candidates[fastest].busy_time(now).saturating_sub(self.busy_at_start[fastest]) as f64 / length,
             computing: std::mem::take(&mut self.computing) / length,
             reactions: self.last_reactions,
             arrivals: self.arrivals,
             depth: self.depth,
         };
-        self.busy_at_start.iter_mut().zip(members).for_each(|(busy, member)| *busy = member.busy_time(now));
+        self.busy_at_start.iter_mut().zip(candidates).for_each(|(busy, candidate)| *busy = candidate.busy_time(now));
         self.start = now;
         self.head_start = progress;
         self.delivered = 0;

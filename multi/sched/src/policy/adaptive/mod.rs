@@ -2,7 +2,7 @@
 //!
 //! - For each request, [`forecast`] works out which device would finish it first.
 //! - Now and then, [`tuner`] tries another set of devices, or another rule, and keeps whichever delivers more. It takes
-//!   its candidates from [`contention`], which learns how the devices slow one another.
+//!   its choices from [`contention`], which learns how the devices slow one another.
 
 mod caution;
 mod contention;
@@ -16,8 +16,8 @@ mod survey;
 mod tuner;
 
 use super::{Backlog, Load, Offer, Pick, Sizes, Slowdown, Timing, Unused, priority};
-use crate::member::Member;
-use crate::{MemberId, MemberSet, Nanos, SECOND};
+use crate::candidate::Candidate;
+use crate::{CandidateId, CandidateSet, Nanos, SECOND};
 use caution::Caution;
 use contention::Contention;
 pub(crate) use forecast::WORTH_A_MOVE;
@@ -40,79 +40,79 @@ pub(crate) struct Adaptive {
     tuner: Tuner,
     lone: Lone,
     /// Devices whose speed has been measured.
-    known: MemberSet,
+    known: CandidateSet,
     survey: Survey,
     caution: Caution,
     last_delivery: Vec<Nanos>,
 }
 
 impl Adaptive {
-    pub(super) fn new(members: usize, for_latency: bool) -> Self {
+    pub(super) fn new(candidates: usize, for_latency: bool) -> Self {
         Self {
-            contention: Contention::new(members),
-            tuner: Tuner::new(members, for_latency),
+            contention: Contention::new(candidates),
+            tuner: Tuner::new(candidates, for_latency),
             lone: Lone::default(),
-            known: MemberSet::EMPTY,
-            survey: Survey::new(members),
-            caution: Caution::new(members),
-            last_delivery: vec![0; members],
+            known: CandidateSet::EMPTY,
+            survey: Survey::new(candidates),
+            caution: Caution::new(candidates),
+            last_delivery: vec![0; candidates],
         }
     }
 
-    pub(super) fn wanted(&self) -> MemberSet {
+    pub(super) fn wanted(&self) -> CandidateSet {
         self.known - self.tuner.plan().left_out
     }
 
     pub(super) fn pick(
         &mut self,
         now: Nanos,
-        members: &[Member],
+        candidates: &[Candidate],
         offer: Offer,
         length: usize,
         sizes: Sizes,
     ) -> Option<Pick> {
-        let Offer { candidates, free, busy, sizes_vary, .. } = offer;
-        if candidates.len() > 1 && !(candidates & self.known).is_empty() {
-            let offer = Offer { candidates: candidates & self.known, ..offer };
-            let suits_its_size = |&member: &MemberId| {
-                let ratio = |id: MemberId| members[id].time_for(sizes(0)) / members[member].time_for(sizes(0));
-                let usual_ratio = |id: MemberId| members[id].usual() / members[member].usual();
+        let Offer { choices, free, busy, sizes_vary, .. } = offer;
+        if choices.len() > 1 && !(choices & self.known).is_empty() {
+            let offer = Offer { choices: choices & self.known, ..offer };
+            let suits_its_size = |&candidate: &CandidateId| {
+                let ratio = |id: CandidateId| candidates[id].time_for(sizes(0)) / candidates[candidate].time_for(sizes(0));
+                let usual_ratio = |id: CandidateId| candidates[id].usual() / candidates[candidate].usual();
                 !sizes_vary
-                    || offer.candidates.iter().all(|id| ratio(id) > SOONER_FOR_ITS_SIZE * usual_ratio(id).min(1.0))
+                    || offer.choices.iter().all(|id| ratio(id) > SOONER_FOR_ITS_SIZE * usual_ratio(id).min(1.0))
             };
-            let lone = (length == 1).then(|| self.lone.pick(members, offer.candidates & free, busy)).flatten();
-            if let Some(member) = lone.filter(suits_its_size) {
-                return Some(Pick::one(member, 0));
+            let lone = (length == 1).then(|| self.lone.pick(candidates, offer.choices & free, busy)).flatten();
+            if let Some(candidate) = lone.filter(suits_its_size) {
+                return Some(Pick::one(candidate, 0));
             }
             let mut plan = self.tuner.plan();
             if offer.is_overloaded {
                 plan = Plan { eager: true, defers: true, ..plan };
             }
             return match sizes_vary {
-                true => forecast::pick_by_size(now, members, offer, length, sizes, plan),
-                false => forecast::pick(now, members, offer, length, plan),
+                true => forecast::pick_by_size(now, candidates, offer, length, sizes, plan),
+                false => forecast::pick(now, candidates, offer, length, plan),
             };
         }
         // Until a speed is known, spread out, and queue nothing behind a device that may turn out to be slow.
-        let has_room = (candidates & busy).len() < self.caution.most_at_once(now);
-        let fits = |&id: &MemberId| candidates.len() == 1 || members[id].has_idle_unit() && (has_room || busy.has(id));
-        let member = (candidates & free).iter().filter(fits).min_by_key(|&d| (members[d].runs.len(), members[d].rank));
-        member.map(|member| Pick::one(member, 0))
+        let has_room = (choices & busy).len() < self.caution.most_at_once(now);
+        let fits = |&id: &CandidateId| choices.len() == 1 || candidates[id].has_idle_unit() && (has_room || busy.has(id));
+        let candidate = (choices & free).iter().filter(fits).min_by_key(|&d| (candidates[d].runs.len(), candidates[d].rank));
+        candidate.map(|candidate| Pick::one(candidate, 0))
     }
 
     pub(super) fn lend(
         &self,
         now: Nanos,
-        members: &[Member],
-        candidates: MemberSet,
+        candidates: &[Candidate],
+        choices: CandidateSet,
         backlog: Backlog,
         size: Option<f64>,
-    ) -> Option<MemberId> {
-        let domain = forecast::lend(now, members, candidates & self.known, backlog, size, self.tuner.plan().eager)?;
-        priority::first(members, domain)
+    ) -> Option<CandidateId> {
+        let domain = forecast::lend(now, candidates, choices & self.known, backlog, size, self.tuner.plan().eager)?;
+        priority::first(candidates, domain)
     }
 
-    pub(super) fn advance(&mut self, now: Nanos, load: Load, others: MemberSet) {
+    pub(super) fn advance(&mut self, now: Nanos, load: Load, others: CandidateSet) {
         self.contention.advance(now, load.busy | others);
         self.tuner.advance(now, load);
     }
@@ -121,16 +121,16 @@ impl Adaptive {
         self.tuner.set_sharing(is_sharing);
     }
 
-    pub(super) fn slowdown(&self, culprit: MemberId, victim: MemberId) -> Option<Slowdown> {
+    pub(super) fn slowdown(&self, culprit: CandidateId, victim: CandidateId) -> Option<Slowdown> {
         self.contention.slowdown(culprit, victim)
     }
 
-    pub(super) fn observe(&mut self, now: Nanos, members: &[Member], healthy: MemberSet, timing: Timing) {
-        self.known.set(timing.member, true);
-        self.caution.observe(timing.member, timing.service / timing.weight);
-        self.survey.unsettled.set(timing.member, members[timing.member].service.is_unsettled());
-        let update = self.contention.observe(&members[timing.member], timing);
-        let speeds = Speeds { members, usable: healthy & self.known, contention: &self.contention };
+    pub(super) fn observe(&mut self, now: Nanos, candidates: &[Candidate], healthy: CandidateSet, timing: Timing) {
+        self.known.set(timing.candidate, true);
+        self.caution.observe(timing.candidate, timing.service / timing.weight);
+        self.survey.unsettled.set(timing.candidate, candidates[timing.candidate].service.is_unsettled());
+        let update = self.contention.observe(&candidates[timing.candidate], timing);
+        let speeds = Speeds { candidates, usable: healthy & self.known, contention: &self.contention };
         if update.is_some() {
             self.lone.review(&speeds);
         }
@@ -138,33 +138,33 @@ impl Adaptive {
             self.tuner.forget_plans();
         }
         if timing.delivered > 0.0 {
-            self.last_delivery[timing.member] = now;
+            self.last_delivery[timing.candidate] = now;
             self.tuner.delivered(now, timing.delivered, &speeds);
         }
     }
 
     #[inline]
-    pub(super) fn survey(&mut self, now: Nanos, members: &[Member], idle: MemberSet, load: Load) -> MemberSet {
+    pub(super) fn survey(&mut self, now: Nanos, candidates: &[Candidate], idle: CandidateSet, load: Load) -> CandidateSet {
         // A scratch request is a copy of one that succeeded, so there is none until a speed is known.
         if !self.survey.is_due(now, idle, load) || self.known.is_empty() {
-            return MemberSet::EMPTY;
+            return CandidateSet::EMPTY;
         }
         let room = self.caution.most_at_once(now).saturating_sub((load.busy & self.survey.unsettled).len());
         let is_saturated = self.tuner.is_saturated();
-        let company = Company { members, wanted: self.wanted(), contention: &self.contention, is_saturated, room };
+        let company = Company { candidates, wanted: self.wanted(), contention: &self.contention, is_saturated, room };
         self.survey.choose(now, idle, company)
     }
 
-    pub(super) fn survey_failed(&mut self, now: Nanos, member: MemberId) {
-        self.survey.failed(now, member);
+    pub(super) fn survey_failed(&mut self, now: Nanos, candidate: CandidateId) {
+        self.survey.failed(now, candidate);
     }
 
-    pub(super) fn unused(&self, members: &[Member], healthy: MemberSet, member: MemberId) -> Option<Unused> {
-        let speeds = Speeds { members, usable: healthy & self.known, contention: &self.contention };
+    pub(super) fn unused(&self, candidates: &[Candidate], healthy: CandidateSet, candidate: CandidateId) -> Option<Unused> {
+        let speeds = Speeds { candidates, usable: healthy & self.known, contention: &self.contention };
         let latest = self.last_delivery.iter().copied().max().unwrap_or(0);
         let passed_over =
-            self.last_delivery[member] + UNUSED_AFTER.max(4 * members[member].longest_expected() as Nanos) < latest;
-        let is_idle = passed_over && !members[member].has_real_work();
-        self.tuner.verdict(&speeds, member).or(is_idle.then_some(Unused::NotNeeded))
+            self.last_delivery[candidate] + UNUSED_AFTER.max(4 * candidates[candidate].longest_expected() as Nanos) < latest;
+        let is_idle = passed_over && !candidates[candidate].has_real_work();
+        self.tuner.verdict(&speeds, candidate).or(is_idle.then_some(Unused::NotNeeded))
     }
 }

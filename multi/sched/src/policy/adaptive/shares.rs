@@ -2,9 +2,9 @@
 
 use super::super::Offer;
 use super::forecast::TIE;
-use crate::member::Member;
+use crate::candidate::Candidate;
 use crate::model::Lane;
-use crate::{MemberId, Nanos};
+use crate::{CandidateId, Nanos};
 
 /// Halvings in the search for that moment.
 const STEPS: usize = 16;
@@ -21,7 +21,7 @@ impl Promises {
 
 /// One unit, with its batches' times taken as a straight line.
 struct Unit {
-    member: MemberId,
+    candidate: CandidateId,
     ready_in: f64,
     /// In requests like the lane's first.
     full: f64,
@@ -43,24 +43,24 @@ impl Unit {
 /// A free device and the size of its share, unless the busy ones would be through with all of it sooner.
 pub(in crate::policy) fn share(
     now: Nanos,
-    members: &[Member],
+    candidates: &[Candidate],
     offer: Offer,
     lane: &Lane,
     full: &[f64],
     promises: &mut Promises,
-) -> Option<(MemberId, f64)> {
+) -> Option<(CandidateId, f64)> {
     let size = lane.requests[0].size;
     let count = (lane.size / size).round();
-    promises.0.resize(members.len(), 0.0);
+    promises.0.resize(candidates.len(), 0.0);
     let mut units = Vec::new();
-    for id in offer.candidates.iter() {
-        let member = &members[id];
+    for id in offer.choices.iter() {
+        let candidate = &candidates[id];
         let full = (full[id] / size).floor();
-        let time_for_one = member.pace_for(now, size);
-        let time_for_full = member.pace_for(now, full * size).max(time_for_one * (1.0 + 1e-9));
+        let time_for_one = candidate.pace_for(now, size);
+        let time_for_full = candidate.pace_for(now, full * size).max(time_for_one * (1.0 + 1e-9));
         let unit =
-            |ready_in: f64| Unit { member: id, ready_in: ready_in + promises.0[id], full, time_for_one, time_for_full };
-        units.extend(member.units_ready_in(now).map(unit));
+            |ready_in: f64| Unit { candidate: id, ready_in: ready_in + promises.0[id], full, time_for_one, time_for_full };
+        units.extend(candidate.units_ready_in(now).map(unit));
     }
     let by_itself = |unit: &Unit| unit.ready_in + (count / unit.full).ceil() * unit.time_for_full * TIE;
     let mut early = 0.0;
@@ -70,14 +70,14 @@ pub(in crate::policy) fn share(
         let is_enough = units.iter().map(|unit| unit.finishes_by(middle)).sum::<f64>() >= count;
         if is_enough { end = middle } else { early = middle }
     }
-    let is_wasted = |unit: &Unit| offer.is_overloaded && members[unit.member].has_idle_unit();
+    let is_wasted = |unit: &Unit| offer.is_overloaded && candidates[unit.candidate].has_idle_unit();
     let share = |unit: &Unit| unit.finishes_by(end).max(is_wasted(unit).into());
-    let takers = units.iter().filter(|unit| offer.free.has(unit.member) && share(unit) > 0.0);
+    let takers = units.iter().filter(|unit| offer.free.has(unit.candidate) && share(unit) > 0.0);
     // An idle unit comes before a place in a device's queue.
-    let merit = |unit: &Unit| (members[unit.member].has_idle_unit(), share(unit) as u64, !members[unit.member].rank);
+    let merit = |unit: &Unit| (candidates[unit.candidate].has_idle_unit(), share(unit) as u64, !candidates[unit.candidate].rank);
     let taker = takers.max_by_key(|unit| merit(unit));
     for unit in units.iter().filter(|unit| taker.is_none() && share(unit) > 0.0) {
-        promises.0[unit.member] += (end - unit.ready_in) / members[unit.member].units as f64;
+        promises.0[unit.candidate] += (end - unit.ready_in) / candidates[unit.candidate].units as f64;
     }
-    taker.map(|unit| (unit.member, if share(unit) >= count { lane.size } else { share(unit) * size }))
+    taker.map(|unit| (unit.candidate, if share(unit) >= count { lane.size } else { share(unit) * size }))
 }

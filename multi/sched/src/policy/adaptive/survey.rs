@@ -3,8 +3,8 @@
 use super::super::Load;
 use super::contention::Contention;
 use super::plan::NOTICEABLE;
-use crate::member::Member;
-use crate::{MILLISECOND, MemberId, MemberSet, NEVER, Nanos, SECOND};
+use crate::candidate::Candidate;
+use crate::{MILLISECOND, CandidateId, CandidateSet, NEVER, Nanos, SECOND};
 
 /// An idle device is timed this often, while there are requests, so that a recovery is noticed within two seconds.
 const EVERY: Nanos = 500 * MILLISECOND;
@@ -21,7 +21,7 @@ const PAUSES_END_AFTER: Nanos = 4;
 #[derive(Debug)]
 pub(super) struct Survey {
     /// Devices whose speed one more run may well change.
-    pub(super) unsettled: MemberSet,
+    pub(super) unsettled: CandidateSet,
     /// No other device needs timing before this.
     next: Nanos,
     not_before: Vec<Nanos>,
@@ -36,8 +36,8 @@ pub(super) struct Survey {
 /// What is known of the devices that a scratch request could disturb.
 #[derive(Clone, Copy)]
 pub(super) struct Company<'a> {
-    pub(super) members: &'a [Member],
-    pub(super) wanted: MemberSet,
+    pub(super) candidates: &'a [Candidate],
+    pub(super) wanted: CandidateSet,
     pub(super) contention: &'a Contention,
     pub(super) is_saturated: bool,
     /// How many more unsettled devices may start.
@@ -45,11 +45,11 @@ pub(super) struct Company<'a> {
 }
 
 impl Survey {
-    pub(super) fn new(members: usize) -> Self {
+    pub(super) fn new(candidates: usize) -> Self {
         Self {
-            unsettled: MemberSet::ALL,
+            unsettled: CandidateSet::ALL,
             next: 0,
-            not_before: vec![0; members],
+            not_before: vec![0; candidates],
             is_idle: true,
             since: 0,
             stretch: 0,
@@ -57,8 +57,8 @@ impl Survey {
         }
     }
 
-    pub(super) fn failed(&mut self, now: Nanos, member: MemberId) {
-        self.not_before[member] = now + EVERY;
+    pub(super) fn failed(&mut self, now: Nanos, candidate: CandidateId) {
+        self.not_before[candidate] = now + EVERY;
     }
 
     /// Returns whether a time with no requests has just begun.
@@ -78,7 +78,7 @@ impl Survey {
 
     /// Whether this is a moment to time any of the `idle` devices. For a caller that pauses, that is as a pause begins.
     #[inline]
-    pub(super) fn is_due(&mut self, now: Nanos, idle: MemberSet, load: Load) -> bool {
+    pub(super) fn is_due(&mut self, now: Nanos, idle: CandidateSet, load: Load) -> bool {
         let pause_begins = self.follow_pauses(now, load.requests == 0);
         (now >= self.next || !(idle & self.unsettled).is_empty())
             && if self.has_pauses(now) { pause_begins } else { !self.is_idle }
@@ -89,30 +89,30 @@ impl Survey {
     }
 
     #[cold]
-    pub(super) fn choose(&mut self, now: Nanos, idle: MemberSet, company: Company) -> MemberSet {
+    pub(super) fn choose(&mut self, now: Nanos, idle: CandidateSet, company: Company) -> CandidateSet {
         let has_pauses = self.has_pauses(now);
-        let is_due = |&id: &MemberId| self.due_at(id, idle.len(), company) <= now;
-        let mut due: MemberSet = (idle & self.unsettled).iter().filter(is_due).collect();
+        let is_due = |&id: &CandidateId| self.due_at(id, idle.len(), company) <= now;
+        let mut due: CandidateSet = (idle & self.unsettled).iter().filter(is_due).collect();
         let least_known = std::iter::from_fn(|| {
-            due.iter().min_by_key(|&id| company.members[id].service.samples).inspect(|&id| due.set(id, false))
+            due.iter().min_by_key(|&id| company.candidates[id].service.samples).inspect(|&id| due.set(id, false))
         });
-        let urgent: MemberSet = least_known.take(if has_pauses { company.room.min(1) } else { company.room }).collect();
+        let urgent: CandidateSet = least_known.take(if has_pauses { company.room.min(1) } else { company.room }).collect();
         if now < self.next || has_pauses && !urgent.is_empty() {
             return urgent;
         }
         // One at a time, where there is no hurry, so that each is seen apart from the others.
-        let last_seen = |id: MemberId| company.members[id].last_finished;
+        let last_seen = |id: CandidateId| company.candidates[id].last_finished;
         let stale = (idle - self.unsettled).iter().filter(|&id| last_seen(id) + EVERY <= now).filter(is_due);
         let longest_unseen = stale.min_by_key(|&id| last_seen(id));
         self.next = now + EVERY / 16;
         urgent | longest_unseen.into_iter().collect()
     }
 
-    fn due_at(&self, id: MemberId, idle: usize, company: Company) -> Nanos {
-        let Company { members, contention, is_saturated, .. } = company;
-        let member = &members[id];
-        let time = member.usual() / member.economy;
-        let victims = (company.wanted - MemberSet::only(id)).iter();
+    fn due_at(&self, id: CandidateId, idle: usize, company: Company) -> Nanos {
+        let Company { candidates, contention, is_saturated, .. } = company;
+        let candidate = &candidates[id];
+        let time = candidate.usual() / candidate.economy;
+        let victims = (company.wanted - CandidateSet::only(id)).iter();
         let is_paced = !is_saturated && self.pause > 0;
         let harm = if is_paced && time < self.pause as f64 {
             0.0
@@ -127,6 +127,6 @@ impl Survey {
         };
         let affordable = (harm * time * idle as f64 / BUDGET).min(NEVER as f64 / 2.0) as Nanos;
         let rest = if self.unsettled.has(id) { affordable.min(SECOND_RUN_WITHIN) } else { affordable.max(EVERY) };
-        self.not_before[id].max(member.last_finished + rest)
+        self.not_before[id].max(candidate.last_finished + rest)
     }
 }

@@ -16,7 +16,7 @@ use super::super::{Load, Unused};
 use super::meter::{Meter, Period, Record};
 use super::plan::{Plan, Reserve, Speeds};
 use super::spreading::Spreading;
-use crate::{MILLISECOND, MemberId, MemberSet, Nanos, SECOND};
+use crate::{MILLISECOND, CandidateId, CandidateSet, Nanos, SECOND};
 
 const SHORTEST_PERIOD: Nanos = 20 * MILLISECOND;
 const LEAST_REQUESTS_IN_A_PERIOD: u32 = 4;
@@ -85,7 +85,7 @@ pub(super) struct Tuner {
     /// Recent throughput.
     demand: f64,
     /// The devices that have been measured under `record`.
-    usable: MemberSet,
+    usable: CandidateSet,
     defeats: Vec<Defeat>,
     /// A caller that one eager plan has stalled would be stalled by the others too.
     eager_retry_at: Nanos,
@@ -99,7 +99,7 @@ pub(super) struct Tuner {
 /// What makes two plans the same in effect.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Key {
-    given_work: MemberSet,
+    given_work: CandidateSet,
     eager: bool,
 }
 
@@ -133,11 +133,11 @@ struct Defeat {
 
 /// Whether a caller at its own pace has a backlog that is more than chance.
 fn is_falling_behind(speeds: &Speeds, period: Period) -> bool {
-    period.is_paced() && period.depth > 2 * speeds.usable.iter().map(|id| speeds.members[id].slots()).sum::<usize>()
+    period.is_paced() && period.depth > 2 * speeds.usable.iter().map(|id| speeds.candidates[id].slots()).sum::<usize>()
 }
 
 impl Tuner {
-    pub(super) fn new(members: usize, for_latency: bool) -> Self {
+    pub(super) fn new(candidates: usize, for_latency: bool) -> Self {
         Self {
             for_latency,
             meter: Meter::default(),
@@ -152,14 +152,14 @@ impl Tuner {
             is_saturated: false,
             pressure: 0.0,
             demand: 0.0,
-            usable: MemberSet::EMPTY,
+            usable: CandidateSet::EMPTY,
             defeats: Vec::new(),
             eager_retry_at: 0,
             credit: ALLOWANCE,
             next_period: 0,
             next_review: 0,
             last_win: 0,
-            verdicts: vec![None; members],
+            verdicts: vec![None; candidates],
         }
     }
 
@@ -176,7 +176,7 @@ impl Tuner {
         };
         let called_up =
             self.reserves.iter().take_while(|reserve| !self.is_saturated && reserve.from <= self.meter.requests);
-        called_up.for_each(|reserve| plan.left_out.set(reserve.member, false));
+        called_up.for_each(|reserve| plan.left_out.set(reserve.candidate, false));
         if self.spreading.is_on() { Plan { eager: true, defers: true, fills_slots: true, ..plan } } else { plan }
     }
 
@@ -187,18 +187,18 @@ impl Tuner {
         }
     }
 
-    pub(super) fn verdict(&self, speeds: &Speeds, member: MemberId) -> Option<Unused> {
+    pub(super) fn verdict(&self, speeds: &Speeds, candidate: CandidateId) -> Option<Unused> {
         let left_out = self.settled_plan().left_out & speeds.usable;
         let kept = speeds.usable - left_out;
         let modelled =
-            || Verdict { with: speeds.capacity(kept | MemberSet::only(member)), without: speeds.capacity(kept) };
+            || Verdict { with: speeds.capacity(kept | CandidateSet::only(candidate)), without: speeds.capacity(kept) };
         let Verdict { with, without } =
-            (left_out.has(member) && !kept.is_empty()).then(|| self.verdicts[member].unwrap_or_else(modelled))?;
+            (left_out.has(candidate) && !kept.is_empty()).then(|| self.verdicts[candidate].unwrap_or_else(modelled))?;
         let per_second = |rate| rate * SECOND as f64;
         (with < without * (1.0 + WORTH_TRYING)).then(|| Unused::DoesNotHelp {
             with: per_second(with),
             without: per_second(without),
-            measured: self.verdicts[member].is_some(),
+            measured: self.verdicts[candidate].is_some(),
         })
     }
 
@@ -228,17 +228,17 @@ impl Tuner {
             return;
         }
         let in_use = speeds.usable.prefer(speeds.usable - self.plan().left_out);
-        let service = |member: MemberId| speeds.members[member].usual();
+        let service = |candidate: CandidateId| speeds.candidates[candidate].usual();
         let Some(fastest) = in_use.iter().min_by(|&a, &b| service(a).total_cmp(&service(b))) else { return };
-        let period = self.meter.read(now, speeds.members, fastest);
+        let period = self.meter.read(now, speeds.candidates, fastest);
         if self.usable != speeds.usable {
             self.usable = speeds.usable;
             self.trial = None;
             self.forget_plans();
         }
         self.follow_load(speeds, period);
-        let capacity = 1.0 / speeds.contention.service(speeds.members, fastest, in_use);
-        self.spreading.review(now, period, capacity * speeds.members[fastest].units as f64, service(fastest));
+        let capacity = 1.0 / speeds.contention.service(speeds.candidates, fastest, in_use);
+        self.spreading.review(now, period, capacity * speeds.candidates[fastest].units as f64, service(fastest));
         if self.trial.is_some() {
             self.judge(now, speeds, period);
         } else if self.is_saturated && !self.is_sharing && !std::mem::take(&mut self.is_disturbed) {
@@ -252,11 +252,11 @@ impl Tuner {
             }
         }
         // A stall behind a slow device shows only over the whole of its run. A caller at its own pace has no stalls.
-        let works = |&member: &MemberId| speeds.members[member].has_real_work();
+        let works = |&candidate: &CandidateId| speeds.candidates[candidate].has_real_work();
         let slowest = in_use
             .iter()
             .filter(works)
-            .map(|member| speeds.members[member].longest_expected())
+            .map(|candidate| speeds.candidates[candidate].longest_expected())
             .chain(self.trial.as_ref().map(|trial| trial.slowest));
         let slowest = if is_falling_behind(speeds, period) { 0.0 } else { slowest.fold(0.0, f64::max) };
         self.next_period = now + SHORTEST_PERIOD.max(slowest as Nanos);
@@ -268,9 +268,9 @@ impl Tuner {
         let occupied = if is_eager { period.fastest_busy } else { period.occupied };
         // A burst that is being worked off says nothing of the next, and would be over before a trial was.
         let is_draining = period.arrivals == 0 && (period.depth as f64) < LONG_BACKLOG * period.rate;
-        let follows_the_members = period.depth > 1
+        let follows_the_candidates = period.depth > 1
             && (period.reactions > CLOSED_LOOP_REACTIONS || period.waiting > CLOSED_LOOP_WAITING && !is_draining);
-        let pressure = if follows_the_members { occupied } else { occupied / 2.0 };
+        let pressure = if follows_the_candidates { occupied } else { occupied / 2.0 };
         self.pressure +=
             (pressure - self.pressure) * if pressure > self.pressure { PRESSURE_RISES_BY } else { PRESSURE_FALLS_BY };
         self.is_saturated = self.pressure > if self.is_saturated { LIGHT_BELOW } else { SATURATED_ABOVE };
@@ -278,7 +278,7 @@ impl Tuner {
         if self.is_saturated && is_falling_behind(speeds, period) && self.trial.is_none() && self.last_win == 0 {
             // Its backlog may be the very work of devices that slow one another, and trials take long to show that.
             let mut kept = speeds.enough_for(0.0, 1);
-            speeds.reserves(kept).iter().for_each(|reserve| kept.set(reserve.member, true));
+            speeds.reserves(kept).iter().for_each(|reserve| kept.set(reserve.candidate, true));
             self.best.left_out = speeds.usable - kept;
         }
         if !self.is_saturated {
@@ -324,7 +324,7 @@ impl Tuner {
             let turns_eager = plan.eager && !self.best.eager;
             let lost_before = defeat.is_some() || turns_eager && self.defeats.iter().any(|defeat| defeat.key.eager);
             // Never to be slower than the best device is the promise, so its first trial does not wait for credit.
-            let is_fastest_alone = !plan.eager && outlook.used == MemberSet::only(order[0]);
+            let is_fastest_alone = !plan.eager && outlook.used == CandidateSet::only(order[0]);
             let affordable = self.credit > 0.0 || !lost_before && (is_fastest_alone || gain - doubt > SURE_GAIN);
             // Going eager stalls an in-order caller for as long as the slowest run.
             let risk = if turns_eager { 0.003 + outlook.slowest / (20 * SECOND) as f64 } else { 0.0 };
@@ -354,7 +354,7 @@ impl Tuner {
         let error = |noise: f64, time: f64| (noise / time + old.noise() / old.time).sqrt() / old.rate() + LEAST_ERROR;
         if !trial.settled {
             let left_out = trial.plan.left_out & speeds.usable;
-            trial.settled = !left_out.iter().any(|member| speeds.members[member].has_real_work());
+            trial.settled = !left_out.iter().any(|candidate| speeds.candidates[candidate].has_real_work());
             let is_far_worse = period.rate / old.rate() < FAR_WORSE - FAR_WORSE_BY * error(old.noise(), period.length);
             if is_far_worse || trial.age > 4.0 * LONGEST_TRIAL.max(trial.slowest) {
                 self.conclude(now, period.rate, false);
@@ -385,7 +385,7 @@ impl Tuner {
         let (winner, loser) = if won { (trial.plan, self.best) } else { (self.best, trial.plan) };
         let old = self.record.rate();
         let verdict = if won { Verdict { with: old, without: rate } } else { Verdict { with: rate, without: old } };
-        (winner.left_out - loser.left_out).iter().for_each(|member| self.verdicts[member] = Some(verdict));
+        (winner.left_out - loser.left_out).iter().for_each(|candidate| self.verdicts[candidate] = Some(verdict));
         self.next_review = 0;
         if won {
             self.last_win = now;

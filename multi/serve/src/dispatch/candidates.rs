@@ -1,4 +1,4 @@
-//! Tells the dispatcher when a model's members come and go, and when the model does.
+//! Tells the dispatcher when a model's candidates come and go, and when the model does.
 
 use super::effects::Effects;
 use super::faults::announce;
@@ -7,11 +7,11 @@ use super::requests::Queue;
 use crate::report::Change;
 use crate::workers::Worker;
 use infermux_runtime as runtime;
-use infermux_sched::{DomainId, Event, Joining, MemberId, MemberSet, State};
+use infermux_sched::{CandidateId, CandidateSet, DomainId, Event, Joining, State};
 use infermux_types::{Error, TensorSpec};
 use std::sync::Arc;
 
-/// A model that has compiled for one member, with one worker for each of the scheduler's slots.
+/// A model that has compiled for one candidate, with one worker for each of the scheduler's slots.
 pub(crate) struct Slots {
     pub(crate) model: Option<Arc<runtime::Model>>,
     pub(crate) workers: Vec<Arc<Worker>>,
@@ -27,12 +27,12 @@ pub(crate) struct Rebuilding {
 }
 
 impl Queue {
-    pub(crate) fn members_in(&self, wanted: State) -> MemberSet {
+    pub(crate) fn candidates_in(&self, wanted: State) -> CandidateSet {
         let state = self.dispatcher.lock();
-        self.model().member_ids().filter(|&member| state.scheduler[self.id].state(member) == wanted).collect()
+        self.model().candidate_ids().filter(|&candidate| state.scheduler[self.id].state(candidate) == wanted).collect()
     }
 
-    /// Whether a request that any member may take would start.
+    /// Whether a request that any candidate may take would start.
     pub(crate) fn can_serve(&self) -> bool {
         !self.dispatcher.lock().scheduler[self.id].fielded().is_empty()
     }
@@ -42,27 +42,30 @@ impl Queue {
         self.step(self.dispatcher.lock(), Event::CompileAll);
     }
 
-    pub(crate) fn set_paused(&self, member: MemberId, paused: bool) {
-        self.step(self.dispatcher.lock(), if paused { Event::Pause { member } } else { Event::Resume { member } });
+    pub(crate) fn set_paused(&self, candidate: CandidateId, paused: bool) {
+        self.step(
+            self.dispatcher.lock(),
+            if paused { Event::Pause { candidate } } else { Event::Resume { candidate } },
+        );
     }
 
-    pub(crate) fn reorder(&self, first: &[MemberId]) {
+    pub(crate) fn reorder(&self, first: &[CandidateId]) {
         self.dispatcher.lock().scheduler[self.id].reorder(first);
     }
 
-    /// One that can say what a blob of this member's memory domain is for.
-    pub(crate) fn worker_near(&self, home: MemberId) -> Option<Arc<Worker>> {
-        let members = &self.model().members;
+    /// One that can say what a blob of this candidate's memory domain is for.
+    pub(crate) fn worker_near(&self, home: CandidateId) -> Option<Arc<Worker>> {
+        let candidates = &self.model().candidates;
         let mut mates =
-            self.model().member_ids().filter(|&id| members[id].config.memory == members[home].config.memory);
+            self.model().candidate_ids().filter(|&id| candidates[id].config.memory == candidates[home].config.memory);
         let state = self.dispatcher.lock();
-        mates.find_map(|mate| state.models[self.id].members[mate].workers.first().cloned())
+        mates.find_map(|mate| state.models[self.id].candidates[mate].workers.first().cloned())
     }
 
-    pub(crate) fn places_apart_from(&self, member: MemberId) -> usize {
+    pub(crate) fn places_apart_from(&self, candidate: CandidateId) -> usize {
         let state = self.dispatcher.lock();
-        let others = self.model().member_ids().filter(|&other| other != member);
-        others.map(|other| &state.models[self.id].members[other]).map(|it| it.workers.len() * it.batch).sum()
+        let others = self.model().candidate_ids().filter(|&other| other != candidate);
+        others.map(|other| &state.models[self.id].candidates[other]).map(|it| it.workers.len() * it.batch).sum()
     }
 
     /// Whether a compile is still of any use.
@@ -71,10 +74,10 @@ impl Queue {
         state.models[self.id].stage < Stage::Closing || state.scheduler[self.id].in_flight() > 0
     }
 
-    /// Puts a member into service, or to its probe. The workers come back if the model has no more use for them.
+    /// Puts a candidate into service, or to its probe. The workers come back if the model has no more use for them.
     pub(crate) fn activate(
         &self,
-        id: MemberId,
+        id: CandidateId,
         model: Arc<runtime::Model>,
         workers: Vec<Arc<Worker>>,
     ) -> Result<(), Vec<Arc<Worker>>> {
@@ -84,26 +87,26 @@ impl Queue {
         if record.stage >= Stage::Closing && record.entries.is_empty() {
             return Err(workers);
         }
-        let member = &mut record.members[id];
-        member.batch = model.info.batch;
-        member.slots = workers.len();
-        member.units = model.info.units.min(member.slots);
+        let candidate = &mut record.candidates[id];
+        candidate.batch = model.info.batch;
+        candidate.slots = workers.len();
+        candidate.units = model.info.units.min(candidate.slots);
         let interface = self.model().interface();
         let takes_rows =
             |spec: &TensorSpec| spec.dims().is_none_or(|dims| dims.first().is_some_and(|it| it.size().is_none()));
-        let joining = match member.batch {
+        let joining = match candidate.batch {
             places @ 2.. => Joining::Places(places),
             _ if interface.has_rows && model.info.signature.inputs.iter().all(takes_rows) => Joining::Rows,
             _ => Joining::Never,
         };
-        member.notes = model.info.notes.clone();
-        member.workers = workers;
-        let replaced = member.model.replace(model);
-        let event = Event::Ready { member: id, slots: member.slots, units: member.units, joining };
+        candidate.notes = model.info.notes.clone();
+        candidate.workers = workers;
+        let replaced = candidate.model.replace(model);
+        let event = Event::Ready { candidate: id, slots: candidate.slots, units: candidate.units, joining };
         let mut effects = Effects::default();
         // Under the lock, so that news of its first fault cannot come before this.
         if state.scheduler[self.id].state(id) == State::Compiling && self.model().engine_of(id) == id {
-            effects.more().rare.extend(announce(record, id, Change::Ready));
+            effects.more().deferred.extend(announce(record, id, Change::Ready));
         }
         state.step(self.model().clock.now(), self.id, event, None, &mut effects);
         drop(guard);
@@ -114,57 +117,57 @@ impl Queue {
     }
 
     /// A compile or a rebuild has failed. Returns whether the model is serving.
-    pub(crate) fn give_up(&self, member: MemberId, error: Error) -> bool {
+    pub(crate) fn give_up(&self, candidate: CandidateId, error: Error) -> bool {
         let mut state = self.dispatcher.lock();
         let record = &mut state.models[self.id];
-        record.members[member].last_error = Some(error);
+        record.candidates[candidate].last_error = Some(error);
         let is_serving = record.stage == Stage::Serving;
-        self.step(state, Event::NotReady { member });
+        self.step(state, Event::NotReady { candidate });
         is_serving
     }
 
-    /// Has a member probed that could not compile because its device was lost.
-    pub(crate) fn await_return(&self, member: MemberId) {
+    /// Has a candidate probed that could not compile because its device was lost.
+    pub(crate) fn await_return(&self, candidate: CandidateId) {
         let mut state = self.dispatcher.lock();
-        state.models[self.id].members[member].outage.get_or_insert_default();
-        self.step(state, Event::Await { member });
+        state.models[self.id].candidates[candidate].outage.get_or_insert_default();
+        self.step(state, Event::Await { candidate });
     }
 
-    /// Returns the members that have failed to compile so far. Any later one must say so itself.
-    pub(crate) fn start_serving(&self) -> Vec<(MemberId, Error)> {
+    /// Returns the candidates that have failed to compile so far. Any later one must say so itself.
+    pub(crate) fn start_serving(&self) -> Vec<(CandidateId, Error)> {
         let mut guard = self.dispatcher.lock();
         let state = &mut *guard;
         let record = &mut state.models[self.id];
         record.stage = record.stage.max(Stage::Serving);
         let failed = self.model().listed().filter(|&id| state.scheduler[self.id].state(id) == State::Unavailable);
-        failed.filter_map(|id| Some((id, record.members[id].last_error.clone()?))).collect()
+        failed.filter_map(|id| Some((id, record.candidates[id].last_error.clone()?))).collect()
     }
 
     /// Whether any model has slots in a fault domain.
     pub(crate) fn is_in_use(&self, domain: DomainId) -> bool {
         self.dispatcher.lock().models.values().any(|record| {
-            let mut members = record.outlets.model().members.iter().zip(&record.members);
-            members.any(|(described, member)| described.config.domain == domain && !member.workers.is_empty())
+            let mut candidates = record.outlets.model().candidates.iter().zip(&record.candidates);
+            candidates.any(|(described, candidate)| described.config.domain == domain && !candidate.workers.is_empty())
         })
     }
 
-    pub(crate) fn begin_rebuild(&self, member: MemberId) -> Rebuilding {
+    pub(crate) fn begin_rebuild(&self, candidate: CandidateId) -> Rebuilding {
         let mut state = self.dispatcher.lock();
-        let member = &mut state.models[self.id].members[member];
-        let outage = member.outage.get_or_insert_default();
+        let candidate = &mut state.models[self.id].candidates[candidate];
+        let outage = candidate.outage.get_or_insert_default();
         outage.rebuilds += 1;
         Rebuilding {
             count: outage.rebuilds,
-            old_model: member.model.clone(),
-            slots: member.slots,
-            last_error: member.last_error.clone(),
+            old_model: candidate.model.clone(),
+            slots: candidate.slots,
+            last_error: candidate.last_error.clone(),
         }
     }
 
-    /// Notes that a member's file has changed. Returns whether that is news.
-    pub(crate) fn keep_out(&self, member: MemberId) -> bool {
+    /// Notes that a candidate's file has changed. Returns whether that is news.
+    pub(crate) fn keep_out(&self, candidate: CandidateId) -> bool {
         let mut state = self.dispatcher.lock();
-        let outage = state.models[self.id].members[member].outage.get_or_insert_default();
+        let outage = state.models[self.id].candidates[candidate].outage.get_or_insert_default();
         !std::mem::replace(&mut outage.is_kept_out, true)
     }
 
@@ -178,14 +181,14 @@ impl Queue {
         is_first
     }
 
-    /// Once every request has ended, gives up what each member holds.
+    /// Once every request has ended, gives up what each candidate holds.
     pub(crate) fn retire(&self) -> Vec<Slots> {
         let mut state = self.dispatcher.lock();
         let record = &mut state.models[self.id];
         record.stage = Stage::Retired;
-        let members = record.members.iter_mut();
+        let candidates = record.candidates.iter_mut();
         let slots =
-            members.map(|it| Slots { model: it.model.take(), workers: std::mem::take(&mut it.workers) }).collect();
+            candidates.map(|it| Slots { model: it.model.take(), workers: std::mem::take(&mut it.workers) }).collect();
         self.step(state, Event::Retire);
         slots
     }

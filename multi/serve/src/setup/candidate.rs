@@ -7,7 +7,7 @@ use super::options::CompileOptions;
 use super::settings::Settings;
 use crate::background::{Supervisor, Work};
 use infermux_runtime::{CompileArgs, Device, Domain};
-use infermux_sched::{MemberConfig, MemberId, NEVER, Nanos, SECOND};
+use infermux_sched::{CandidateConfig, CandidateId, NEVER, Nanos, SECOND};
 use infermux_types::{Result, Shape, bail, text};
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ pub(super) struct Choice {
 
 /// One device of a model.
 #[derive(Clone)]
-pub(crate) struct Member {
+pub(crate) struct Candidate {
     pub(crate) device: Arc<Device>,
     pub(crate) label: String,
     /// Whether the user named it, and so must be told if it cannot be used.
@@ -45,10 +45,10 @@ pub(crate) struct Member {
     /// Whether the watchdog covers it. If so, it gets neither the caller's thread nor the caller's output buffers.
     pub(crate) watched: bool,
     hang_after_if_watched: Option<Nanos>,
-    pub(crate) config: MemberConfig,
+    pub(crate) config: CandidateConfig,
 }
 
-impl Member {
+impl Candidate {
     pub(crate) fn file_name(&self) -> Cow<'_, str> {
         text::file_name(self.args.path.as_ref())
     }
@@ -68,19 +68,19 @@ impl Member {
     }
 
     /// What a call to its plugin counts as. `id` is its own.
-    pub(crate) fn work(&self, id: MemberId) -> Work {
+    pub(crate) fn work(&self, id: CandidateId) -> Work {
         if self.watched { Work::MayHang(id) } else { Work::Sure }
     }
 }
 
-pub(super) fn member(
+pub(super) fn candidate(
     choice: Choice,
     path: &Path,
     weight_files: &[PathBuf],
     has_common_file: bool,
     settings: Settings,
     options: &CompileOptions,
-) -> Result<Member> {
+) -> Result<Candidate> {
     let device = choice.device;
     if device.timing_only && !options.timing_only {
         bail!(
@@ -110,7 +110,7 @@ pub(super) fn member(
     let files = [path].into_iter().chain(weight_files.iter().map(PathBuf::as_path));
     let files = Arc::new(Files::new(files.map(|file| absolute(file).into())));
     let watched = device.can_hang || [settings.hang_after, settings.timeout].iter().flatten().any(|&it| it != NEVER);
-    Ok(Member {
+    Ok(Candidate {
         label: device.name.to_string(),
         named: choice.named,
         has_common_file,
@@ -124,12 +124,12 @@ pub(super) fn member(
         domain: device.domain.clone(),
         watched,
         hang_after_if_watched: settings.hang_after,
-        config: MemberConfig {
+        config: CandidateConfig {
             is_processor: device.hardware_name() == PROCESSOR,
             can_hang: device.can_hang,
             hang_after: if watched { settings.hang_after } else { Some(NEVER) },
             timeout: if watched { timeout } else { NEVER },
-            ..MemberConfig::default()
+            ..CandidateConfig::default()
         },
         device,
     })
