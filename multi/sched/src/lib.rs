@@ -17,13 +17,13 @@
 #![forbid(unsafe_code)]
 
 mod answer;
+mod candidate;
 mod cost;
 mod demand;
 mod estimate;
 mod growth;
 mod health;
 mod ids;
-mod candidate;
 mod message;
 mod model;
 mod policy;
@@ -38,7 +38,7 @@ pub use message::*;
 pub use model::Model;
 pub use policy::{Policy, Unused};
 pub use scheduler::Scheduler;
-pub use set::{MAX_CANDIDATES, CandidateSet};
+pub use set::{CandidateSet, MAX_CANDIDATES};
 
 /// Nanoseconds since any fixed moment.
 pub type Nanos = u64;

@@ -1,7 +1,8 @@
 //! What the scheduler is told, and what it decides.
 
 use crate::{
-    CheckId, DeviceId, DomainId, HardwareId, Keep, CandidateId, CandidateSet, MemoryId, ModelId, NEVER, Nanos, RequestId,
+    CandidateId, CandidateSet, CheckId, DeviceId, DomainId, HardwareId, Keep, MemoryId, ModelId, NEVER, Nanos,
+    RequestId,
 };
 
 /// What is known of a candidate before it has compiled.

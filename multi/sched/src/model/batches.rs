@@ -161,7 +161,14 @@ impl Model {
     }
 
     /// With the size of them all.
-    fn neighbours_within(&self, lane: &Lane, candidate: CandidateId, position: usize, most: usize, size: f64) -> (Pick, f64) {
+    fn neighbours_within(
+        &self,
+        lane: &Lane,
+        candidate: CandidateId,
+        position: usize,
+        most: usize,
+        size: f64,
+    ) -> (Pick, f64) {
         let within = |limit: f64| {
             let mut taken = 0.0;
             let fitting = lane.requests.range(position..).take(most).take_while(|request| {

@@ -3,7 +3,7 @@
 use super::Model;
 use super::queue::{Arrival, Lane, Route};
 use crate::policy::{Offer, Pick, Promises, Slowdown};
-use crate::{Actions, MILLISECOND, CandidateId, CandidateSet, NEVER, Nanos, Request};
+use crate::{Actions, CandidateId, CandidateSet, MILLISECOND, NEVER, Nanos, Request};
 
 /// A request is starved once the model has started nothing that could have been it for this long, which leaves the
 /// model a run each second, and has had nothing running there for the second time, so that long runs cannot take over.
@@ -117,7 +117,9 @@ impl Model {
             !lane.route.is_late && self.requests[lane.requests[0].id].submitted_at + STARVED_AFTER_WAIT <= now
         };
         let waited_for = self.queue.lanes.iter().filter(has_waited).map(|lane| self.suited(lane.route));
-        waited_for.filter(|candidates| candidates.iter().all(is_neglected)).fold(CandidateSet::EMPTY, |all, some| all | some)
+        waited_for
+            .filter(|candidates| candidates.iter().all(is_neglected))
+            .fold(CandidateSet::EMPTY, |all, some| all | some)
     }
 
     /// When its oldest waiting request came.

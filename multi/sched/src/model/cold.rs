@@ -15,11 +15,13 @@ const UNKNOWN_RACES_AFTER: f64 = 100.0 * MILLISECOND as f64;
 impl Model {
     pub(super) fn race_untimed(&mut self, actions: &mut Actions) {
         let is_untimed = |candidate: &&Candidate| !candidate.service.is_known() && self.policy.is_adaptive();
-        let runs = self.candidates.iter().filter(is_untimed).flat_map(|candidate| &candidate.runs).filter(|run| !run.overdue);
+        let runs =
+            self.candidates.iter().filter(is_untimed).flat_map(|candidate| &candidate.runs).filter(|run| !run.overdue);
         for id in Vec::from_iter(runs.flat_map(|run| run.requests())) {
             let in_flight = &self.requests[id];
             let has_others = !self.route(in_flight).allowed.is_empty();
-            let is_in_good_hands = in_flight.running_on.iter().any(|candidate| self.candidates[candidate].service.is_known());
+            let is_in_good_hands =
+                in_flight.running_on.iter().any(|candidate| self.candidates[candidate].service.is_known());
             let may_race = in_flight.request.may_race && !(in_flight.running_on - in_flight.raced_on).is_empty();
             if !may_race || in_flight.queued.is_some() || is_in_good_hands || !has_others {
                 continue;
@@ -40,7 +42,8 @@ impl Model {
         let in_flight = &self.requests[id];
         let Request { home, size, .. } = in_flight.request;
         let running = || in_flight.running_on.iter().map(|candidate| &self.candidates[candidate]);
-        let own_runs = running().flat_map(|candidate| &candidate.runs).filter(|run| run.requests().any(|other| other == id));
+        let own_runs =
+            running().flat_map(|candidate| &candidate.runs).filter(|run| run.requests().any(|other| other == id));
         let waited = (self.now - own_runs.map(|run| run.issued).max().unwrap_or(self.now)) as f64;
         (self.route(in_flight).allowed & self.fielded()).iter().any(|id| {
             let rival = &self.candidates[id];

@@ -82,12 +82,15 @@ impl Model {
     pub(super) fn is_worth_a_try(&self, request: &Waiting, candidate: CandidateId, usable: CandidateSet) -> bool {
         // If none could ever be in time, it may be the forecast that is wrong, and only a run can correct that.
         let allowed = (request.deadline - self.requests[request.id].submitted_at) as f64;
-        let never_fits = |other: CandidateId| self.candidates[other].time_for(request.size) * (1.0 + SPARE_SHARE) > allowed;
+        let never_fits =
+            |other: CandidateId| self.candidates[other].time_for(request.size) * (1.0 + SPARE_SHARE) > allowed;
         // In a device's own queue, it would be in the way of the next request that is not late.
         // One run that is late, on another unit, may only have a hard input.
         let usual = self.candidates[candidate].ready_in(self.now) + self.candidates[candidate].time_for(request.size);
         let usually_fits = self.now as f64 + usual <= request.deadline as f64;
         self.candidates[candidate].has_idle_unit()
-            && (usually_fits || self.is_in_time(request, candidate, request.size, false) || usable.iter().all(never_fits))
+            && (usually_fits
+                || self.is_in_time(request, candidate, request.size, false)
+                || usable.iter().all(never_fits))
     }
 }

@@ -46,7 +46,8 @@ impl Model {
         self.candidates[candidate].errors_in_a_row += u32::from(outcome == Outcome::Transient);
         // Errors count against a device only once the same request is known to work elsewhere.
         let mut to_blame = if run.is_scratch() { CandidateSet::only(candidate) } else { CandidateSet::EMPTY };
-        if matches!(outcome, Outcome::Unsupported | Outcome::Transient) && self.candidates[candidate].service.is_known() {
+        if matches!(outcome, Outcome::Unsupported | Outcome::Transient) && self.candidates[candidate].service.is_known()
+        {
             self.candidates[candidate].growth.failed(run.cargo.size);
         }
         for id in run.requests() {
@@ -117,8 +118,9 @@ impl Model {
             // If every run of the first device expired, no other could ever be verified.
             let must_finish = |run: &Run| failure == Failure::Expired && self.is_awaited_reference(run);
             let own = self.candidates[candidate].runs.iter().filter(|run| run.requests().eq([id]) && !must_finish(run));
-            actions
-                .extend(own.map(|run| (self.id, Action::Stop { run: RunId { candidate, slot: run.slot, generation } })));
+            actions.extend(
+                own.map(|run| (self.id, Action::Stop { run: RunId { candidate, slot: run.slot, generation } })),
+            );
         }
         self.end(id);
         actions.push((self.id, Action::Fail { id, failure }));
@@ -242,7 +244,9 @@ impl Model {
         for candidate in &mut self.candidates {
             candidate.recovery.lost_at = later(candidate.recovery.lost_at);
             // A run that spanned it may have been reported first, and is no sign of large inputs.
-            if candidate.longest * candidate.typical >= time as f64 / 2.0 && candidate.last_finished + time / 2 > self.now {
+            if candidate.longest * candidate.typical >= time as f64 / 2.0
+                && candidate.last_finished + time / 2 > self.now
+            {
                 candidate.longest = 0.0;
             }
             for run in &mut candidate.runs {
@@ -281,7 +285,8 @@ impl Model {
         let oldest_on_time = candidate.runs.iter().filter(|run| !run.overdue).map(|run| run.watched_from).min();
         if self.has_come(oldest.saturating_add(timeout)) {
             let candidate = &mut self.candidates[id];
-            candidate.recovery.strikes += u32::from(candidate.status == Status::Probing && candidate.recovery.has_company);
+            candidate.recovery.strikes +=
+                u32::from(candidate.status == Status::Probing && candidate.recovery.has_company);
             self.findings.timed_out.set(id, true);
             return self.lose_domain(id, Loss::TimedOut, actions);
         }
@@ -313,7 +318,8 @@ impl Model {
         let mut stranded = Vec::new();
         for lane in 0..self.queue.lanes.len() {
             let allowed = self.queue.lanes[lane].route.allowed;
-            let last_loss = (allowed - unavailable).iter().map(|candidate| self.candidates[candidate].recovery.lost_at).max();
+            let last_loss =
+                (allowed - unavailable).iter().map(|candidate| self.candidates[candidate].recovery.lost_at).max();
             if (allowed & hopeful).is_empty() && self.has_come(last_loss.map_or(0, |time| time + GRACE)) {
                 stranded.extend(self.queue.lanes[lane].requests.iter().map(|it| (it.id, Failure::NoDevice)));
             }

@@ -9,9 +9,9 @@ mod faults;
 mod queue;
 mod verifying;
 
+use crate::candidate::{Candidate, Cargo, Run, Status};
 use crate::cost::Mix;
 use crate::demand::Demand;
-use crate::candidate::{Cargo, Candidate, Run, Status};
 use crate::policy::{Chooser, Load, Timing};
 use crate::verifier::Verifier;
 use crate::*;
@@ -133,8 +133,9 @@ impl Model {
             self.choices(Route::to(allowed - self.barred)) | (allowed & expected).iter().filter(is_new).collect();
         let first_mate = |candidate: &Candidate| candidate.memory_mates.iter().next().unwrap_or_default();
         let usual_size = self.mix.mean(|size| size);
-        let backlog =
-            |candidate: &Candidate| self.leases[first_mate(candidate)] + self.queue.waiting_for(candidate.memory_mates, usual_size);
+        let backlog = |candidate: &Candidate| {
+            self.leases[first_mate(candidate)] + self.queue.waiting_for(candidate.memory_mates, usual_size)
+        };
         let chosen = match choices.is_empty() {
             true => allowed.iter().next().unwrap_or_default(),
             false => {
@@ -155,7 +156,10 @@ impl Model {
     pub fn reorder(&mut self, first: &[CandidateId]) {
         let mut order: Vec<_> = self.everyone.iter().collect();
         order.sort_by_key(|candidate| {
-            (first.iter().position(|named| named == candidate).unwrap_or(MAX_CANDIDATES), self.candidates[*candidate].rank)
+            (
+                first.iter().position(|named| named == candidate).unwrap_or(MAX_CANDIDATES),
+                self.candidates[*candidate].rank,
+            )
         });
         order.into_iter().enumerate().for_each(|(rank, candidate)| self.candidates[candidate].rank = rank);
     }
@@ -240,7 +244,8 @@ impl Model {
     pub(crate) fn new(id: ModelId, policy: Policy, priority: Priority, candidates: &[CandidateConfig]) -> Self {
         assert!(candidates.len() <= MAX_CANDIDATES);
         let everyone = CandidateId::first(candidates.len());
-        let those = |is_it: &dyn Fn(CandidateId) -> bool| everyone.clone().filter(|&id| is_it(id)).collect::<CandidateSet>();
+        let those =
+            |is_it: &dyn Fn(CandidateId) -> bool| everyone.clone().filter(|&id| is_it(id)).collect::<CandidateSet>();
         let holders = those(&|id| candidates[id].rivals.iter().next() == Some(id));
         let mut model = Self {
             id,
@@ -572,7 +577,8 @@ impl Model {
         let now = self.now;
         let report = self.report.take();
         let candidate = &mut self.candidates[id.candidate];
-        let Some(run) = (candidate.generation == id.generation).then(|| candidate.finish(now, id.slot)).flatten() else {
+        let Some(run) = (candidate.generation == id.generation).then(|| candidate.finish(now, id.slot)).flatten()
+        else {
             return;
         };
         self.load.computing -= usize::from(candidate.has_idle_unit());
@@ -587,7 +593,8 @@ impl Model {
         if outcome == Outcome::Done {
             let candidate = &mut self.candidates[id.candidate];
             let is_timed = !run.is_disturbed || !candidate.service.is_known();
-            let service = if is_timed { now.saturating_sub(run.began) as f64 } else { candidate.time_for(run.cargo.size) };
+            let service =
+                if is_timed { now.saturating_sub(run.began) as f64 } else { candidate.time_for(run.cargo.size) };
             let weight = if is_timed { candidate.learn(run.cargo, service, &self.mix) } else { run.weight };
             candidate.errors_in_a_row = 0;
             // A cold start is no sign of slow inputs, nor is a stall that another device has made up for.

@@ -120,7 +120,8 @@ impl Queue {
 
     /// How many requests of this size are worth those that wait for these devices alone.
     pub(crate) fn waiting_for(&self, candidates: CandidateSet, size: f64) -> usize {
-        let lanes = self.lanes.iter().filter(|lane| (lane.route.preferred - candidates).is_empty() && !lane.route.is_late);
+        let lanes =
+            self.lanes.iter().filter(|lane| (lane.route.preferred - candidates).is_empty() && !lane.route.is_late);
         lanes.map(|lane| (lane.size / size + 0.5) as usize).sum()
     }
 }

@@ -77,7 +77,8 @@ impl Model {
 
     fn is_awaiting_reference(&self) -> bool {
         let candidates = self.healthy().iter().map(|id| &self.candidates[id]);
-        let mut runs = candidates.filter(|candidate| candidate.errors_in_a_row == 0).flat_map(|candidate| &candidate.runs);
+        let mut runs =
+            candidates.filter(|candidate| candidate.errors_in_a_row == 0).flat_map(|candidate| &candidate.runs);
         runs.any(|run| self.is_awaited_reference(run))
     }
 

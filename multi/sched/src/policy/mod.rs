@@ -136,7 +136,11 @@ impl Chooser {
         promises: &mut Promises,
     ) -> Option<(CandidateId, f64)> {
         let length = lane.requests.len();
-        let known = offer.choices.iter().filter(|&candidate| candidates[candidate].service.is_known()).collect::<CandidateSet>();
+        let known = offer
+            .choices
+            .iter()
+            .filter(|&candidate| candidates[candidate].service.is_known())
+            .collect::<CandidateSet>();
         // A device that is alone still has its units to share among.
         let is_by_forecast = self.is_adaptive() || candidates.len() == 1;
         if is_by_forecast && !known.is_empty() && (length > 1 || !promises.is_empty()) {
@@ -182,7 +186,12 @@ impl Chooser {
     }
 
     /// The choices, where more are `expected` to be verified soon. A fixed policy waits for those as it was told to.
-    pub(crate) fn with_expected(&self, candidates: &[Candidate], choices: CandidateSet, expected: CandidateSet) -> CandidateSet {
+    pub(crate) fn with_expected(
+        &self,
+        candidates: &[Candidate],
+        choices: CandidateSet,
+        expected: CandidateSet,
+    ) -> CandidateSet {
         match self {
             Self::Adaptive(_) => choices,
             Self::RoundRobin(_) => choices | expected,
@@ -197,7 +206,12 @@ impl Chooser {
         self.adaptive().map_or(CandidateSet::ALL, Adaptive::wanted)
     }
 
-    pub(crate) fn unused(&self, candidates: &[Candidate], healthy: CandidateSet, candidate: CandidateId) -> Option<Unused> {
+    pub(crate) fn unused(
+        &self,
+        candidates: &[Candidate],
+        healthy: CandidateSet,
+        candidate: CandidateId,
+    ) -> Option<Unused> {
         self.adaptive()?.unused(candidates, healthy, candidate)
     }
 
@@ -234,7 +248,13 @@ impl Chooser {
 
     /// Which of the `idle` devices to time with a scratch request.
     #[inline]
-    pub(crate) fn survey(&mut self, now: Nanos, candidates: &[Candidate], idle: CandidateSet, load: Load) -> CandidateSet {
+    pub(crate) fn survey(
+        &mut self,
+        now: Nanos,
+        candidates: &[Candidate],
+        idle: CandidateSet,
+        load: Load,
+    ) -> CandidateSet {
         match self {
             Self::Adaptive(adaptive) => adaptive.survey(now, candidates, idle, load),
             _ => CandidateSet::EMPTY,

@@ -15,5 +15,8 @@ pub(super) fn lend(candidates: &[Candidate], choices: CandidateSet, backlog: Bac
         let (runs, slots) = mates.fold((0, 0), |(runs, slots), mate| (runs + mate.runs.len(), slots + mate.slots()));
         (runs + backlog(candidate)) / slots.max(1)
     };
-    choices.iter().min_by_key(|&candidate| (rounds_ahead(&candidates[candidate]), candidates[candidate].rank)).unwrap_or_default()
+    choices
+        .iter()
+        .min_by_key(|&candidate| (rounds_ahead(&candidates[candidate]), candidates[candidate].rank))
+        .unwrap_or_default()
 }

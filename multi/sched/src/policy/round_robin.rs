@@ -32,7 +32,12 @@ impl RoundRobin {
         Self { runs: turns.clone(), leases: turns }
     }
 
-    pub(super) fn pick(&mut self, candidates: &[Candidate], choices: CandidateSet, free: CandidateSet) -> Option<CandidateId> {
+    pub(super) fn pick(
+        &mut self,
+        candidates: &[Candidate],
+        choices: CandidateSet,
+        free: CandidateSet,
+    ) -> Option<CandidateId> {
         self.runs.take(candidates, choices, free)
     }
 

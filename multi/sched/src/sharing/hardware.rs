@@ -98,7 +98,8 @@ fn needed_for_deadline(model: &Model, now: Nanos, time_allowed: f64) -> Candidat
         candidate.service.is_known() && candidate.usual() / candidate.economy < time_allowed
     };
     let able: CandidateSet = model.healthy().iter().filter(is_able).collect();
-    let by_rate = |a: &CandidateId, b: &CandidateId| model.candidates[*a].rate().total_cmp(&model.candidates[*b].rate());
+    let by_rate =
+        |a: &CandidateId, b: &CandidateId| model.candidates[*a].rate().total_cmp(&model.candidates[*b].rate());
     let mut needed = CandidateSet::EMPTY;
     let mut unmet = model.demand.asked.at(now);
     while let Some(fastest) = (able - needed).iter().max_by(by_rate).filter(|_| unmet > 0.0) {

@@ -110,8 +110,11 @@ fn forecast<'a>(
             continue;
         }
         // Whoever gains most would get it.
-        adds =
-            if is_left_out { adds.max((candidate.rate() / total).ln_1p()) } else { adds + candidate.given.at(now) / total };
+        adds = if is_left_out {
+            adds.max((candidate.rate() / total).ln_1p())
+        } else {
+            adds + candidate.given.at(now) / total
+        };
         for victim in (model.healthy() - CandidateSet::only(culprit)).iter() {
             let Some(slowdown) = model.slowdown(culprit, victim) else { continue };
             let share = model.candidates[victim].given.at(now) / total;

@@ -64,7 +64,8 @@ impl Sharing {
     /// Works out who shares what, after a model has come or gone.
     pub(crate) fn regroup(&mut self, models: &mut Models, now: Nanos) {
         let places = |model: &Model| {
-            let configs = model.candidates.iter().map(|candidate| candidate.config).filter(CandidateConfig::concerns_others);
+            let configs =
+                model.candidates.iter().map(|candidate| candidate.config).filter(CandidateConfig::concerns_others);
             configs.filter(|_| !model.is_retired).map(|config| (model.id, config)).collect::<Vec<_>>()
         };
         let users: Vec<_> = models.values().flat_map(places).collect();
@@ -182,7 +183,8 @@ impl Sharing {
     fn move_one_up(&mut self, models: &mut Models, now: Nanos) -> bool {
         let waiting = self.turns.iter().flat_map(|turn| {
             let model = &models[turn.model];
-            let has_room = |candidate: &Candidate| self.hardware[candidate.config.hardware.index()].held < 1.0 - ROUNDING;
+            let has_room =
+                |candidate: &Candidate| self.hardware[candidate.config.hardware.index()].held < 1.0 - ROUNDING;
             model.shared.iter().filter_map(move |id| {
                 let candidate = &model.candidates[id];
                 Some((candidate.behind_others_since().filter(|_| has_room(candidate))?, model.id, id))

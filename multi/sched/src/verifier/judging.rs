@@ -3,7 +3,7 @@
 use super::budget::{self, Account, Urgency};
 use super::dispute::{Dispute, NOISE_FACTOR, Ruling, Side};
 use super::{Availability, Check, FIRST_BACK_OFF, Kept, Notice, Probation, Purpose, Record, Verifier};
-use crate::{CheckId, Comparison, Likeness, CandidateId, CandidateSet, Nanos, Report};
+use crate::{CandidateId, CandidateSet, CheckId, Comparison, Likeness, Nanos, Report};
 
 /// An engine that races has to match this often. Its first run is cold, and the second tells the race its speed.
 const MATCHES_FOR_A_RIVAL: u32 = 2;
@@ -119,7 +119,10 @@ impl Verifier {
         self.trust.set_doubted(candidate, false);
         self.records[candidate].matches = self.records[candidate].matches.saturating_add(1);
         let needed = if self.trust.config(candidate).rivals.is_empty() { 1 } else { MATCHES_FOR_A_RIVAL };
-        if self.unverified().has(candidate) && self.cleared().has(reference) && self.records[candidate].matches >= needed {
+        if self.unverified().has(candidate)
+            && self.cleared().has(reference)
+            && self.records[candidate].matches >= needed
+        {
             self.trust.vouch(candidate, reference);
             self.records[candidate].failed_with = None;
             self.references_in_vain = 0;
@@ -188,7 +191,8 @@ impl Verifier {
             Some(Probation { failed, lost_to: reference, passes: 0, probe_at: now + FIRST_BACK_OFF });
         if !is_alone {
             self.records[engine].difference = Some(comparison.difference);
-            self.notices.push(Notice::LeftOut { candidate: engine, reference: reference.map(|id| self.trust.engine(id)) });
+            self.notices
+                .push(Notice::LeftOut { candidate: engine, reference: reference.map(|id| self.trust.engine(id)) });
         }
         // Whoever lost to it may have been right.
         for other in (self.left_out() - wrong).iter() {

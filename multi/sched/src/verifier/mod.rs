@@ -27,7 +27,7 @@ mod judging;
 mod planning;
 mod trust;
 
-use crate::{Answer, CheckId, MILLISECOND, CandidateConfig, CandidateId, CandidateSet, Nanos, SECOND};
+use crate::{Answer, CandidateConfig, CandidateId, CandidateSet, CheckId, MILLISECOND, Nanos, SECOND};
 use budget::{Account, Budget};
 use dispute::{Dispute, Question};
 pub(crate) use planning::Moment;

@@ -3,7 +3,7 @@
 use super::budget::{self, Account, Urgency};
 use super::dispute::Question;
 use super::{Availability, Check, FIRST_BACK_OFF, Kept, Purpose, Record, Verifier};
-use crate::{CheckId, Keep, CandidateId, CandidateSet, Nanos, Report, SECOND};
+use crate::{CandidateId, CandidateSet, CheckId, Keep, Nanos, Report, SECOND};
 
 /// A standby is not compiled for an audit until the model has been at work for this long, so a short program never is.
 const WAKES_AFTER: Nanos = 2 * SECOND;
@@ -119,7 +119,14 @@ impl Verifier {
         (record.knows(shape) || record.shapes.is_empty() && self.cleared().has(candidate)) && record.doubts == 0
     }
 
-    fn audit(&mut self, now: Nanos, candidate: CandidateId, is_routine: bool, kept: Option<Kept>, candidates: Availability) {
+    fn audit(
+        &mut self,
+        now: Nanos,
+        candidate: CandidateId,
+        is_routine: bool,
+        kept: Option<Kept>,
+        candidates: Availability,
+    ) {
         let own_account = Account::Hardware(self.trust.hardware(candidate));
         if let Some((auditor, kept)) = self.auditor(now, candidate, is_routine, candidates).zip(kept) {
             self.records[candidate].note_shape(kept.shape);
@@ -132,7 +139,13 @@ impl Verifier {
     }
 
     /// A trusted candidate of another engine that has time to run one of this one's requests.
-    fn auditor(&self, now: Nanos, candidate: CandidateId, is_routine: bool, candidates: Availability) -> Option<CandidateId> {
+    fn auditor(
+        &self,
+        now: Nanos,
+        candidate: CandidateId,
+        is_routine: bool,
+        candidates: Availability,
+    ) -> Option<CandidateId> {
         let others = (self.cleared() & self.trust.compared) - self.trust.kin(candidate);
         // Only the engine that allows it the least difference is worth compiling again.
         let references = self.trust.references(candidate, candidates) & self.trust.earlier(candidate);
@@ -144,7 +157,8 @@ impl Verifier {
         let awake = if self.trust.has_tolerance && !strictest.is_empty() { strictest } else { others };
         let auditors = ((awake & candidates.working) | asleep).prefer(strictest).prefer(candidates.working);
         let urgency = if is_routine { Urgency::Routine } else { Urgency::NewShape };
-        let has_time = |&other: &CandidateId| self.budget.allows(now, self.account(now, Some(other), is_routine), urgency);
+        let has_time =
+            |&other: &CandidateId| self.budget.allows(now, self.account(now, Some(other), is_routine), urgency);
         // Each begins its search after itself, so that they do not all ask the first.
         let in_turn = |other: &CandidateId| (*other < candidate, *other);
         let auditor = (auditors - self.being_checked()).iter().filter(has_time).min_by_key(in_turn);
@@ -183,7 +197,8 @@ impl Verifier {
     /// The newest answer that a candidate could be compared with, but for one that it has already failed with.
     fn reference_for(&self, candidate: CandidateId, candidates: Availability) -> Option<Kept> {
         let failed_with = &self.records[candidate].failed_with;
-        let answers = self.trust.references(candidate, candidates).iter().filter_map(|id| self.records[id].latest.as_ref());
+        let answers =
+            self.trust.references(candidate, candidates).iter().filter_map(|id| self.records[id].latest.as_ref());
         let newest = answers.max_by_key(|kept| (self.trust.trusted().has(kept.by), kept.answer.serial()));
         newest.filter(|kept| failed_with.as_ref() != Some(&kept.answer)).cloned()
     }
@@ -202,7 +217,9 @@ impl Verifier {
     fn plan_probes(&mut self, now: Nanos, candidates: Availability) {
         for candidate in ((self.left_out() & candidates.working) - self.being_checked()).iter() {
             let due = self.records[candidate].probation.as_ref().filter(|probation| probation.probe_at <= now);
-            if let Some(right) = due.and_then(|it| it.failed.clone().or_else(|| self.reference_for(candidate, candidates))) {
+            if let Some(right) =
+                due.and_then(|it| it.failed.clone().or_else(|| self.reference_for(candidate, candidates)))
+            {
                 self.order(Some(candidate), Purpose::Probe, vec![right]);
             }
         }
@@ -222,7 +239,10 @@ impl Verifier {
             Question::Repeat(side) => (Some(dispute.party(side).by), vec![dispute.party(side).clone()]),
             Question::Replay(side) => {
                 let candidate = dispute.party(side).by;
-                (Some(candidate), Vec::from_iter(self.records[candidate].precedent.clone().filter(|_| !self.is_random())))
+                (
+                    Some(candidate),
+                    Vec::from_iter(self.records[candidate].precedent.clone().filter(|_| !self.is_random())),
+                )
             }
             Question::Processor => (None, both()),
             Question::Peer => {

@@ -1,6 +1,6 @@
 //! Who is trusted, who is left out, and whose word counts for whom. Nothing here depends on time.
 
-use crate::{HardwareId, CandidateConfig, CandidateId, CandidateSet};
+use crate::{CandidateConfig, CandidateId, CandidateSet, HardwareId};
 
 /// What the candidates can do at this moment.
 #[derive(Clone, Copy, Debug, Default)]
@@ -139,7 +139,11 @@ impl Trust {
 
     /// A candidate has matched another, and so is as trusted as that one.
     pub(super) fn vouch(&mut self, candidate: CandidateId, by: CandidateId) {
-        if self.trusted.has(by) { self.trust(candidate) } else { self.acting.set(candidate, !self.trusted.has(candidate)) }
+        if self.trusted.has(by) {
+            self.trust(candidate)
+        } else {
+            self.acting.set(candidate, !self.trusted.has(candidate))
+        }
     }
 
     pub(super) fn trust(&mut self, candidate: CandidateId) {

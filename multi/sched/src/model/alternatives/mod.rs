@@ -58,7 +58,8 @@ impl Model {
     /// that has not, and so does the engine of a variant that has won.
     fn first_of(&self, candidates: CandidateSet) -> Option<CandidateId> {
         let is_able = |&id: &CandidateId| self.candidates[id].status != Status::Unavailable;
-        let able: CandidateSet = (candidates - self.verifier.left_out() - self.variants).iter().filter(is_able).collect();
+        let able: CandidateSet =
+            (candidates - self.verifier.left_out() - self.variants).iter().filter(is_able).collect();
         let winners = (self.holders & self.verifier.cleared()).iter().map(|id| self.engine_of(id)).collect();
         able.prefer(self.verifier.cleared() | winners).iter().next()
     }
@@ -88,7 +89,8 @@ impl Model {
     #[cold]
     fn with_expected(&self, chosen: CandidateSet, route: Route) -> CandidateSet {
         let expected = (route.untried & self.held) - self.verifier.in_dispute() - (self.rivals - self.on_track);
-        let at_home = if (chosen & route.preferred).is_empty() { expected & route.preferred } else { CandidateSet::EMPTY };
+        let at_home =
+            if (chosen & route.preferred).is_empty() { expected & route.preferred } else { CandidateSet::EMPTY };
         self.policy.with_expected(&self.candidates, chosen, expected) | at_home
     }
 

@@ -395,7 +395,9 @@ impl Model {
     fn note_rates(&mut self, race: &Race, engine: CandidateId, holders_rate: f64, entrants_rate: f64) {
         let own = self.engine_of(race.holder);
         let scale = self.candidates[own].race_rate.map_or(1.0, |earlier| holders_rate / earlier);
-        race.rivals.iter().for_each(|rival| self.candidates[rival].race_rate.iter_mut().for_each(|rate| *rate *= scale));
+        race.rivals
+            .iter()
+            .for_each(|rival| self.candidates[rival].race_rate.iter_mut().for_each(|rate| *rate *= scale));
         self.candidates[own].race_rate = Some(holders_rate);
         let best = self.candidates[engine].race_rate.get_or_insert_default();
         *best = best.max(entrants_rate);

@@ -1,6 +1,6 @@
 //! How many devices may be tried at once from cold. Some slow one another so badly that all together do next to nothing.
 
-use crate::{MILLISECOND, CandidateId, Nanos};
+use crate::{CandidateId, MILLISECOND, Nanos};
 
 /// So many at first, and one more after each such time in which no run has been slowed.
 const AT_FIRST: usize = 3;

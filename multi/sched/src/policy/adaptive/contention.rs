@@ -6,7 +6,7 @@
 
 use super::super::{Slowdown, Timing};
 use crate::candidate::Candidate;
-use crate::{MILLISECOND, CandidateId, CandidateSet, Nanos, SECOND};
+use crate::{CandidateId, CandidateSet, MILLISECOND, Nanos, SECOND};
 
 /// Before any evidence, one device slows another by a factor of up to about e^0.3.
 const PRIOR_VARIANCE: f64 = 0.3 * 0.3;
@@ -136,7 +136,12 @@ impl Contention {
     }
 
     /// The same with its doubt, which costs the square of the devices.
-    pub(super) fn predict(&self, candidates: &[Candidate], candidate: CandidateId, together: CandidateSet) -> Prediction {
+    pub(super) fn predict(
+        &self,
+        candidates: &[Candidate],
+        candidate: CandidateId,
+        together: CandidateSet,
+    ) -> Prediction {
         let (filter, service) = (&self.filters[candidate], self.service(candidates, candidate, together));
         if filter.updates == 0 {
             return Prediction { service, doubt: PRIOR_VARIANCE.sqrt() };

@@ -3,7 +3,7 @@
 use super::super::{Backlog, Offer, Pick, Sizes};
 use super::plan::Plan;
 use crate::candidate::Candidate;
-use crate::{MAX_CANDIDATES, MILLISECOND, CandidateId, CandidateSet, Nanos};
+use crate::{CandidateId, CandidateSet, MAX_CANDIDATES, MILLISECOND, Nanos};
 
 /// A request leaves its memory domain only to save this much, and most of its time: a copy is what lending avoids.
 pub(crate) const WORTH_A_MOVE: f64 = 250.0 * MILLISECOND as f64;
@@ -28,8 +28,11 @@ pub(super) fn soonest(
     time: impl Fn(CandidateId) -> f64,
 ) -> Option<(CandidateId, f64)> {
     among.map(|candidate| (candidate, time(candidate))).reduce(|best, next| {
-        let next_wins =
-            if candidates[next.0].rank < candidates[best.0].rank { next.1 < best.1 * TIE } else { next.1 * TIE < best.1 };
+        let next_wins = if candidates[next.0].rank < candidates[best.0].rank {
+            next.1 < best.1 * TIE
+        } else {
+            next.1 * TIE < best.1
+        };
         if next_wins { next } else { best }
     })
 }
@@ -44,10 +47,14 @@ pub(super) fn pick(
     Plan { eager, defers, fills_slots, .. }: Plan,
 ) -> Option<Pick> {
     let free = choices & free;
-    let idle =
-        if eager { free.iter().filter(|&candidate| candidates[candidate].has_idle_unit()).collect() } else { CandidateSet::EMPTY };
+    let idle = if eager {
+        free.iter().filter(|&candidate| candidates[candidate].has_idle_unit()).collect()
+    } else {
+        CandidateSet::EMPTY
+    };
     let among = if defers { free } else { free.prefer(idle) };
-    let (candidate, finish) = soonest(candidates, among.iter(), |candidate| candidates[candidate].finishes_next_in(now))?;
+    let (candidate, finish) =
+        soonest(candidates, among.iter(), |candidate| candidates[candidate].finishes_next_in(now))?;
     let finish = if fills_slots { finish / FILLS_UP_TO } else { finish };
     // Another free device has just lost to this one, perhaps by a tie, and must not now keep it waiting.
     let others = choices - CandidateSet::only(candidate);
@@ -104,7 +111,8 @@ pub(super) fn pick_by_size(
     let horizon = (choices - free).iter().map(|other| ready_in[other.index()]).fold(f64::INFINITY, f64::min);
     let is_sooner = length > looked_at && finish < horizon + (length - looked_at) as f64 / rate;
     // A short trial of eagerness may never have met a large request, which would stall a caller for far longer.
-    let is_small = time(candidate, position) <= LARGEST_FOR_EAGER * candidates[candidate].pace(now) / candidates[candidate].economy;
+    let is_small = time(candidate, position)
+        <= LARGEST_FOR_EAGER * candidates[candidate].pace(now) / candidates[candidate].economy;
     (is_sooner || eager && is_small && candidates[candidate].has_idle_unit()).then_some(Pick::one(candidate, position))
 }
 
@@ -115,12 +123,14 @@ fn finish_after(now: Nanos, candidates: &[Candidate], group: CandidateSet, backl
     if backlog == 0 {
         return early;
     }
-    let by_itself =
-        |candidate: &Candidate| candidate.finishes_next_in(now) + backlog.div_ceil(candidate.units) as f64 * candidate.pace(now);
+    let by_itself = |candidate: &Candidate| {
+        candidate.finishes_next_in(now) + backlog.div_ceil(candidate.units) as f64 * candidate.pace(now)
+    };
     let mut late = candidates().map(by_itself).fold(f64::INFINITY, f64::min);
     while late > early * 1.01 {
         let middle = (early + late) / 2.0;
-        let finished = candidates().map(|candidate| candidate.finishes_within(now, middle)).fold(0, usize::saturating_add);
+        let finished =
+            candidates().map(|candidate| candidate.finishes_within(now, middle)).fold(0, usize::saturating_add);
         if finished > backlog { late = middle } else { early = middle }
     }
     late
@@ -128,7 +138,8 @@ fn finish_after(now: Nanos, candidates: &[Candidate], group: CandidateSet, backl
 
 /// The same for a request of this size.
 fn finish_of(now: Nanos, candidates: &[Candidate], group: CandidateSet, backlog: usize, size: f64) -> f64 {
-    let extra = group.iter().map(|candidate| candidates[candidate].pace_for(now, size) - candidates[candidate].pace(now));
+    let extra =
+        group.iter().map(|candidate| candidates[candidate].pace_for(now, size) - candidates[candidate].pace(now));
     finish_after(now, candidates, group, backlog) + extra.min_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap_or(0.0)
 }
 
@@ -144,8 +155,9 @@ pub(super) fn lend(
     let group = |candidate: CandidateId| candidates[candidate].memory_mates & choices;
     let leaders: CandidateSet = choices.iter().filter_map(|candidate| group(candidate).iter().next()).collect();
     let has_idle_unit = |&leader: &CandidateId| {
-        let idle_units =
-            group(leader).iter().map(|candidate| candidates[candidate].units.saturating_sub(candidates[candidate].runs.len()));
+        let idle_units = group(leader)
+            .iter()
+            .map(|candidate| candidates[candidate].units.saturating_sub(candidates[candidate].runs.len()));
         eager && idle_units.sum::<usize>() > backlog(&candidates[leader])
     };
     let among = leaders.prefer(leaders.iter().filter(has_idle_unit).collect());

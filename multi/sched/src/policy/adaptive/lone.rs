@@ -32,7 +32,8 @@ impl Lone {
         };
         // The holder keeps its place against a rival that is faster only by noise.
         let handicap = |candidate| if Some(candidate) == self.fastest { 1.0 } else { 1.01 };
-        let times = speeds.usable.iter().map(alone).map(|(candidate, time)| (candidate, time.service * handicap(candidate)));
+        let times =
+            speeds.usable.iter().map(alone).map(|(candidate, time)| (candidate, time.service * handicap(candidate)));
         let Some((fastest, best)) = times.min_by(|a, b| a.1.total_cmp(&b.1)) else { return };
         let rivals = (speeds.usable - CandidateSet::only(fastest)).iter().map(alone);
         let hopes = rivals.filter(|(_, time)| time.service < WORST_CASE * best);
@@ -44,7 +45,12 @@ impl Lone {
     }
 
     /// One of `free`, if nothing else is running.
-    pub(super) fn pick(&mut self, candidates: &[Candidate], free: CandidateSet, busy: CandidateSet) -> Option<CandidateId> {
+    pub(super) fn pick(
+        &mut self,
+        candidates: &[Candidate],
+        free: CandidateSet,
+        busy: CandidateSet,
+    ) -> Option<CandidateId> {
         let fastest = self.fastest.filter(|&candidate| (free - busy).has(candidate))?;
         if !(free - self.compared).is_empty() || busy.iter().any(|candidate| candidates[candidate].has_real_work()) {
             return None;

@@ -98,7 +98,8 @@ impl Meter {
             rate: (std::mem::take(&mut self.work) + progress - self.head_start).max(0.0) / length,
             occupied: self.occupied as f64 / length,
             waiting: self.waiting as f64 / length,
-            fastest_busy: candidates[fastest].busy_time(now).saturating_sub(self.busy_at_start[fastest]) as f64 / length,
+            fastest_busy: candidates[fastest].busy_time(now).saturating_sub(self.busy_at_start[fastest]) as f64
+                / length,
             computing: std::mem::take(&mut self.computing) / length,
             reactions: self.last_reactions,
             arrivals: self.arrivals,

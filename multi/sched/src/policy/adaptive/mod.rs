@@ -75,10 +75,10 @@ impl Adaptive {
         if choices.len() > 1 && !(choices & self.known).is_empty() {
             let offer = Offer { choices: choices & self.known, ..offer };
             let suits_its_size = |&candidate: &CandidateId| {
-                let ratio = |id: CandidateId| candidates[id].time_for(sizes(0)) / candidates[candidate].time_for(sizes(0));
+                let ratio =
+                    |id: CandidateId| candidates[id].time_for(sizes(0)) / candidates[candidate].time_for(sizes(0));
                 let usual_ratio = |id: CandidateId| candidates[id].usual() / candidates[candidate].usual();
-                !sizes_vary
-                    || offer.choices.iter().all(|id| ratio(id) > SOONER_FOR_ITS_SIZE * usual_ratio(id).min(1.0))
+                !sizes_vary || offer.choices.iter().all(|id| ratio(id) > SOONER_FOR_ITS_SIZE * usual_ratio(id).min(1.0))
             };
             let lone = (length == 1).then(|| self.lone.pick(candidates, offer.choices & free, busy)).flatten();
             if let Some(candidate) = lone.filter(suits_its_size) {
@@ -95,8 +95,10 @@ impl Adaptive {
         }
         // Until a speed is known, spread out, and queue nothing behind a device that may turn out to be slow.
         let has_room = (choices & busy).len() < self.caution.most_at_once(now);
-        let fits = |&id: &CandidateId| choices.len() == 1 || candidates[id].has_idle_unit() && (has_room || busy.has(id));
-        let candidate = (choices & free).iter().filter(fits).min_by_key(|&d| (candidates[d].runs.len(), candidates[d].rank));
+        let fits =
+            |&id: &CandidateId| choices.len() == 1 || candidates[id].has_idle_unit() && (has_room || busy.has(id));
+        let candidate =
+            (choices & free).iter().filter(fits).min_by_key(|&d| (candidates[d].runs.len(), candidates[d].rank));
         candidate.map(|candidate| Pick::one(candidate, 0))
     }
 
@@ -144,7 +146,13 @@ impl Adaptive {
     }
 
     #[inline]
-    pub(super) fn survey(&mut self, now: Nanos, candidates: &[Candidate], idle: CandidateSet, load: Load) -> CandidateSet {
+    pub(super) fn survey(
+        &mut self,
+        now: Nanos,
+        candidates: &[Candidate],
+        idle: CandidateSet,
+        load: Load,
+    ) -> CandidateSet {
         // A scratch request is a copy of one that succeeded, so there is none until a speed is known.
         if !self.survey.is_due(now, idle, load) || self.known.is_empty() {
             return CandidateSet::EMPTY;
@@ -159,11 +167,17 @@ impl Adaptive {
         self.survey.failed(now, candidate);
     }
 
-    pub(super) fn unused(&self, candidates: &[Candidate], healthy: CandidateSet, candidate: CandidateId) -> Option<Unused> {
+    pub(super) fn unused(
+        &self,
+        candidates: &[Candidate],
+        healthy: CandidateSet,
+        candidate: CandidateId,
+    ) -> Option<Unused> {
         let speeds = Speeds { candidates, usable: healthy & self.known, contention: &self.contention };
         let latest = self.last_delivery.iter().copied().max().unwrap_or(0);
-        let passed_over =
-            self.last_delivery[candidate] + UNUSED_AFTER.max(4 * candidates[candidate].longest_expected() as Nanos) < latest;
+        let passed_over = self.last_delivery[candidate]
+            + UNUSED_AFTER.max(4 * candidates[candidate].longest_expected() as Nanos)
+            < latest;
         let is_idle = passed_over && !candidates[candidate].has_real_work();
         self.tuner.verdict(&speeds, candidate).or(is_idle.then_some(Unused::NotNeeded))
     }

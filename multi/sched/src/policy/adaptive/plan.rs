@@ -106,8 +106,9 @@ impl Speeds<'_> {
 
     /// What these devices deliver when there is no end of work.
     pub(super) fn capacity(&self, set: CandidateSet) -> f64 {
-        let rate =
-            |index: CandidateId| self.candidates[index].units as f64 / self.contention.service(self.candidates, index, set);
+        let rate = |index: CandidateId| {
+            self.candidates[index].units as f64 / self.contention.service(self.candidates, index, set)
+        };
         set.iter().map(rate).sum()
     }
 

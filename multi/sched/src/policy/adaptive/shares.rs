@@ -58,8 +58,13 @@ pub(in crate::policy) fn share(
         let full = (full[id] / size).floor();
         let time_for_one = candidate.pace_for(now, size);
         let time_for_full = candidate.pace_for(now, full * size).max(time_for_one * (1.0 + 1e-9));
-        let unit =
-            |ready_in: f64| Unit { candidate: id, ready_in: ready_in + promises.0[id], full, time_for_one, time_for_full };
+        let unit = |ready_in: f64| Unit {
+            candidate: id,
+            ready_in: ready_in + promises.0[id],
+            full,
+            time_for_one,
+            time_for_full,
+        };
         units.extend(candidate.units_ready_in(now).map(unit));
     }
     let by_itself = |unit: &Unit| unit.ready_in + (count / unit.full).ceil() * unit.time_for_full * TIE;
@@ -74,7 +79,9 @@ pub(in crate::policy) fn share(
     let share = |unit: &Unit| unit.finishes_by(end).max(is_wasted(unit).into());
     let takers = units.iter().filter(|unit| offer.free.has(unit.candidate) && share(unit) > 0.0);
     // An idle unit comes before a place in a device's queue.
-    let merit = |unit: &Unit| (candidates[unit.candidate].has_idle_unit(), share(unit) as u64, !candidates[unit.candidate].rank);
+    let merit = |unit: &Unit| {
+        (candidates[unit.candidate].has_idle_unit(), share(unit) as u64, !candidates[unit.candidate].rank)
+    };
     let taker = takers.max_by_key(|unit| merit(unit));
     for unit in units.iter().filter(|unit| taker.is_none() && share(unit) > 0.0) {
         promises.0[unit.candidate] += (end - unit.ready_in) / candidates[unit.candidate].units as f64;

@@ -4,7 +4,7 @@ use super::super::Load;
 use super::contention::Contention;
 use super::plan::NOTICEABLE;
 use crate::candidate::Candidate;
-use crate::{MILLISECOND, CandidateId, CandidateSet, NEVER, Nanos, SECOND};
+use crate::{CandidateId, CandidateSet, MILLISECOND, NEVER, Nanos, SECOND};
 
 /// An idle device is timed this often, while there are requests, so that a recovery is noticed within two seconds.
 const EVERY: Nanos = 500 * MILLISECOND;
@@ -96,7 +96,8 @@ impl Survey {
         let least_known = std::iter::from_fn(|| {
             due.iter().min_by_key(|&id| company.candidates[id].service.samples).inspect(|&id| due.set(id, false))
         });
-        let urgent: CandidateSet = least_known.take(if has_pauses { company.room.min(1) } else { company.room }).collect();
+        let urgent: CandidateSet =
+            least_known.take(if has_pauses { company.room.min(1) } else { company.room }).collect();
         if now < self.next || has_pauses && !urgent.is_empty() {
             return urgent;
         }

@@ -16,7 +16,7 @@ use super::super::{Load, Unused};
 use super::meter::{Meter, Period, Record};
 use super::plan::{Plan, Reserve, Speeds};
 use super::spreading::Spreading;
-use crate::{MILLISECOND, CandidateId, CandidateSet, Nanos, SECOND};
+use crate::{CandidateId, CandidateSet, MILLISECOND, Nanos, SECOND};
 
 const SHORTEST_PERIOD: Nanos = 20 * MILLISECOND;
 const LEAST_REQUESTS_IN_A_PERIOD: u32 = 4;

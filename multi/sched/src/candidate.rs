@@ -4,7 +4,7 @@ use crate::cost::{Curve, Mix};
 use crate::estimate::{Estimate, Rate};
 use crate::growth::Growth;
 use crate::model::Standby;
-use crate::{CheckId, Joining, Keep, CandidateConfig, CandidateId, CandidateSet, Nanos, RequestId, Tuning};
+use crate::{CandidateConfig, CandidateId, CandidateSet, CheckId, Joining, Keep, Nanos, RequestId, Tuning};
 
 /// How far the model's slots on the device are from working.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
