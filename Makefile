@@ -13,6 +13,9 @@ FAKES :=
 TEST_STEPS :=
 LINT_STEPS :=
 MORE_STEPS :=
+# What pytest runs in `make test`, under tests/, and what it leaves to `make check-more`.
+TEST_FOLDERS := engines python cli abi nvidia dpu
+SLOW_TESTS := engines/test_real_work.py python/ray_cluster
 include $(wildcard make/*.mk)
 
 .DEFAULT_GOAL := help
@@ -36,7 +39,7 @@ test: PROFILE := dev
 test check-more: export XDG_CACHE_HOME := $(abspath target/cache)
 test: assets test-build loom $(TEST_STEPS) ## Run the tests
 	cargo test --workspace --locked
-	$(VENV)/bin/python -m pytest -q -rs --numprocesses 2 --dist loadfile tests/cli
+	$(VENV)/bin/python -m pytest -q -rs --numprocesses 2 --dist loadfile $(TEST_FOLDERS:%=tests/%) $(SLOW_TESTS:%=--ignore tests/%)
 
 test-build:
 	rm -rf target/cache

@@ -20,7 +20,7 @@ dpu-fakes:
 	else echo "Skipping the software DPU card and its tests. $(NO_VART)" >&2; [ -z "$$CI" ]; fi
 
 dpu-damage: $(VENV)/.installed test-build dpu-fakes
-	DAMAGED_COPIES=100 $(VENV)/bin/python -m pytest -q -rs tests/cli/test_dpu_refusals.py -k damaged_copies
+	DAMAGED_COPIES=100 $(VENV)/bin/python -m pytest -q -rs tests/dpu/test_refusals.py -k damaged_copies
 
 target/fakes/dpu.env: $(addprefix $(DPU_FAKES)/,libprobe.so libcard.so libclock.so u250/librt-engine.so) target/fakes/tiny.xmodel
 	printf '%s\n' '# A simulated DPU card with two cores, under the real VART.' \

@@ -7,10 +7,10 @@ COUNT ?= 2000
 SEED ?= 0
 
 engines-test: assets python-link
-	$(VENV)/bin/python -m pytest -q -rs tests/engines
+	$(VENV)/bin/python -m pytest -q -rs tests/engines/test_real_work.py
 
 differences: assets python-link ## Compare DEVICES with ONNX Runtime on COUNT random graphs from SEED, and shrink what differs
-	PYTHONPATH=frontends/python:tests/cli $(VENV)/bin/python tests/differences/compare.py $(DEVICES) $(COUNT) $(SEED)
+	PYTHONPATH=frontends/python $(VENV)/bin/python -m tests.differences.compare $(DEVICES) $(COUNT) $(SEED)
 
 allowed: assets python-link ## Write the guard's list of what is allowed, from the differential tests
-	PYTHONPATH=frontends/python:tests/cli $(VENV)/bin/python tests/differences/allowed.py
+	PYTHONPATH=frontends/python $(VENV)/bin/python -m tests.differences.allowed

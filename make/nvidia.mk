@@ -96,7 +96,7 @@ nvidia-fakes: nvidia-fake-10
 	sed 's|@BUILT@|$(abspath $(NVIDIA_BUILT))|g' $(NVIDIA_FAKE)/nvidia.env.in > target/fakes/nvidia.env
 
 nvidia-versions: nvidia-fake-8 nvidia-fake-11 $(NVIDIA_BUILT)/misuse gpu-check
-	INFERMUX_TEST_MORE=1 $(VENV)/bin/python -m pytest -q -rs tests/cli/test_nvidia_more.py
+	INFERMUX_TEST_MORE=1 $(VENV)/bin/python -m pytest -q -rs tests/nvidia/test_more.py
 
 gpu-check: nvidia-fake-10 nvidia-for-wheel $(VENV)/.installed ## Prepare target/gpu-check, to run on a machine with a GPU
 	$(NVIDIA_FAKE_CXX) -O2 $(NVIDIA_FAKE)/gpu-check/bus.cpp $(NVIDIA_BUILT)/cuda/libcuda.so.1 -o $(NVIDIA_BUILT)/bus

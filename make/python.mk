@@ -1,6 +1,6 @@
 .PHONY: wheel python-link python-test python-snapshot python-bench large-weights programs-test programs-bench ray-test
 
-TEST_STEPS += python-test
+TEST_STEPS += python-link
 MORE_STEPS += large-weights programs-test ray-test
 
 RAY_VENV := target/venv-ray

@@ -20,5 +20,5 @@ rust-snapshot: ## Accept a change to the Rust API
 
 command-snapshot: PROFILE := dev
 command-snapshot: $(VENV)/.installed nvidia-fakes ## Accept a change to the command's flags or JSON
-	PYTHONPATH=tests/cli $(VENV)/bin/python tests/surface/command.py > target/command.txt
+	$(VENV)/bin/python -m tests.surface.command > target/command.txt
 	mv target/command.txt tests/surface/command.txt

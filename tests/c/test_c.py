@@ -7,10 +7,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from declarations import HEADER, declarations
 from onnx import TensorProto
 from PIL import Image
-from support import MODELS, PHOTOS, ROOT, one_node
+
+from tests.c.declarations import HEADER, declarations
+from tests.helpers.models import one_node
+from tests.helpers.paths import MODELS, PHOTOS, ROOT
 
 HERE = Path(__file__).parent
 CASES = re.findall(r"^    CASE\((\w+)\)", (HERE / "api.c").read_text(), re.MULTILINE)

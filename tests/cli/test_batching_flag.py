@@ -1,8 +1,10 @@
 """`--batching`, in the command and on TensorRT's stand-in."""
 
 import numpy as np
-from support import PROFILES, json_lines, one_node
-from test_nvidia_support import machine_fixture as machine_fixture
+
+from tests.helpers.command import json_lines
+from tests.helpers.models import one_node
+from tests.helpers.paths import PROFILES
 
 
 def bench(tmp_path, *options):

@@ -5,7 +5,10 @@ import shutil
 from html.parser import HTMLParser
 
 import pytest
-from support import PROFILES, infermux, json_lines, one_node, refusal
+
+from tests.helpers.command import infermux, json_lines, refusal
+from tests.helpers.models import one_node
+from tests.helpers.paths import PROFILES
 
 
 def bench(model, profile, *options, devices="MULTI:GPU,DLA", **more):

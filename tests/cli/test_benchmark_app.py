@@ -4,9 +4,11 @@ import shlex
 
 import numpy as np
 import pytest
-from engines import ENGINES
 from PIL import Image
-from support import from_text, infermux, json_lines, one_node, refusal
+
+from tests.helpers.command import infermux, json_lines, refusal
+from tests.helpers.engines import ENGINES
+from tests.helpers.models import from_text, one_node
 
 PORT = '<port id="0" precision="FP32" names="{}"><dim>1</dim><dim>8</dim></port>'
 IR = f"""<net name="n" version="11"><layers>

@@ -7,11 +7,13 @@ import socket
 import subprocess
 
 import pytest
-from kit import HEADER, build_plugin
-from support import ROOT, command, infermux, one_node, refusal
-from test_dpu import TINY, Card, needs_card
-from test_faults import wait_until
-from test_nvidia_support import machine_fixture as machine_fixture
+
+from tests.helpers.command import command, infermux, refusal
+from tests.helpers.dpu import TINY, Card, needs_card
+from tests.helpers.models import one_node
+from tests.helpers.paths import ROOT
+from tests.helpers.plugins import HEADER, build_plugin
+from tests.helpers.waiting import wait_until
 
 FROZEN = ROOT / "tests/frozen/check-1/infermux-check.json"
 

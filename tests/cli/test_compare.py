@@ -2,7 +2,9 @@
 
 import numpy as np
 from onnx.helper import make_node
-from support import infermux, json_lines, one_node, refusal, save_model, tensor
+
+from tests.helpers.command import infermux, json_lines, refusal
+from tests.helpers.models import one_node, save_model, tensor
 
 
 def test_a_device_that_cannot_load_the_model_is_named(tmp_path):

@@ -5,7 +5,9 @@ import shutil
 import subprocess
 
 import pytest
-from support import BUILD, PROFILES, command, infermux, json_lines, refusal
+
+from tests.helpers.command import command, infermux, json_lines, refusal
+from tests.helpers.paths import BUILD, PROFILES
 
 JETSON = ["--simulate", PROFILES / "unequal.toml"]
 

@@ -9,14 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import PROFILES, command, json_lines, one_node
 
-
-def distinct_inputs(folder, count):
-    folder.mkdir()
-    for index in range(count):
-        np.save(folder / f"{index:04}.npy", np.full((1, 8), index, np.float32))
-    return folder
+from tests.helpers.command import command, distinct_inputs, json_lines
+from tests.helpers.models import one_node
+from tests.helpers.paths import PROFILES
+from tests.helpers.waiting import wait_until
 
 
 def assert_right(folder, count):
@@ -31,13 +28,6 @@ def profile(tmp_path, event=""):
 
 def event(kind, at):
     return f'[[event]]\ndevice = "GPU.0"\nkind = "{kind}"\nat_s = {at}\n'
-
-
-def wait_until(is_done):
-    deadline = time.monotonic() + 60
-    while not is_done():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture

@@ -8,7 +8,10 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image
-from support import PHOTOS, command, evaluate, from_text, infermux, json_lines, one_node, refusal
+
+from tests.helpers.command import command, evaluate, infermux, json_lines, refusal
+from tests.helpers.models import from_text, one_node
+from tests.helpers.paths import PHOTOS
 
 
 def through(tmp_path, model, path, *options):

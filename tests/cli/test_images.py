@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
-from support import json_lines, one_node
+
+from tests.helpers.command import json_lines
+from tests.helpers.models import one_node
 
 DOWN, ACROSS = np.mgrid[:45, :70]
 PIXELS = np.stack([40 + 2 * ACROSS, 220 - 3 * DOWN, 60 + ACROSS + DOWN], -1).astype(np.uint8)

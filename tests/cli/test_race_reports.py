@@ -3,7 +3,10 @@
 import json
 
 import pytest
-from support import PROFILES, infermux, json_lines, one_node, refusal
+
+from tests.helpers.command import infermux, json_lines, refusal
+from tests.helpers.models import one_node
+from tests.helpers.paths import PROFILES
 
 
 @pytest.mark.parametrize("words", [["inspect"], ["bench", "--solo", "-niter", "20"]])

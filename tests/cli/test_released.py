@@ -3,9 +3,10 @@
 import runpy
 import shutil
 
-from support import ROOT, json_lines, one_node
-from test_nvidia_support import chain, feeds, settings
-from test_nvidia_support import machine_fixture as machine_fixture
+from tests.helpers.command import json_lines
+from tests.helpers.models import chain, one_node
+from tests.helpers.nvidia import feeds, settings
+from tests.helpers.paths import ROOT
 
 FROZEN = ROOT / "tests/frozen/v1"
 

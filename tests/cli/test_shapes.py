@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from onnx.helper import make_node
-from support import infermux, one_node, refusal, save_model, tensor
+
+from tests.helpers.command import infermux, refusal
+from tests.helpers.models import one_node, save_model, tensor
 
 COMMANDS = [
     ["bench", "-niter", "1", "--shape"],

@@ -1,7 +1,10 @@
 """`bench --workload`. How well the models share is for the virtual clock, and `make speed-check`."""
 
 import pytest
-from support import PROFILES, ROOT, infermux, json_lines, one_node, refusal
+
+from tests.helpers.command import infermux, json_lines, refusal
+from tests.helpers.models import one_node
+from tests.helpers.paths import PROFILES, ROOT
 
 FROZEN = (ROOT / "tests/frozen/workload-1/workload.toml").read_text()
 XAVIER = ["--simulate", PROFILES / "xavier-two-models.toml"]

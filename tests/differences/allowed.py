@@ -1,6 +1,6 @@
 """Writes the guard's list of what is allowed, from what the differential tests and ONNX's node tests exercise.
 
-usage: allowed.py
+usage: python -m tests.differences.allowed
 
 It goes through the single-step graphs of the first seeds, and keeps those that were the first to exercise something.
 They and the corners are the list's witnesses: they give the same list again in seconds, and
@@ -15,11 +15,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import onnx
-import steps
-from compare import WITNESSES, agreed_answers, witnesses
-from graphs import ALL_OPSETS, MICROSOFT, is_onnx_runtimes_own
 from onnx import helper
-from test_node_cases import tensor_cases
+
+from tests.differences import steps
+from tests.differences.compare import WITNESSES, agreed_answers, witnesses
+from tests.differences.graphs import ALL_OPSETS, MICROSOFT, is_onnx_runtimes_own
+from tests.helpers.node_cases import tensor_cases
 
 LIST = Path(__file__).resolve().parents[2] / "core/onnx/src/guard/allowed.txt"
 SEEDS = range(1, 400_000, 5)

@@ -1,7 +1,7 @@
 """Runs random graphs on devices, and compares their answers with ONNX Runtime's.
 
-usage: compare.py DEVICE[,DEVICE...] COUNT [FIRST_SEED]
-       compare.py DEVICE[,DEVICE...] witnesses      the graphs that give the guard's list
+usage: python -m tests.differences.compare DEVICE[,DEVICE...] COUNT [FIRST_SEED]
+       python -m tests.differences.compare DEVICE[,DEVICE...] witnesses      the graphs that give the guard's list
 
 A graph of several steps counts only if ONNX Runtime and ONNX's reference evaluator agree on it. For a single step, ONNX
 Runtime decides, or the evaluator where ONNX Runtime has no kernel. Each graph that is answered wrongly is shrunk and
@@ -21,14 +21,13 @@ from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-import corners
 import numpy as np
 import onnx
-import steps
-from engines import environment_for
-from graphs import assemble, run_onnx_runtime
 
 import infermux
+from tests.differences import corners, steps
+from tests.differences.graphs import assemble, run_onnx_runtime
+from tests.helpers.engines import environment_for
 
 BATCH = 1000
 WITNESSES = Path(__file__).with_name("witnesses.txt")

@@ -6,8 +6,9 @@ Their seeds are the negative ones. Every one is a witness of the guard's list.
 import itertools
 
 import numpy as np
-from graphs import MICROSOFT, assemble, declare, model_of, run_onnx_runtime
 from onnx import helper, numpy_helper
+
+from tests.differences.graphs import MICROSOFT, assemble, declare, model_of, run_onnx_runtime
 
 CORNERS = []
 SIGNS = [-0.5, 0.0, 1.5]

@@ -1,8 +1,9 @@
 """Whole layers of networks, ONNX Runtime's own operators among them. Each is a graph by itself."""
 
 import numpy as np
-from graphs import MICROSOFT, code
-from rare_steps import floats, some
+
+from tests.differences.graphs import MICROSOFT, code
+from tests.differences.rare_steps import floats, some
 
 LAYER_STEPS = {}
 

@@ -1,8 +1,9 @@
 """Operators and attributes that few models have, and that engines therefore test the least."""
 
 import numpy as np
-from graphs import code, declare
 from onnx import TensorProto, helper
+
+from tests.differences.graphs import code, declare
 
 RARE_STEPS = {}
 

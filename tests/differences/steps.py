@@ -1,11 +1,12 @@
 """The steps that a random graph is made of. Each adds one operator, with the operands that it needs."""
 
-import corners
 import numpy as np
-from graphs import Builder, Unfit, assemble, code, declare
-from layer_steps import LAYER_STEPS
 from onnx import helper, numpy_helper
-from rare_steps import RARE_STEPS, some
+
+from tests.differences import corners
+from tests.differences.graphs import Builder, Unfit, assemble, code, declare
+from tests.differences.layer_steps import LAYER_STEPS
+from tests.differences.rare_steps import RARE_STEPS, some
 
 STEPS = {}
 UNARY = [

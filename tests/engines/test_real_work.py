@@ -6,14 +6,15 @@ import sys
 
 import numpy as np
 import pytest
-from compare import compare
-from engines import environment_for, on_intel, vulkan
-from kit import conform, rules_that
-from support import CLASSIFY, MODELS, ROOT, json_lines, one_node, reference
-from test_conform import ALWAYS
-from test_node_cases import cases_fixture as cases_fixture
-from test_node_cases import judge
-from test_real_models import CAT_AND_COFFEE, feeds
+
+from tests.differences.compare import compare
+from tests.engines.test_real_models import feeds
+from tests.helpers.command import CLASSIFY, json_lines
+from tests.helpers.engines import environment_for, on_intel, vulkan
+from tests.helpers.models import one_node, reference
+from tests.helpers.node_cases import judge
+from tests.helpers.paths import CAT_AND_COFFEE, MODELS, ROOT
+from tests.helpers.plugins import ALWAYS, conform, rules_that
 
 ALL_THREE = "MULTI:VULKAN,OPENVINO,ORT"
 PROVIDER = "OpenVINOExecutionProvider"

@@ -8,7 +8,8 @@ import sys
 import av
 import numpy as np
 from PIL import Image
-from support import MODELS, PHOTOS, ROOT
+
+from tests.helpers.paths import MODELS, PHOTOS, ROOT
 
 FRAMES = 40
 

@@ -7,8 +7,10 @@ import shutil
 import subprocess
 
 import pytest
-from engines import lacking
-from support import infermux, one_node
+
+from tests.helpers.command import infermux
+from tests.helpers.engines import lacking
+from tests.helpers.models import one_node
 
 NAME = "<img src=x onerror=document.title=1>\"'&amp;"
 MACHINE = """

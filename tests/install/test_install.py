@@ -15,10 +15,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from engines import FOLDER, vulkan
-from support import CLASSIFY, MODELS, PHOTOS, PROFILES, ROOT, one_node
-from test_dpu import TINY, Card, needs_card
-from test_nvidia_support import BUILT, JETSON, SHARED_OUT
+
+from tests.helpers.command import CLASSIFY
+from tests.helpers.dpu import TINY, Card, needs_card
+from tests.helpers.engines import FOLDER, vulkan
+from tests.helpers.models import one_node
+from tests.helpers.nvidia import BUILT, JETSON, SHARED_OUT
+from tests.helpers.paths import MODELS, PHOTOS, PROFILES, ROOT
 
 CAT = PHOTOS / "chelsea.png"
 VERSION = re.search(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)[1]

@@ -7,9 +7,10 @@ import sys
 import wave
 from pathlib import Path
 
-import jobs
 import numpy as np
 import pytest
+
+from tests.programs import jobs
 
 THROUGH_INFERMUX = ["-m", "infermux.onnxruntime"]
 SESSIONS = {"magika": 1, "piper": 1, "rapidocr": 3, "fastembed": 1}

@@ -1,20 +1,12 @@
 import os
-import subprocess
-import sys
-import textwrap
 
 import numpy as np
 import pytest
-from support import ROOT, one_node
 
 import infermux
+from tests.helpers.paths import ROOT
 
 os.environ["PYTHONPATH"] = str(ROOT / "frontends" / "python")
-
-
-@pytest.fixture
-def negate(tmp_path):
-    return one_node(tmp_path / "negate.onnx", "Neg")
 
 
 @pytest.fixture
@@ -50,18 +42,3 @@ def paused(negate):
     with infermux.compile_model(negate) as model:
         model.pause("CPU")
         yield model
-
-
-@pytest.fixture
-def python(negate):
-    """Runs a script in a process of its own, with `path` and `x` at hand."""
-
-    def run(script, status=0, **environment):
-        start = f"import infermux, numpy as np\npath, x = {str(negate)!r}, np.ones((1, 8), np.float32)\n"
-        command = [sys.executable, "-X", "faulthandler", "-c", start + textwrap.dedent(script)]
-        environment = os.environ | {name: str(value) for name, value in environment.items()}
-        result = subprocess.run(command, capture_output=True, text=True, timeout=120, env=environment)
-        assert result.returncode == status, result.stdout + result.stderr
-        return result
-
-    return run

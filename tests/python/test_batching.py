@@ -4,9 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-from support import MODELS, from_text, reference
 
 import infermux
+from tests.helpers.models import from_text, reference
+from tests.helpers.paths import MODELS
 
 ROWS = "(float[n, 8] x) => (float[n, 8] y)"
 # It gives x again as h, by a way that the reading of the graph does not follow. Only real batches can then tell.

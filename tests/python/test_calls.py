@@ -8,9 +8,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
-from support import BUILD, MODELS, PHOTOS, ROOT, one_node, reference, save_model, tensor
 
 import infermux
+from tests.helpers.models import one_node, reference, save_model, tensor
+from tests.helpers.paths import BUILD, MODELS, PHOTOS, ROOT
 
 
 @pytest.fixture

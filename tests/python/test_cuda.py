@@ -3,7 +3,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT
+
+from tests.helpers.paths import ROOT
 
 
 @pytest.mark.parametrize("machine", ["jetson", "cards"])

@@ -5,12 +5,13 @@ import time
 
 import numpy as np
 import pytest
-from engines import ENGINES
-from kit import build_plugin
 from onnx.helper import make_node
-from support import ROOT, save_model, tensor
 
 import infermux
+from tests.helpers.engines import ENGINES
+from tests.helpers.models import save_model, tensor
+from tests.helpers.paths import ROOT
+from tests.helpers.plugins import build_plugin
 
 POISON = -1
 

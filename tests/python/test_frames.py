@@ -9,10 +9,11 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
-from support import BUILD, PHOTOS, one_node
 
 import infermux
 from infermux import Preprocess
+from tests.helpers.models import one_node
+from tests.helpers.paths import BUILD, PHOTOS
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 

@@ -2,9 +2,9 @@ import gc
 
 import numpy as np
 import pytest
-from support import one_node
 
 import infermux
+from tests.helpers.models import one_node
 
 
 def test_a_lent_buffer_is_filled_in_place_and_read_only_once_started(negate, tagged):

@@ -5,9 +5,11 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
-from support import BUILD, evaluate, from_text, json_lines, reference
 
 import infermux
+from tests.helpers.command import evaluate, json_lines
+from tests.helpers.models import from_text, reference
+from tests.helpers.paths import BUILD
 
 X = np.float32([[0.5, -1, 4], [2, 3, -6]])
 

@@ -3,8 +3,10 @@
 import subprocess
 
 import pytest
-from engines import ENGINES
-from support import MODELS, from_text
+
+from tests.helpers.engines import ENGINES
+from tests.helpers.models import from_text
+from tests.helpers.paths import MODELS
 
 INTERRUPT = """
 import asyncio, os, signal, threading

@@ -6,11 +6,11 @@ import os
 
 import numpy as np
 import pytest
-from engines import ENGINES
 from onnx import helper
-from support import save_model, tensor
 
 import infermux
+from tests.helpers.engines import ENGINES
+from tests.helpers.models import save_model, tensor
 
 X = np.linspace(-1, 1, 8, dtype=np.float32).reshape(1, 8)
 ROUNDS = 200_000

@@ -11,9 +11,9 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
-from support import MODELS
 
 import infermux
+from tests.helpers.paths import MODELS
 
 SIZE = "s = Shape(x) n = Gather(s, i0) ns = Unsqueeze(n, l0)"
 BACK = "sx = Shape(x) y = Reshape(z, sx)"

@@ -13,10 +13,11 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from support import BUILD, from_text, one_node
 
 import infermux
 from infermux import InferenceSession
+from tests.helpers.models import from_text, one_node
+from tests.helpers.paths import BUILD
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"

@@ -6,10 +6,10 @@ import threading
 
 import numpy as np
 import pytest
-from kit import build_plugin
-from support import ROOT
 
 import infermux
+from tests.helpers.paths import ROOT
+from tests.helpers.plugins import build_plugin
 
 
 def test_calls_with_the_same_profile_share_one_core_and_a_core_of_ones_own_does_not(profile, negate, tagged):

@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 import pytest
-from support import from_text
 
 import infermux
+from tests.helpers.models import from_text
 
 # It counts to n, so one request takes microseconds and another for ever.
 COUNTER = """(int64 n) => (float y) <bool go = {1}, float zero = {0}> {

@@ -4,11 +4,10 @@ import inspect
 import re
 from pathlib import Path
 
-from support import ROOT
-from surface import surface
-
 import infermux
 from infermux import _native
+from tests.helpers.paths import ROOT
+from tests.python.surface import surface
 
 
 def test_the_public_api_is_the_one_that_was_accepted():

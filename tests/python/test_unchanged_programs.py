@@ -6,7 +6,8 @@ import sys
 import textwrap
 
 import pytest
-from support import from_text
+
+from tests.helpers.models import from_text
 
 START = """\
 import sys

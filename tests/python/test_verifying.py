@@ -5,11 +5,12 @@ import logging
 
 import numpy as np
 import pytest
-from kit import build_plugin
 from onnx import helper
-from support import ROOT, from_text, one_node, save_model, tensor
 
 import infermux
+from tests.helpers.models import from_text, one_node, save_model, tensor
+from tests.helpers.paths import ROOT
+from tests.helpers.plugins import build_plugin
 
 # Far more than any test needs. It only ends one that would never pass.
 ROUNDS = 3000

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from engines import ENGINES
 from onnx import helper
 
 import infermux
+from tests.helpers.engines import ENGINES
 
 X, WEIGHTS = np.ones(2, "f4"), np.float32([3, 4])
 DEVICES = ["CPU", "ORT", "OPENVINO"]

@@ -6,8 +6,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from support import infermux, one_node
-from test_nvidia_support import Machine
+
+from tests.helpers.command import infermux
+from tests.helpers.models import one_node
+from tests.helpers.nvidia import Machine
 
 
 def flags():

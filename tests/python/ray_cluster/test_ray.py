@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import from_text, one_node
+
+from tests.helpers.models import from_text, one_node
 
 os.environ |= {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -3,9 +3,10 @@ import subprocess
 import numpy as np
 import pytest
 from PIL import Image
-from support import BUILD, CLASSIFY, MODELS, PHOTOS, PROFILES, infermux, json_lines, reference
 
-CAT_AND_COFFEE = [PHOTOS / "chelsea.png", PHOTOS / "coffee.png"]
+from tests.helpers.command import CLASSIFY, infermux, json_lines
+from tests.helpers.models import reference
+from tests.helpers.paths import BUILD, CAT_AND_COFFEE, MODELS, PHOTOS, PROFILES
 
 
 def test_the_demo_names_the_cat_and_the_espresso():

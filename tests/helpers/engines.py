@@ -7,7 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import ROOT, command, json_lines
+
+from tests.helpers.command import command, json_lines
+from tests.helpers.paths import ROOT
 
 FOLDER = ROOT / "target/engines"
 LAVAPIPE = ROOT / "target/lavapipe"

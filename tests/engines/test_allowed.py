@@ -2,19 +2,18 @@
 
 import contextlib
 
-import allowed
-import compare
-import corners
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from engines import ENGINES, vulkan
 from onnx import numpy_helper
 from onnxruntime import quantization
-from support import evaluate, reference
 
 import infermux
+from tests.differences import allowed, compare, corners
+from tests.helpers.command import evaluate
+from tests.helpers.engines import ENGINES, vulkan
+from tests.helpers.models import reference
 
 
 @pytest.fixture(scope="module")

@@ -1,18 +1,16 @@
 """A request that needs too much memory fails by name, and does no other harm."""
 
-import sys
-
 import numpy as np
 import pytest
-from engines import environment_for
-from support import from_text, reference
 
 import infermux
+from tests.helpers.engines import environment_for
+from tests.helpers.models import from_text, reference
 
 # Should a refusal be missing, the process aborts and does not fill the machine.
 LIMITED = """
 import pathlib, re, resource, tempfile
-from support import from_text
+from tests.helpers.models import from_text
 
 def compile(graph, device="CPU"):
     with tempfile.TemporaryDirectory() as folder:
@@ -65,7 +63,7 @@ SQUARES = [
 
 @pytest.fixture
 def limited(python):
-    return lambda script, **environment: python(LIMITED + script, PYTHONPATH=":".join(sys.path), **environment)
+    return lambda script, **environment: python(LIMITED + script, **environment)
 
 
 def test_the_built_in_engine_refuses_whichever_operator_would_outgrow_the_memory(limited):

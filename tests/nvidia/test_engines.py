@@ -8,11 +8,11 @@ import subprocess
 import numpy as np
 import pytest
 from onnx import helper
-from support import command, one_node, save_model, tensor
-from test_faults import distinct_inputs, wait_until
-from test_nvidia_support import CALIBRATION, SHARED_OUT, chain, feeds, patient, quantised, settings
-from test_nvidia_support import machine_fixture as machine_fixture
-from test_nvidia_support import model_fixture as model_fixture
+
+from tests.helpers.command import command, distinct_inputs
+from tests.helpers.models import chain, one_node, quantised, save_model, tensor
+from tests.helpers.nvidia import CALIBRATION, SHARED_OUT, feeds, patient, settings
+from tests.helpers.waiting import wait_until
 
 
 def start(machine, model):

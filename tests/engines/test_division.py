@@ -1,12 +1,10 @@
 """No integer division ends the process."""
 
-import sys
-
 SCRIPT = """
 import pathlib, tempfile
 import numpy as np
 import pytest
-from support import from_text
+from tests.helpers.models import from_text
 import infermux
 
 for dtype in "int32", "int64":
@@ -26,4 +24,4 @@ print("alive")
 
 
 def test_the_smallest_integer_over_minus_one_wraps_and_zero_is_refused(python):
-    assert python(SCRIPT, PYTHONPATH=":".join(sys.path)).stdout.strip() == "alive"
+    assert python(SCRIPT).stdout.strip() == "alive"

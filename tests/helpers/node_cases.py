@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from engines import environment_for
 from onnx import numpy_helper
-from support import evaluate, reference
+
+from tests.helpers.command import evaluate
+from tests.helpers.engines import environment_for
+from tests.helpers.models import reference
 
 CASES = Path("/usr/share/libonnx-testdata/data/node")
 
@@ -67,11 +69,6 @@ def tensor_cases():
     return sorted(filter(is_of_tensors, fair))
 
 
-@pytest.fixture(scope="module", name="cases")
-def cases_fixture():
-    return list(map(Case, tensor_cases()))
-
-
 def answers(cases, folder, device):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return zip(cases, pool.map(lambda case: case.run(folder, device), cases), strict=True)
@@ -93,17 +90,3 @@ def judge(cases, folder, device):
             wrong.append(case.name)
     print(device, dict(counts))
     return counts["right"], wrong, nameless
-
-
-def test_cpu_answers_rightly_or_refuses_by_name(cases, tmp_path):
-    right, wrong, nameless = judge(cases, tmp_path, "CPU")
-    assert (wrong, nameless) == ([], [])
-    assert right >= 600
-
-
-def test_ort_is_right_wherever_onnxruntime_itself_is(cases, tmp_path):
-    right = {case.name for case, got in answers(cases, tmp_path, "ORT") if agree(got, case.expected)}
-    theirs = {case.name for case in cases if agree(case.by_onnxruntime, case.expected)}
-    print(len(right), "right, against", len(theirs))
-    assert theirs - right == set()
-    assert len(theirs) > 700

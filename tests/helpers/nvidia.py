@@ -3,9 +3,10 @@
 import json
 
 import numpy as np
-import pytest
-from onnx import helper
-from support import ROOT, infermux, one_node, reference, save_model, tensor
+
+from tests.helpers.command import infermux
+from tests.helpers.models import reference
+from tests.helpers.paths import ROOT
 
 BUILT = ROOT / "target" / "fakes" / "nvidia"
 JETSON = "MULTI:GPU,DLA0,DLA1"
@@ -87,30 +88,3 @@ def patient(*families):
 
 def feeds(count, shape=(1, 8)):
     return [{"x": np.random.default_rng(seed).standard_normal(shape, np.float32)} for seed in range(count)]
-
-
-def chain(path, *kinds, shape=(1, 8)):
-    names = ["x", *(f"t{index}" for index in range(1, len(kinds))), "y"]
-    nodes = [
-        helper.make_node(kind, [names[at]], [names[at + 1]], f"{kind}{at}".lower()) for at, kind in enumerate(kinds)
-    ]
-    return save_model(path, nodes, [tensor("x", np.float32, shape)], [tensor("y", np.float32, shape)])
-
-
-def quantised(path):
-    nodes = [
-        helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["q"]),
-        helper.make_node("DequantizeLinear", ["q", "scale", "zero"], ["y"]),
-    ]
-    weights = {"scale": np.float32(0.05), "zero": np.int8(0)}
-    return save_model(path, nodes, [tensor("x", np.float32, (1, 8))], [tensor("y", np.float32, (1, 8))], weights)
-
-
-@pytest.fixture(name="machine")
-def machine_fixture(tmp_path):
-    return Machine(tmp_path)
-
-
-@pytest.fixture(name="model")
-def model_fixture(tmp_path):
-    return one_node(tmp_path / "m.onnx", "Sigmoid")

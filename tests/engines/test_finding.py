@@ -8,25 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from engines import ENGINES, FOLDER, devices, lavapipe, vulkan
-from kit import HEADER, build_plugin
 from onnx import helper
-from support import (
-    MODELS,
-    PROFILES,
-    ROOT,
-    command,
-    evaluate,
-    from_text,
-    infermux,
-    json_lines,
-    one_node,
-    reference,
-    refusal,
-    save_model,
-    tensor,
-)
-from test_nvidia_support import Machine
+
+from tests.helpers.command import command, evaluate, infermux, json_lines, refusal
+from tests.helpers.engines import ENGINES, FOLDER, devices, lavapipe, vulkan
+from tests.helpers.models import from_text, one_node, reference, save_model, tensor
+from tests.helpers.nvidia import Machine
+from tests.helpers.paths import MODELS, PROFILES, ROOT
+from tests.helpers.plugins import HEADER, build_plugin
 
 IR = """<net name="n" version="11"><layers>
 <layer id="0" name="x" type="Parameter" version="opset1"><data shape="?,8" element_type="f32"/>

@@ -2,10 +2,14 @@
 
 import subprocess
 
-from support import ROOT, json_lines
+from tests.helpers.command import json_lines
+from tests.helpers.paths import ROOT
 
 HEADER = ROOT / "core/abi/include/infermux_plugin.h"
 SAMPLES = ROOT / "target/samples"
+# What no plugin can be excused.
+ALWAYS = {"entry", "extensions", "devices", "compile", "run", "outputs", "inputs", "bounds", "reuse", "ending"}
+ALWAYS |= {"bad-input", "threads", "lifetimes", "instances", "leaks", "hardware"}
 
 
 def build_plugin(source, folder, *flags):

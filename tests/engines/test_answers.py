@@ -4,14 +4,14 @@ import itertools
 
 import numpy as np
 import pytest
-import steps
-from compare import compare
-from engines import ENGINES
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
-from support import from_text, reference, save_model, tensor
 
 import infermux
+from tests.differences import steps
+from tests.differences.compare import compare
+from tests.helpers.engines import ENGINES
+from tests.helpers.models import from_text, reference, save_model, tensor
 
 NAN, INF = np.nan, np.inf
 # A graph, its input, and the devices that must answer. The others may refuse.

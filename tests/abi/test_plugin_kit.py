@@ -9,9 +9,11 @@ import subprocess
 
 import numpy as np
 import pytest
-from kit import HEADER, SAMPLES, build_plugin, conform, rules_that
 from PIL import Image
-from support import BUILD, PHOTOS, ROOT, infermux, json_lines, refusal
+
+from tests.helpers.command import infermux, json_lines, refusal
+from tests.helpers.paths import BUILD, PHOTOS, ROOT
+from tests.helpers.plugins import HEADER, SAMPLES, build_plugin, conform, rules_that
 
 FROZEN = ROOT / "tests/frozen/v1"
 

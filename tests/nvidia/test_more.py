@@ -5,10 +5,10 @@ import shutil
 import subprocess
 
 import pytest
-from support import ROOT, one_node
-from test_nvidia_support import BUILT, JETSON, SHARED_OUT, Machine, feeds, quantised, settings
-from test_nvidia_support import machine_fixture as machine_fixture
-from test_nvidia_support import model_fixture as model_fixture
+
+from tests.helpers.models import one_node, quantised
+from tests.helpers.nvidia import BUILT, JETSON, SHARED_OUT, Machine, feeds, settings
+from tests.helpers.paths import ROOT
 
 pytestmark = pytest.mark.skipif("INFERMUX_TEST_MORE" not in os.environ, reason="`make check-more` runs it")
 

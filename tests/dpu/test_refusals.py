@@ -6,8 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import infermux, json_lines, refusal
-from test_dpu import IN_PROCESS, TINY, Card, dpus, needs_card, xmodel
+
+from tests.helpers.command import infermux, json_lines, refusal
+from tests.helpers.dpu import IN_PROCESS, TINY, Card, dpus, needs_card, xmodel
 
 pytestmark = needs_card
 

@@ -6,10 +6,11 @@ import subprocess
 import numpy as np
 import pytest
 from onnx import helper
-from support import BUILD, CLASSIFY, MODELS, PHOTOS, one_node, save_model, tensor
-from test_nvidia_support import BUILT, JETSON, SHARED_OUT, chain, feeds, patient, settings
-from test_nvidia_support import machine_fixture as machine_fixture
-from test_nvidia_support import model_fixture as model_fixture
+
+from tests.helpers.command import CLASSIFY
+from tests.helpers.models import chain, one_node, save_model, tensor
+from tests.helpers.nvidia import BUILT, JETSON, SHARED_OUT, feeds, patient, settings
+from tests.helpers.paths import BUILD, MODELS, PHOTOS
 
 PHOTO_PAIR = [PHOTOS / "chelsea.png", PHOTOS / "coffee.png"]
 

@@ -4,15 +4,14 @@ import re
 
 import numpy as np
 import pytest
-from kit import HEADER, SAMPLES, build_plugin, conform, rules_that
 from onnx import helper
-from support import BUILD, PROFILES, ROOT, infermux, refusal, save_model, tensor
-from test_dpu import TINY, Card, needs_card
-from test_nvidia_support import Machine
 
-# What no plugin can be excused.
-ALWAYS = {"entry", "extensions", "devices", "compile", "run", "outputs", "inputs", "bounds", "reuse", "ending"}
-ALWAYS |= {"bad-input", "threads", "lifetimes", "instances", "leaks", "hardware"}
+from tests.helpers.command import infermux, refusal
+from tests.helpers.dpu import TINY, Card, needs_card
+from tests.helpers.models import save_model, tensor
+from tests.helpers.nvidia import Machine
+from tests.helpers.paths import BUILD, PROFILES, ROOT
+from tests.helpers.plugins import ALWAYS, HEADER, SAMPLES, build_plugin, conform, rules_that
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""The tests across crates. README.md says what lies where."""
