@@ -13,7 +13,7 @@ FAKES :=
 TEST_STEPS :=
 LINT_STEPS :=
 MORE_STEPS :=
-# What pytest runs in `make test`, under tests/, and what it leaves to `make check-more`.
+# The folders of tests/ that `make test` gives to one run of pytest, and the parts that it leaves to `make check-more`.
 TEST_FOLDERS := engines python cli abi nvidia dpu
 SLOW_TESTS := engines/test_real_work.py python/ray_cluster
 include $(wildcard make/*.mk)

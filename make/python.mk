@@ -33,8 +33,9 @@ python-bench: assets ## Measure a Python call beside OpenVINO's and ONNX Runtime
 large-weights: $(VENV)/.installed python-link
 	LARGE_WEIGHTS=1 $(VENV)/bin/python -m pytest -q tests/python/test_weights.py -k 2_gib
 
+# The shared fixtures need onnx, which these programs do without.
 programs-test: $(PROGRAMS_VENV)/.installed assets python-link
-	HF_HOME=target/downloads $(PROGRAMS_VENV)/bin/python -m pytest -q -rs tests/programs
+	HF_HOME=target/downloads $(PROGRAMS_VENV)/bin/python -m pytest -q -rs --noconftest tests/programs
 
 programs-bench: $(PROGRAMS_VENV)/.installed assets ## Measure published programs on infermux and on ONNX Runtime, in about 12 minutes
 	cargo build --release --locked -p infermux-python -p infermux-cli

@@ -42,11 +42,8 @@ def python(negate):
     def run(script, status=0, **environment):
         start = f"import infermux, numpy as np\npath, x = {str(negate)!r}, np.ones((1, 8), np.float32)\n"
         command = [sys.executable, "-X", "faulthandler", "-c", start + textwrap.dedent(script)]
-        environment = (
-            os.environ
-            | {"PYTHONPATH": f"{ROOT}/frontends/python:{ROOT}"}
-            | {name: str(value) for name, value in environment.items()}
-        )
+        environment = {"PYTHONPATH": f"{ROOT}/frontends/python:{ROOT}"} | environment
+        environment = os.environ | {name: str(value) for name, value in environment.items()}
         result = subprocess.run(command, capture_output=True, text=True, timeout=120, env=environment)
         assert result.returncode == status, result.stdout + result.stderr
         return result

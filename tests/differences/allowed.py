@@ -4,7 +4,7 @@ usage: python -m tests.differences.allowed
 
 It goes through the single-step graphs of the first seeds, and keeps those that were the first to exercise something.
 They and the corners are the list's witnesses: they give the same list again in seconds, and
-`compare.py DEVICES witnesses` runs them.
+`python -m tests.differences.compare DEVICES witnesses` runs them.
 """
 
 import functools
