@@ -4,14 +4,16 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import onnx
-from onnx import TensorProto, helper
-
 ROOT = Path(__file__).resolve().parents[1]
+# The benchmarks run as scripts, so only their own folder is on the path.
+sys.path.append(str(ROOT))
+from tests.helpers.models import one_node  # noqa: E402
+
 TARGET = ROOT / "target"
 MODELS = TARGET / "models"
 SCRATCH = TARGET / "bench"
@@ -45,17 +47,13 @@ def in_turns(rounds: int, *contenders: Callable[[], float]) -> list[tuple[float,
     return list(zip(*([run() for run in contenders] for _ in range(rounds)), strict=True))
 
 
-def one_operator(kind: str, element: int, shape: Sequence[int | str]) -> Path:
-    path = SCRATCH / f"{kind.lower()}_{element}_{'x'.join(map(str, shape))}.onnx"
-    x, y = (helper.make_tensor_value_info(name, element, shape) for name in "xy")
-    graph = helper.make_graph([helper.make_node(kind, ["x"], ["y"])], kind, [x], [y])
+def one_operator(kind: str, dtype: str, shape: Sequence[int | str]) -> Path:
     SCRATCH.mkdir(parents=True, exist_ok=True)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path)
-    return path
+    return one_node(SCRATCH / f"{kind.lower()}_{dtype}_{'x'.join(map(str, shape))}.onnx", kind, dtype, shape)
 
 
 def relu(*shape: int) -> Path:
-    return one_operator("Relu", TensorProto.FLOAT, shape)
+    return one_operator("Relu", "float32", shape)
 
 
 def short(value: float) -> str:

@@ -32,7 +32,6 @@ from measuring import (
     spread,
     verdict,
 )
-from onnx import TensorProto
 
 JETSON = "MULTI:GPU,DLA0,DLA1"
 # For latencies, which one busy moment of the machine would spoil.
@@ -72,7 +71,7 @@ def throughput() -> None:
         blocking = simulate("unequal", devices, "-api", "sync")
         beside_gpu("unequal", f"`-api sync`, `{devices}`", blocking, alone, 0.97)
         notes.append(f"{blocking['latency_ms']['median'] / alone['latency_ms']['median']:.3f}")
-    frames = one_operator("Identity", TensorProto.UINT8, [1, 1080, 1920, 3])
+    frames = one_operator("Identity", "uint8", [1, 1080, 1920, 3])
     lent = simulate("separate-memory", "MULTI:GPU,DPU", model=frames)
     report("separate-memory", "6.2 MB frames, lent", lent, "450", 450, 0.95)
     own = simulate("separate-memory", "MULTI:GPU,DPU", "--memory", "own", model=frames)
@@ -166,7 +165,7 @@ def processor() -> None:
 
 def batching() -> None:
     heading("three-gpus-bert (simulated)", "figure", "measured", "target")
-    model = one_operator("Relu", TensorProto.FLOAT, ["rows", 128])
+    model = one_operator("Relu", "float32", ["rows", 128])
 
     def run(*options: object, devices: str = "MULTI:GPU", rows: int = 1) -> Figures:
         return simulate("three-gpus-bert", devices, "-data_shape", f"[{rows},128]", *options, model=model)

@@ -101,4 +101,4 @@ nvidia-versions: nvidia-fake-8 nvidia-fake-11 $(NVIDIA_BUILT)/misuse gpu-check
 gpu-check: nvidia-fake-10 nvidia-for-wheel $(VENV)/.installed ## Prepare target/gpu-check, to run on a machine with a GPU
 	$(NVIDIA_FAKE_CXX) -O2 $(NVIDIA_FAKE)/gpu-check/bus.cpp $(NVIDIA_BUILT)/cuda/libcuda.so.1 -o $(NVIDIA_BUILT)/bus
 	$(FETCH) engines
-	$(VENV)/bin/python scripts/gpu_check.py $(OUT) $(NVIDIA_BUILT) target/gpu-check
+	$(VENV)/bin/python -m scripts.gpu_check $(OUT) $(NVIDIA_BUILT) target/gpu-check

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """Prepare the folder that checks the NVIDIA plugin, Vulkan and CUDA on a machine with only a driver.
 
-usage: gpu_check.py BUILD STAND_INS FOLDER
+usage: python -m scripts.gpu_check BUILD STAND_INS FOLDER
 """
 
 import platform
@@ -11,39 +10,35 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import helper
+
+from tests.helpers.models import one_node, save_model, tensor
 
 PLUGIN = "libinfermux_plugin_nvidia.so"
 LIMIT_BYTES = 60_000_000
 SMALL, LARGE = [1, 10_001], [1, 1 << 20]
 
 
-def save(path: Path, nodes: list[NodeProto], x: list[int], y: list[int], weights: list[TensorProto]) -> None:
-    inputs, outputs = ([helper.make_tensor_value_info(*tensor)] for tensor in [("x", 1, x), ("y", 1, y)])
-    graph = helper.make_graph(nodes, path.stem, inputs, outputs, weights)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path)
-
-
 def write_models(folder: Path) -> None:
     random = np.random.default_rng(0)
     for name, shape in [("small", SMALL), ("large", LARGE)]:
-        save(folder / f"{name}.onnx", [helper.make_node("Neg", ["x"], ["y"])], shape, shape, [])
+        one_node(folder / f"{name}.onnx", "Neg", shape=shape)
     (folder / "inputs").mkdir()
     for index in range(64):
         np.save(folder / "inputs" / f"{index:02}.npy", random.standard_normal(SMALL, np.float32))
 
     # Layers that a DLA has, with weights that keep the values near 1.
-    channels, nodes, weights = [3, 32, 64, 128, 128, 128], [], []
+    channels, nodes, weights = [3, 32, 64, 128, 128, 128], [], {}
     names = ["x", *(f"stage{index}" for index in range(len(channels) - 2)), "y"]
     for before, after, source, result in zip(channels, channels[1:], names, names[1:], strict=False):
         kernel = random.standard_normal((after, before, 3, 3)) / np.sqrt(9 * before)
-        weights.append(numpy_helper.from_array(kernel.astype(np.float32), f"{result}.kernel"))
+        weights[f"{result}.kernel"] = kernel.astype(np.float32)
         convolve = helper.make_node(
-            "Conv", [source, weights[-1].name], [f"{result}.sum"], kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]
+            "Conv", [source, f"{result}.kernel"], [f"{result}.sum"], kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]
         )
         nodes += [convolve, helper.make_node("Relu", [f"{result}.sum"], [result])]
-    save(folder / "convolutions.onnx", nodes, [1, 3, 224, 224], [1, 128, 7, 7], weights)
+    x, y = tensor("x", np.float32, [1, 3, 224, 224]), tensor("y", np.float32, [1, 128, 7, 7])
+    save_model(folder / "convolutions.onnx", nodes, [x], [y], weights)
 
 
 def main(build: Path, stand_ins: Path, folder: Path) -> None:

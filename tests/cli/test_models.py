@@ -8,7 +8,8 @@ from onnx import TensorProto
 from onnx.helper import make_node
 
 from tests.helpers.command import evaluate, infermux, json_lines, refusal
-from tests.helpers.models import one_node, reference, save_model, tensor
+from tests.helpers.models import one_node, save_model, tensor
+from tests.helpers.reference import reference
 
 DEVICES = ["CPU", "ORT"]
 TYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "bool"]

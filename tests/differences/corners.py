@@ -8,7 +8,8 @@ import itertools
 import numpy as np
 from onnx import helper, numpy_helper
 
-from tests.differences.graphs import MICROSOFT, assemble, declare, model_of, run_onnx_runtime
+from tests.differences.graphs import MICROSOFT, assemble, declare, run_onnx_runtime
+from tests.helpers.models import model_of
 
 CORNERS = []
 SIGNS = [-0.5, 0.0, 1.5]

@@ -9,6 +9,8 @@ import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from tests.helpers.models import model_of, tensor
+
 TYPES = {"float32": 44, "int64": 16, "int32": 12, "bool": 6, "uint8": 5, "float16": 5, "int8": 3, "float64": 3}
 TYPES |= {"int16": 2, "uint16": 1, "uint32": 2, "uint64": 1}
 EVEN_TYPES = dict.fromkeys(TYPES, 1) | {"float32": 4, "float16": 2}
@@ -20,12 +22,8 @@ FLOAT_EDGES += [np.nan, np.inf, -np.inf]
 INTEGER_EDGES = [0, -1, 41, 127, 255, 46341, 100_000, 2**24 + 1, 2**31 - 1, -(2**31), 2**31, 2**40 + 1]
 
 
-def code(dtype):
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
 def declare(name, value, shape=None):
-    return helper.make_tensor_value_info(name, code(value.dtype), value.shape if shape is None else shape)
+    return tensor(name, value.dtype, value.shape if shape is None else shape)
 
 
 @dataclass
@@ -195,12 +193,6 @@ class Builder:
 
 def is_onnx_runtimes_own(node):
     return node.domain == MICROSOFT or node.op_type == "SimplifiedLayerNormalization"
-
-
-def model_of(graph, opset, functions=()):
-    domains = {"": opset} | {node.domain: 1 for node in graph.node if node.domain}
-    opsets = [helper.make_opsetid(*item) for item in domains.items()]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=8, functions=functions)
 
 
 def run_onnx_runtime(model, feed):

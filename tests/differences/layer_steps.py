@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from tests.differences.graphs import MICROSOFT, code
+from tests.differences.graphs import MICROSOFT
 from tests.differences.rare_steps import floats, some
+from tests.helpers.models import element_type
 
 LAYER_STEPS = {}
 
@@ -295,7 +296,7 @@ def random_numbers(b):
         how = some(b, low=[-3.0, 0.5], high=[5.0])
         low, high = how.get("low", 0), how.get("high", 1)
         mean, spread = (low + high) / 2, (high - low) / 12**0.5
-    how |= some(b, seed=[7.0], dtype=[code("float32")])
+    how |= some(b, seed=[7.0], dtype=[element_type("float32")])
     b.real = "float32"
     x = data(b, 4000)
     drawn = b.node(f"{kind}Like", x, **how) if b.chance(0.7) else b.node(kind, shape=[1, 4000], **how)

@@ -3,7 +3,8 @@
 import numpy as np
 from onnx import TensorProto, helper
 
-from tests.differences.graphs import code, declare
+from tests.differences.graphs import declare
+from tests.helpers.models import element_type
 
 RARE_STEPS = {}
 
@@ -103,7 +104,7 @@ def selection(b):
         case "Unique":
             b.node("Unique", x, outputs=draw.choice([1, 4]), **some(b, sorted=[0], axis=[axis]))
         case "EyeLike":
-            b.node("EyeLike", b.pick(ranks=[2]), **some(b, k=[-1, 1], dtype=[code(b.dtype())]))
+            b.node("EyeLike", b.pick(ranks=[2]), **some(b, k=[-1, 1], dtype=[element_type(b.dtype())]))
         case "Reverse" if value.ndim > 1:
             lengths = [draw.randint(0, value.shape[0]) for _ in range(value.shape[1])]
             b.node("ReverseSequence", x, b.given(np.int64(lengths)))
@@ -319,7 +320,7 @@ def recurrence(b):
 def other_bits(b):
     if b.opset >= 26:
         given, wanted = b.random.choice([("float32", "int32"), ("int8", "uint8"), ("uint8", "int8")])
-        return b.node("BitCast", b.given(b.array(given, b.shape())), to=code(wanted))
+        return b.node("BitCast", b.given(b.array(given, b.shape())), to=element_type(wanted))
     # Halves of whole numbers, which bfloat16 holds.
     x, narrow, moved = b.given(np.round(b.array("float32", [2, 3]) * 2) / 2), b.name("t"), b.name("t")
     moves = [("Identity", []), ("Transpose", []), ("Gather", [b.integers(1)]), ("Reshape", [b.integers(-1)])]
@@ -343,7 +344,7 @@ def sequence(b):
         case "SequenceConstruct" as kind:
             start = helper.make_node(kind, [x, b.given(b.array(b.values[x].dtype, b.values[x].shape))], [first])
         case kind:
-            start = helper.make_node(kind, [], [first], dtype=code(b.values[x].dtype))
+            start = helper.make_node(kind, [], [first], dtype=element_type(b.values[x].dtype))
     place = [b.constant(draw.choice([0, -1]), b.index_type())]
     changes = [("Identity", []), ("SequenceInsert", [x]), ("SequenceInsert", [x, *place]), ("SequenceErase", place)]
     kind, operands = draw.choice(changes)

@@ -4,9 +4,10 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from tests.differences import corners
-from tests.differences.graphs import Builder, Unfit, assemble, code, declare
+from tests.differences.graphs import Builder, Unfit, assemble, declare
 from tests.differences.layer_steps import LAYER_STEPS
 from tests.differences.rare_steps import RARE_STEPS, some
+from tests.helpers.models import element_type
 
 STEPS = {}
 UNARY = [
@@ -116,7 +117,7 @@ def where(b):
 
 @step(10)
 def cast(b):
-    b.node("Cast", b.pick(), to=code(b.dtype()))
+    b.node("Cast", b.pick(), to=element_type(b.dtype()))
 
 
 @step(3)
@@ -392,7 +393,7 @@ def inner_graph(b, start):
     last, wanted = inner.values[inner.live[-1]], b.values[start]
     if last.shape != wanted.shape:
         raise Unfit
-    return inner, inner.node("Cast", inner.live[-1], to=code(wanted.dtype))
+    return inner, inner.node("Cast", inner.live[-1], to=element_type(wanted.dtype))
 
 
 @step(2)

@@ -13,7 +13,8 @@ import infermux
 from tests.differences import allowed, compare, corners
 from tests.helpers.command import evaluate
 from tests.helpers.engines import ENGINES, vulkan
-from tests.helpers.models import reference
+from tests.helpers.models import from_text
+from tests.helpers.reference import reference
 
 
 @pytest.fixture(scope="module")
@@ -24,11 +25,7 @@ def core():
 
 
 def save(folder, graph, opset=17, **weights):
-    head = f'<ir_version: 8, opset_import: ["": {opset}, "com.microsoft": 1, "ai.onnx.ml": 2, "local": 1]> test '
-    model = onnx.parser.parse_model(head + graph)
-    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in weights.items())
-    onnx.save(model, folder / "model.onnx")
-    return folder / "model.onnx"
+    return from_text(folder, graph, opset, weights)
 
 
 def noise(*shape, seed=0):

@@ -11,7 +11,8 @@ import infermux
 from tests.differences import steps
 from tests.differences.compare import compare
 from tests.helpers.engines import ENGINES
-from tests.helpers.models import from_text, reference, save_model, tensor
+from tests.helpers.models import from_text, save_model, tensor
+from tests.helpers.reference import reference
 
 NAN, INF = np.nan, np.inf
 # A graph, its input, and the devices that must answer. The others may refuse.

@@ -6,12 +6,11 @@ The right answers are those of ONNX's evaluator, or of integers in NumPy.
 import itertools
 
 import numpy as np
-import onnx
-import onnx.parser
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import infermux
+from tests.helpers.models import parse, tensor
 
 RANDOM = np.random.default_rng(0)
 BYTES = [np.uint8, np.int8]
@@ -25,12 +24,8 @@ def extremes(dtype, shape):
 
 def build(body, feed, weights, opset=21, functions=""):
     """The output is y, as floats."""
-    head = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "own": 1]>'
-    model = onnx.parser.parse_model(f"{head} g () => (float[] y) {{ {body} }} {functions}")
-    for name, value in feed.items():
-        code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-        model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, value.shape))
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(it), name) for name, it in weights.items())
+    model = parse(f"() => (float[] y) {{ {body} }} {functions}", opset, weights, ir_version=10)
+    model.graph.input.extend(tensor(name, value.dtype, value.shape) for name, value in feed.items())
     return model
 
 

@@ -12,10 +12,11 @@ from onnx import helper
 
 from tests.helpers.command import command, evaluate, infermux, json_lines, refusal
 from tests.helpers.engines import ENGINES, FOLDER, devices, lavapipe, vulkan
-from tests.helpers.models import from_text, one_node, reference, save_model, tensor
+from tests.helpers.models import from_text, one_node, save_model, tensor
 from tests.helpers.nvidia import Machine
 from tests.helpers.paths import MODELS, PROFILES, ROOT
 from tests.helpers.plugins import HEADER, build_plugin
+from tests.helpers.reference import reference
 
 IR = """<net name="n" version="11"><layers>
 <layer id="0" name="x" type="Parameter" version="opset1"><data shape="?,8" element_type="f32"/>

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from tests.helpers.command import CLASSIFY, infermux, json_lines
-from tests.helpers.models import reference
 from tests.helpers.paths import BUILD, CAT_AND_COFFEE, MODELS, PHOTOS, PROFILES
+from tests.helpers.reference import reference
 
 
 def test_the_demo_names_the_cat_and_the_espresso():

@@ -11,10 +11,11 @@ from tests.differences.compare import compare
 from tests.engines.test_real_models import feeds
 from tests.helpers.command import CLASSIFY, json_lines
 from tests.helpers.engines import environment_for, on_intel, vulkan
-from tests.helpers.models import one_node, reference
+from tests.helpers.models import one_node
 from tests.helpers.node_cases import judge
 from tests.helpers.paths import CAT_AND_COFFEE, MODELS, ROOT
 from tests.helpers.plugins import ALWAYS, conform, rules_that
+from tests.helpers.reference import reference
 
 ALL_THREE = "MULTI:VULKAN,OPENVINO,ORT"
 PROVIDER = "OpenVINOExecutionProvider"

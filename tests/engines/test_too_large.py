@@ -5,7 +5,8 @@ import pytest
 
 import infermux
 from tests.helpers.engines import environment_for
-from tests.helpers.models import from_text, reference
+from tests.helpers.models import from_text
+from tests.helpers.reference import reference
 
 # Should a refusal be missing, the process aborts and does not fill the machine.
 LIMITED = """

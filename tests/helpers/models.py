@@ -1,40 +1,86 @@
-"""Builds small ONNX models, and gives ONNX Runtime's answers to them."""
+"""Builds the small ONNX models of the tests, the benchmarks and the scripts.
+
+`tests/frozen` has an engine that is found by the hash of a `one_node` model, so that model's bytes must not change.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-onnxruntime.disable_telemetry_events()
-onnxruntime.set_default_logger_severity(4)
+# A string or None is a dynamic dimension. A shape that is None has no fixed rank.
+Shape = Sequence[int | str | None] | None
+Weights = Mapping[str, ArrayLike] | None
+
+# The versions of the operator domains, other than ONNX's own, that a text may use.
+DOMAINS = {"ai.onnx.ml": 2, "com.microsoft": 1, "local": 1, "own": 1, "test": 1}
 
 
-def tensor(name, dtype, shape):
-    code = TensorProto.STRING if dtype is str else helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return helper.make_tensor_value_info(name, code, shape)
+def element_type(dtype: DTypeLike) -> int:
+    return TensorProto.STRING if dtype is str else helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def save_model(path, nodes, inputs, outputs, weights=None, opset=13, **options):
-    constants = [numpy_helper.from_array(np.asarray(value), name) for name, value in (weights or {}).items()]
-    graph = helper.make_graph(nodes, "test", inputs, outputs, constants)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8), path, **options)
+def tensor(name: str, dtype: DTypeLike, shape: Shape) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, element_type(dtype), shape)
+
+
+def constants(weights: Weights) -> list[TensorProto]:
+    return [numpy_helper.from_array(np.asarray(value), name) for name, value in (weights or {}).items()]
+
+
+def model_of(graph: GraphProto, opset: int, functions: Sequence[FunctionProto] = ()) -> ModelProto:
+    domains = {"": opset} | {node.domain: 1 for node in graph.node if node.domain}
+    opsets = [helper.make_opsetid(*item) for item in domains.items()]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8, functions=functions)
+
+
+def parse(text: str, opset: int = 17, weights: Weights = None, ir_version: int = 8) -> ModelProto:
+    """A graph in ONNX's text syntax, from its inputs on. Functions may follow it."""
+    domains = {"": opset} | {domain: version for domain, version in DOMAINS.items() if f"{domain}." in text}
+    opsets = ", ".join(f'"{domain}": {version}' for domain, version in domains.items())
+    model = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{opsets}]> test {text}")
+    model.graph.initializer.extend(constants(weights))
+    return model
+
+
+def from_text(folder: Path, text: str, opset: int = 17, weights: Weights = None) -> Path:
+    """Saves what `parse` gives."""
+    onnx.save(parse(text, opset, weights), folder / "text.onnx")
+    return folder / "text.onnx"
+
+
+def save_model(
+    path: Path,
+    nodes: Sequence[NodeProto],
+    inputs: Sequence[ValueInfoProto],
+    outputs: Sequence[ValueInfoProto],
+    weights: Weights = None,
+    opset: int = 13,
+    **options: Any,
+) -> Path:
+    """The options are those of `onnx.save`."""
+    onnx.save(model_of(helper.make_graph(nodes, "test", inputs, outputs, constants(weights)), opset), path, **options)
     return path
 
 
-def one_node(path, kind="Identity", dtype=np.float32, shape=(1, 8), names=("x", "y")):
+def one_node(
+    path: Path,
+    kind: str = "Identity",
+    dtype: DTypeLike = np.float32,
+    shape: Shape = (1, 8),
+    names: tuple[str, str] = ("x", "y"),
+) -> Path:
     node = helper.make_node(kind, [names[0]], [names[1]])
     return save_model(path, [node], [tensor(names[0], dtype, shape)], [tensor(names[1], dtype, shape)])
 
 
-def from_text(folder, graph):
-    """Saves a graph that is written in ONNX's text syntax."""
-    head = '<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 2, "test": 1]> test '
-    onnx.save(onnx.parser.parse_model(head + graph), folder / "text.onnx")
-    return folder / "text.onnx"
-
-
-def chain(path, *kinds, shape=(1, 8)):
+def chain(path: Path, *kinds: str, shape: Shape = (1, 8)) -> Path:
+    """These operators, one after another. Each node is named after its operator and its place, such as `relu0`."""
     names = ["x", *(f"t{index}" for index in range(1, len(kinds))), "y"]
     nodes = [
         helper.make_node(kind, [names[at]], [names[at + 1]], f"{kind}{at}".lower()) for at, kind in enumerate(kinds)
@@ -42,15 +88,11 @@ def chain(path, *kinds, shape=(1, 8)):
     return save_model(path, nodes, [tensor("x", np.float32, shape)], [tensor("y", np.float32, shape)])
 
 
-def quantised(path):
+def quantised(path: Path) -> Path:
+    """Rounds its input to INT8, and back."""
     nodes = [
         helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["q"]),
         helper.make_node("DequantizeLinear", ["q", "scale", "zero"], ["y"]),
     ]
-    weights = {"scale": np.float32(0.05), "zero": np.int8(0)}
+    weights: Weights = {"scale": np.float32(0.05), "zero": np.int8(0)}
     return save_model(path, nodes, [tensor("x", np.float32, (1, 8))], [tensor("y", np.float32, (1, 8))], weights)
-
-
-def reference(model, feed):
-    session = onnxruntime.InferenceSession(str(model), providers=["CPUExecutionProvider"])
-    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))

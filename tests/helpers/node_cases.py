@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 from tests.helpers.command import evaluate
 from tests.helpers.engines import environment_for
-from tests.helpers.models import reference
+from tests.helpers.reference import reference
 
 CASES = Path("/usr/share/libonnx-testdata/data/node")
 

@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 from tests.helpers.command import infermux
-from tests.helpers.models import reference
 from tests.helpers.paths import ROOT
+from tests.helpers.reference import reference
 
 BUILT = ROOT / "target" / "fakes" / "nvidia"
 JETSON = "MULTI:GPU,DLA0,DLA1"

@@ -6,7 +6,7 @@ import pytest
 import infermux
 from tests.helpers.paths import ROOT
 
-os.environ["PYTHONPATH"] = str(ROOT / "frontends" / "python")
+os.environ["PYTHONPATH"] = f"{ROOT}/frontends/python:{ROOT}"
 
 
 @pytest.fixture

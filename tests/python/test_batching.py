@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import infermux
-from tests.helpers.models import from_text, reference
+from tests.helpers.models import from_text
 from tests.helpers.paths import MODELS
+from tests.helpers.reference import reference
 
 ROWS = "(float[n, 8] x) => (float[n, 8] y)"
 # It gives x again as h, by a way that the reading of the graph does not follow. Only real batches can then tell.

@@ -10,8 +10,9 @@ import pytest
 from onnx import helper
 
 import infermux
-from tests.helpers.models import one_node, reference, save_model, tensor
+from tests.helpers.models import one_node, save_model, tensor
 from tests.helpers.paths import BUILD, MODELS, PHOTOS, ROOT
+from tests.helpers.reference import reference
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ from onnx import helper, numpy_helper
 
 import infermux
 from tests.helpers.command import evaluate, json_lines
-from tests.helpers.models import from_text, reference
+from tests.helpers.models import from_text
 from tests.helpers.paths import BUILD
+from tests.helpers.reference import reference
 
 X = np.float32([[0.5, -1, 4], [2, 3, -6]])
 

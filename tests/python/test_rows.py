@@ -8,11 +8,11 @@ import re
 
 import numpy as np
 import onnx
-import onnx.parser
 import onnxruntime
 import pytest
 
 import infermux
+from tests.helpers.models import parse
 from tests.helpers.paths import MODELS
 
 SIZE = "s = Shape(x) n = Gather(s, i0) ns = Unsqueeze(n, l0)"
@@ -30,14 +30,11 @@ WEIGHTS = {
 
 def build(body, tensors="(float[n, 4, 8] x) => (float[] y)", opset=17, functions=""):
     """In `body`, i3 is the integer 3, l0_m1 is the list [0, -1], and f1_2 is the floats [1, 2]."""
-    head = f'<ir_version: 8, opset_import: ["": {opset}, "own": 1, "com.microsoft": 1]>'
-    model = onnx.parser.parse_model(f"{head} g {tensors} {{ {body} }} {functions}")
     weights = {name: value for name, value in WEIGHTS.items() if re.search(rf"\b{name}\b", body)}
     for name in re.findall(r"\b[ilf]m?\d+(?:_m?\d+)*\b", body):
         numbers = [int(number.replace("m", "-")) for number in name[1:].split("_")]
         weights[name] = np.array(numbers[0] if name[0] == "i" else numbers, "f4" if name[0] == "f" else "i8")
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(it), name) for name, it in weights.items())
-    return model
+    return parse(f"{tensors} {{ {body} }} {functions}", opset, weights)
 
 
 @pytest.fixture

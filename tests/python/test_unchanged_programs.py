@@ -162,11 +162,10 @@ def test_a_program_that_wraps_the_class_or_changes_its_mind(unchanged):
 @pytest.mark.parametrize("has_weights_apart", [False, True])
 def test_a_forked_child_has_the_weights_that_its_parent_had(unchanged, has_weights_apart):
     script = f"""
-        import contextlib, onnx.parser, os
+        import contextlib, onnx, os
+        from tests.helpers.models import parse
         def export(number):
-            head = '<ir_version: 8, opset_import: ["": 17]>'
-            model = onnx.parser.parse_model(head + "g (float[1, 8] x) => (float[n, m] y) {{ y = Add(x, w) }}")
-            model.graph.initializer.append(onnx.numpy_helper.from_array(x * number, "w"))
+            model = parse("(float[1, 8] x) => (float[n, m] y) {{ y = Add(x, w) }}", weights=dict(w=x * number))
             model.doc_string = str(number)
             for name in ["weights", "add.onnx"] * {has_weights_apart}:
                 with contextlib.suppress(FileNotFoundError):

@@ -4,12 +4,12 @@ import os
 
 import numpy as np
 import onnx
-import onnx.parser
 import pytest
 from onnx import helper
 
 import infermux
 from tests.helpers.engines import ENGINES
+from tests.helpers.models import parse
 
 X, WEIGHTS = np.ones(2, "f4"), np.float32([3, 4])
 DEVICES = ["CPU", "ORT", "OPENVINO"]
@@ -29,9 +29,10 @@ def model_with_weights(place="initializer", location="w"):
         "subgraph": f"on = Constant<value = bool {{1}}>() w = If(on) <{branches}>",
         "function": "w = own.Gain()",
     }.get(place, "")
-    model = onnx.parser.parse_model(
-        f"""<ir_version: 9, opset_import: ["": 17, "own": 1]> g (float[2] x) => (float[2] y) {{ {start} y = Mul(x, w) }}
-        <domain: "own", opset_import: ["": 17]> Gain () => (g) {{ g = Constant<value_float = 1.0>() }}"""
+    model = parse(
+        f"""(float[2] x) => (float[2] y) {{ {start} y = Mul(x, w) }}
+        <domain: "own", opset_import: ["": 17]> Gain () => (g) {{ g = Constant<value_float = 1.0>() }}""",
+        ir_version=9,
     )
     first = model.graph.node[0]
     match place:
@@ -128,9 +129,7 @@ def test_the_weights_of_openvinos_own_format_follow_the_same_rule(folder):
 
 @pytest.mark.skipif("LARGE_WEIGHTS" not in os.environ, reason="it copies 2 GiB: run `make large-weights`")
 def test_weights_of_over_2_gib_may_be_cut_short_after_compiling(python, folder):
-    model = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]> g (int64[1] x) => (uint8[1] y) { y = Gather(w, x) }'
-    )
+    model = parse("(int64[1] x) => (uint8[1] y) { y = Gather(w, x) }")
     w = model.graph.initializer.add(name="w", dims=[2**31 + 1], data_type=onnx.TensorProto.UINT8)
     w.data_location = onnx.TensorProto.EXTERNAL
     w.external_data.add(key="location", value="w")
