@@ -145,7 +145,7 @@ def detector(path, precision):
 def test_a_detector_in_lower_precision_serves_though_its_rows_change_places(tmp_path, profile):
     files = {"GPU": detector(tmp_path / "int8.onnx", "int8")}
     path, machine = detector(tmp_path / "fp32.onnx", "fp32"), profile({"GPU.0": 0.1})
-    x = random.normal(size=(1, 16)).astype(np.float32)
+    x = np.random.default_rng(4).normal(size=(1, 16)).astype(np.float32)
     with infermux.compile_model(path, "MULTI:ORT,GPU", files=files, simulate=machine, policy="round-robin") as model:
         first, results = model(x), []
         until(lambda: results[-1].device == "GPU.0" or left_out(model), lambda: results.append(model(x)))
