@@ -40,7 +40,7 @@ pub use half::{bf16, f16};
 pub use infermux_frames::{Color, Filter, Frame, Placement, Preprocess, Resize};
 pub use infermux_multi::{
     Change, CompileOptions, Completed, CoreStats, DeviceEvent, DeviceState, DeviceStats, Failed, Model, ModelFiles,
-    Overflow, Pending, Policy, Priority, Race, Request, Stats, StreamReceiver, StreamSender, TensorKey,
+    Overflow, Pending, Policy, Priority, Race, Request, RequestOptions, Stats, StreamReceiver, StreamSender, TensorKey,
 };
 pub use infermux_runtime::{DeviceTensor, Tensor};
 pub use infermux_types::{

@@ -97,3 +97,18 @@ fn a_benchmark_can_fill_each_buffer_once() {
     assert!(request.reuse_inputs());
     check(&request.run().unwrap(), 9);
 }
+
+#[test]
+fn options_that_are_set_later_move_the_request_to_that_device_s_buffers() {
+    let model = Bench::new(&[device("GPU.0", 0.0, ""), device("DLA.0", 0.0, "")]).model("MULTI:GPU,DLA");
+    for (name, other) in [("GPU.0", "DLA"), ("DLA.0", "GPU")] {
+        let mut request = model.try_request().unwrap();
+        request.set_options(&RequestOptions::new().device(name)).unwrap();
+        let refusal = request.set_options(&RequestOptions::new().device(other)).unwrap_err();
+        let done = tagged(Ok(request), 1).run().unwrap();
+        assert_eq!((done.device(), done.copied_bytes(), refusal.kind()), (name, 0, ErrorKind::BadRequest));
+    }
+    model.pause("DLA").unwrap();
+    let late = model.request_with(&RequestOptions::new().device("DLA").deadline(Duration::ZERO));
+    assert_eq!(tagged(late, 2).run().unwrap_err().kind(), ErrorKind::Expired);
+}

@@ -1,6 +1,6 @@
 //! The ways to get a request, which differ in what they do at the limit.
 
-use super::{Model, Request};
+use super::{Model, Request, RequestOptions};
 use crate::background::{Alarm, Timer};
 use crate::loading::LoadedModel;
 use infermux_sched::{CandidateSet, Nanos};
@@ -78,7 +78,15 @@ impl Model {
 
     /// As [`request`](Self::request), but kept on one device, or one family: it does not fail over to others.
     pub fn request_on(&self, device: &str) -> Result<Request> {
-        self.acquire(self.loaded().described().find(device)?, None)
+        self.request_with(&RequestOptions::new().device(device))
+    }
+
+    /// As [`request`](Self::request), with options. The other ways to get a request take them afterwards, through
+    /// [`Request::set_options`].
+    pub fn request_with(&self, options: &RequestOptions) -> Result<Request> {
+        let allowed = options.device.as_deref().map(|device| self.loaded().described().find(device)).transpose()?;
+        let mut request = self.acquire(allowed.unwrap_or(CandidateSet::ALL), None)?;
+        request.set_options(options).map(|()| request)
     }
 
     /// As [`request`](Self::request), but fails with `Exhausted` at once.

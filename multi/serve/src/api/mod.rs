@@ -9,6 +9,7 @@ mod map;
 mod model;
 mod pending;
 mod request;
+mod request_options;
 mod stream;
 
 pub use completed::{Completed, Failed};
@@ -16,4 +17,5 @@ pub use key::TensorKey;
 pub use model::Model;
 pub use pending::Pending;
 pub use request::Request;
+pub use request_options::RequestOptions;
 pub use stream::{Overflow, StreamReceiver, StreamSender};

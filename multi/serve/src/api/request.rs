@@ -1,12 +1,12 @@
 use super::hold::Hold;
-use super::{Completed, Failed, Pending, TensorKey};
+use super::{Completed, Failed, Pending, RequestOptions, TensorKey};
 use crate::buffers::{Filling, Lease};
 use crate::dispatch::Submission;
 use crate::loading::LoadedModel;
 use crate::setup::{Description, Interface, Policy};
 use crate::workers::Reading;
 use infermux_runtime::{DeviceTensor, Tensor, device_tensor};
-use infermux_sched::{CandidateSet, RequestId};
+use infermux_sched::{CandidateId, CandidateSet, RequestId};
 use infermux_types::{Element, Location, Result, TensorSpec, bail};
 use std::fmt;
 use std::sync::Arc;
@@ -30,6 +30,7 @@ pub struct Request {
     pub(super) submission: Submission,
     pub(super) hold: Hold,
     zeroing: bool,
+    on_calling_thread: Option<bool>,
 }
 
 /// Exporters differ on whether a number is a scalar, and ONNX Runtime takes either.
@@ -69,11 +70,41 @@ impl Request {
             own_outputs: Vec::new(),
             may_run_here: !model.described().has_loops,
         };
-        Self { submission, hold: Hold { model: model.clone(), lent_from }, zeroing: true }
+        Self { submission, hold: Hold { model: model.clone(), lent_from }, zeroing: true, on_calling_thread: None }
     }
 
-    /// With `false`, the buffers that are lent from now on are not zeroed first. They then hold the inputs of earlier
-    /// requests, so write all of each.
+    /// Applies the options that are set. Choose a device before you ask for buffers, so that they are that device's.
+    #[inline]
+    pub fn set_options(&mut self, options: &RequestOptions) -> Result<()> {
+        let RequestOptions { deadline, device, zeroing, on_calling_thread } = options;
+        device.as_deref().map(|device| self.pin(device)).transpose()?;
+        self.submission.deadline = deadline.or(self.submission.deadline);
+        self.zeroing = zeroing.unwrap_or(self.zeroing);
+        self.on_calling_thread = on_calling_thread.or(self.on_calling_thread);
+        Ok(())
+    }
+
+    fn pin(&mut self, device: &str) -> Result<()> {
+        let model = self.hold.model.described();
+        model.process.check()?;
+        let earlier = self.submission.allowed;
+        let allowed: CandidateSet = model.find(device)?.iter().filter(|&id| earlier.has(id)).collect();
+        if allowed.is_empty() {
+            bail!(BadRequest, "the request cannot go to {device}: it is kept on {}", model.labels(earlier));
+        }
+        self.submission.allowed = allowed;
+        self.submission.is_pinned = true;
+        if allowed != earlier
+            && self.is_untouched()
+            && let Some(home) = self.hold.lent_from
+        {
+            self.hold.model.queue.unlend(home);
+            self.move_to(self.hold.model.queue.lend(allowed));
+        }
+        Ok(())
+    }
+
+    /// Sets [`RequestOptions::zeroing`], for the buffers that are lent from now on.
     #[inline]
     pub fn set_zeroing(&mut self, zeroing: bool) {
         self.zeroing = zeroing;
@@ -131,16 +162,22 @@ impl Request {
     /// Another memory domain may be sooner for a request of this size, as long as nothing has been written.
     fn choose_home(&mut self, shape: &[usize]) {
         let model = self.hold.model.described();
-        let Submission { lease, allowed, .. } = &mut self.submission;
-        let is_untouched = lease.inputs().outputs_on_device.is_empty()
-            && lease.inputs().each.iter().all(|input| input.own.is_none() && input.filling != Filling::Now);
-        if is_untouched && !model.interface().is_fixed && model.options.policy == Policy::Adaptive {
+        if self.is_untouched() && !model.interface().is_fixed && model.options.policy == Policy::Adaptive {
             let size = shape.iter().fold(1u64, |size, &each| size.saturating_mul(each as u64));
-            let home = self.hold.model.queue.lend_instead(lease.home, *allowed, size);
-            self.hold.lent_from = Some(home);
-            if home != lease.home {
-                lease.move_to(home);
-            }
+            self.move_to(self.hold.model.queue.lend_instead(self.submission.lease.home, self.submission.allowed, size));
+        }
+    }
+
+    fn is_untouched(&self) -> bool {
+        let inputs = self.submission.lease.inputs();
+        inputs.outputs_on_device.is_empty()
+            && inputs.each.iter().all(|input| input.own.is_none() && input.filling != Filling::Now)
+    }
+
+    fn move_to(&mut self, home: CandidateId) {
+        self.hold.lent_from = Some(home);
+        if home != self.submission.lease.home {
+            self.submission.lease.move_to(home);
         }
     }
 
@@ -219,7 +256,7 @@ impl Request {
         all_filled
     }
 
-    /// Makes it fail with `Expired` if it has not finished this long after its start.
+    /// Sets [`RequestOptions::deadline`].
     pub fn set_deadline(&mut self, deadline: Duration) {
         self.submission.deadline = Some(deadline);
     }
@@ -261,7 +298,9 @@ impl Request {
 
     /// Also returns whether it took the place of `replaces`.
     pub(super) fn submit(self, replaces: Option<RequestId>, blocking: bool) -> (Pending, bool) {
-        let Self { mut submission, mut hold, .. } = self;
+        let Self { mut submission, mut hold, on_calling_thread, .. } = self;
+        submission.may_run_here &= on_calling_thread != Some(false);
+        let blocking = on_calling_thread.unwrap_or(blocking);
         let Description { process, .. } = hold.model.described();
         let Interface { left_out, signature, .. } = hold.model.described().interface();
         let completion = submission.lease.completion().clone();
