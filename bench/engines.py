@@ -177,7 +177,7 @@ def table(subjects: Sequence[Subject], hint: str) -> Iterator[tuple[str, float]]
 
 
 def lists() -> None:
-    devices = ["MULTI:ORT,CPU", "MULTI:CPU,ORT"]
+    devices = ["MULTI:ORT,RTEN", "MULTI:RTEN,ORT"]
     heading("speed over `ORT`, once the choice is made", "hint", *(f"`{it}`" for it in devices))
     for subject in [SUBJECTS[0], SUBJECTS[4]]:
         for hint in HINTS:

@@ -42,7 +42,7 @@ def footprint() -> None:
     heading("model", "devices", "resident MB", "idle, % of a core")
     for model, devices in [
         (relu(1, 8), "MULTI:NULL.0,NULL.1"),
-        *((RESNET, f"{d}({n})") for d in ["ORT", "CPU"] for n in [1, 4]),
+        *((RESNET, f"{d}({n})") for d in ["ORT", "RTEN"] for n in [1, 4]),
     ]:
         result = figures(PROBE, "footprint", model, devices)
         row(model.stem, f"`{devices}`", short(result["resident_mb"]), f"{100 * result['idle_share']:.3f}")

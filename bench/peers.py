@@ -13,7 +13,7 @@ import contenders
 from measuring import Figures, bench, heading, relu, row, spread, verdict
 
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
-BOTH = "MULTI:ORT,CPU"
+BOTH = "MULTI:ORT,RTEN"
 DO_NOTHING = "MULTI:NULL.0,NULL.1"
 # OpenVINO's MULTI passes straight through when it has one device. This is two devices on one processor.
 THEIR_MULTI = "MULTI:CPU,HETERO"

@@ -70,7 +70,7 @@ with_plugin devices | grep '^GPU' | tee "$scratch/gpus"
 grep -q '^GPU\.0' "$scratch/gpus" || finish
 if grep -q simulated "$scratch/gpus"; then echo "The driver is a stand-in too: no figure below means anything."; fi
 
-with_plugin run -m "$here/small.onnx" -i "$here/inputs" -o "$scratch/expected" -d CPU >/dev/null
+with_plugin run -m "$here/small.onnx" -i "$here/inputs" -o "$scratch/expected" -d RTEN >/dev/null
 check "one stream gives the CPU's results, with no copy" agrees -d 'GPU(1)'
 check "so do four streams" agrees -d 'GPU(4)'
 check "so they do without CUDA graphs" agrees -d 'GPU(4)' --set GPU:cuda_graphs=false
@@ -99,7 +99,7 @@ trtexec=$(command -v trtexec || command -v /usr/src/tensorrt/bin/trtexec || true
 if ! with_plugin devices | grep '^GPU\.\|^DLA\.'; then
     echo "skipped: $(with_plugin devices | grep '^GPU' || true)"
 else
-    every=MULTI:CPU,GPU
+    every=MULTI:RTEN,GPU
     if with_plugin devices | grep -q '^DLA\.'; then every=$every,DLA; fi
     check "every device agrees with the CPU" with_plugin compare -m "$model" -d $every --atol 0.02 --rtol 0.02
     measure "infermux, three streams" -m "$model" -d 'GPU(3)'

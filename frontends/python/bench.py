@@ -28,7 +28,7 @@ def contenders(path: Path) -> dict[str, Callable[[], Any]]:
     def add(name: str, call: Callable[..., Any], *arguments: object, **keywords: object) -> None:
         calls[name] = lambda: call(*arguments, **keywords)[0]
 
-    for devices in ["MULTI:CPU", "MULTI:ORT,CPU"]:
+    for devices in ["MULTI:RTEN", "MULTI:ORT,RTEN"]:
         add(f"infermux {devices}", infermux.compile_model(path, devices, strict=True), X)
     for devices, hint in [("MULTI:CPU", "LATENCY"), ("MULTI:CPU", "THROUGHPUT"), ("CPU", "LATENCY")]:
         compiled = openvino.Core().compile_model(path, devices, {"PERFORMANCE_HINT": hint})
@@ -65,7 +65,7 @@ def main() -> None:
     heading("the same through `run`", "of ONNX Runtime's", "at most 1.25")
     row("InferenceSession", spread(ratios), verdict(statistics.median(ratios) <= 1.25))
 
-    model = infermux.compile_model(relu(1, 8), "MULTI:ORT,CPU")
+    model = infermux.compile_model(relu(1, 8), "MULTI:ORT,RTEN")
     heading("a million requests", "resident MiB after 100,000", "at the end")
     for name, results in [("blocking", map(model, repeat(X, 10**6))), ("map", model.map(repeat(X, 10**6)))]:
         sizes = [resident_mib() for done, _ in enumerate(results, 1) if done % 100_000 == 0]

@@ -1,7 +1,7 @@
 use crate::{Location, Opaque, c_struct};
 use std::ffi::c_char;
 
-/// The index of a device that is alone in its family and is written without one, as `CPU` is.
+/// The index of a device that is alone in its family and is written without one, as `ORT` is.
 pub const NO_INDEX: i32 = -1;
 
 /// A run may never return. The host watches such runs, and keeps the application's threads and buffers out of them.

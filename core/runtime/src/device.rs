@@ -3,7 +3,7 @@ use crate::fork::NoFork;
 use crate::memory::domain::Domain;
 use crate::plugin::{Origin, Plugin, required};
 use infermux_abi::{self as abi, Opaque};
-use infermux_types::{DeviceName, Hardware, Location, Result, bail, error};
+use infermux_types::{DeviceKind, DeviceName, Hardware, Location, Result, bail, error};
 use serde::{Deserialize, Serialize};
 use std::ops::Deref;
 use std::sync::Arc;
@@ -136,6 +136,11 @@ impl Device {
             Origin::Linked { .. } => None,
         };
         format!("{} {} {} {file:?}", self.name, self.hardware_name(), self.description)
+    }
+
+    /// Whether it is an engine of the processor. A GPU that is made of software is not.
+    pub fn is_processor(&self) -> bool {
+        self.hardware.kind == Some(DeviceKind::Cpu)
     }
 
     /// Whether one plugin offers both.

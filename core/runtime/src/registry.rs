@@ -7,7 +7,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Mutex, OnceLock};
 
 /// Names that mean every device of their kind, unless a plugin offers devices under them.
-const KIND_NAMES: [&str; 2] = ["GPU", "NPU"];
+const KIND_NAMES: [&str; 3] = [DeviceName::PROCESSOR, "GPU", "NPU"];
 
 /// Each family's name, with its plugin or the reason that it has none.
 pub type Discovered = Vec<(String, Result<Arc<Plugin>>)>;
@@ -19,6 +19,7 @@ pub struct Registry {
     reserved: Vec<String>,
     refused: Vec<Error>,
     trusted: Vec<String>,
+    lone_engines: Vec<String>,
     discover: Option<Box<dyn Fn() -> Discovered + Send + Sync + UnwindSafe + RefUnwindSafe>>,
     discovered: OnceLock<Vec<Family>>,
 }
@@ -83,7 +84,12 @@ impl Registry {
         self.trusted = families.iter().map(|&family| family.into()).collect();
     }
 
-    /// A family's place in that order. All others share the last.
+    /// Names the families that `CPU` may mean when it is not in a list. It means the first that is installed.
+    pub fn set_lone_engines(&mut self, families: &[&str]) {
+        self.lone_engines = families.iter().map(|&family| family.into()).collect();
+    }
+
+    /// A family's place in the order of trust. All others share the last.
     pub fn trust_in(&self, family: &str) -> usize {
         self.trusted.iter().position(|known| known == family).unwrap_or(self.trusted.len())
     }
@@ -102,6 +108,9 @@ impl Registry {
 
     fn check_unclaimed(&self, plugin: &Plugin) -> Result<()> {
         for name in &plugin.families {
+            if name == DeviceName::PROCESSOR {
+                bail!(BadConfig, "the name {name} is taken by infermux itself");
+            }
             if let Some(Ok(owner)) = self.added(name).map(|family| &family.plugin) {
                 bail!(BadConfig, "the name {name} is taken by {}", owner.origin);
             }
@@ -242,8 +251,25 @@ impl Registry {
         Ok(meant)
     }
 
-    /// Whether a name means this device. It opens no engine for a device of another kind.
+    /// The device that a name means when it is not in a list. For `CPU` it opens no other engine.
+    pub fn resolve_alone(&self, name: &DeviceName) -> Result<Arc<Device>> {
+        let mut engines = self.lone_engines.iter().filter(|_| self.names_processor(name));
+        match engines.find_map(|family| self.devices(family).ok()) {
+            Some(devices) => Ok(devices[0].clone()),
+            None => self.resolve(name).map(|mut meant| meant.swap_remove(0)),
+        }
+    }
+
+    /// Whether a name stands for the processor's engines. A profile may have a simulated `CPU` instead.
+    pub fn names_processor(&self, name: &DeviceName) -> bool {
+        name.is_processor() && self.plugin(&name.family).is_err()
+    }
+
+    /// Whether a name means this device. It opens no engine for `CPU`, or for a device of another kind.
     pub fn means(&self, name: &DeviceName, device: &Device) -> bool {
+        if self.names_processor(name) {
+            return device.is_processor();
+        }
         let may_stand_in = kind_named(&name.family).is_some_and(|kind| device.hardware.kind == Some(kind));
         name.covers(&device.name)
             || may_stand_in && self.resolve(name).is_ok_and(|meant| meant.iter().any(|it| it.name == device.name))
@@ -258,7 +284,7 @@ impl Registry {
             || is_of_kind && (name.index.is_none() || self.resolve(name).is_ok_and(|meant| meant.iter().any(shares)))
     }
 
-    /// For `GPU` and `NPU`, the other families' devices of that kind, in a group for each piece of hardware.
+    /// For `CPU`, `GPU` and `NPU`, the other families' devices of that kind, in a group for each piece of hardware.
     fn stand_ins(&self, name: &str) -> Vec<Vec<Arc<Device>>> {
         let Some(kind) = kind_named(name) else { return Vec::new() };
         let may_have_one = |family: &&Family| {
@@ -266,8 +292,13 @@ impl Registry {
                 && family.plugin.as_ref().is_ok_and(|plugin| plugin.hardware.is_some())
         };
         let devices = self.all().filter(may_have_one).flat_map(|family| family.devices().unwrap_or_default());
+        let mut devices = Vec::from_iter(devices.filter(|device| device.hardware.kind == Some(kind)).cloned());
+        if kind == DeviceKind::Cpu && !devices.is_empty() {
+            devices.sort_by_key(|device| self.trust_in(&device.name.family));
+            return vec![devices];
+        }
         let mut groups = Vec::<Vec<Arc<Device>>>::new();
-        for device in devices.filter(|device| device.hardware.kind == Some(kind)) {
+        for device in &devices {
             // GPUs made of software all have the processor's address.
             let address = device.hardware.address.as_ref().filter(|address| *address != Hardware::PROCESSOR);
             match groups.iter_mut().find(|group| address.is_some() && group[0].hardware.address.as_ref() == address) {

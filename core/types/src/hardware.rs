@@ -32,7 +32,7 @@ impl DeviceKind {
     #[doc(hidden)]
     pub fn of_family(family: &str) -> Option<Self> {
         Some(match family {
-            "CPU" | "ORT" | "OPENVINO" => Self::Cpu,
+            "CPU" | "ORT" | "OPENVINO" | "RTEN" => Self::Cpu,
             "GPU" | "CUDA" | "INTEL_GPU" | "VULKAN" => Self::Gpu,
             "NPU" | "INTEL_NPU" => Self::Npu,
             "DLA" => Self::Dla,

@@ -8,17 +8,25 @@ use std::str::FromStr;
 pub struct DeviceName {
     /// In capitals.
     pub family: String,
-    /// `None` for a family, and for a device that has no index, as `CPU` has none.
+    /// `None` for a family, and for a device that has no index, as `ORT` has none.
     pub index: Option<u32>,
 }
 
 impl DeviceName {
+    /// The name of the processor. Its engines have names of their own.
+    pub const PROCESSOR: &str = "CPU";
+
     /// Whether `text` may name a family. It ends in a letter so that `DLA0` has one reading.
     pub fn is_family(text: &str) -> bool {
         let letter = |c: char| c.is_ascii_uppercase();
         text.starts_with(letter)
             && text.ends_with(letter)
             && text.chars().all(|c| letter(c) || c.is_ascii_digit() || c == '_')
+    }
+
+    /// Whether this is `CPU`, which stands for the processor's engines.
+    pub fn is_processor(&self) -> bool {
+        self.family == Self::PROCESSOR && self.index.is_none_or(|index| index == 0)
     }
 
     /// Whether this is `device`, or its family.

@@ -143,8 +143,8 @@ InfermuxError *infermux_devices(const char *const *options, InfermuxDevices **de
 
 void infermux_devices_free(InfermuxDevices *devices);
 
-/* Compiles the model in `path` for a device, such as "CPU", or for many, such as "MULTI:GPU,DLA0,DLA1". It returns when
- * the first is ready, and the others join as they can. `options` is NULL, or strings up to a NULL:
+/* Compiles the model in `path` for a device, such as "CPU", or for many, such as "MULTI:GPU,DLA0,DLA1". NULL means
+ * "MULTI". It returns when the first is ready, and the others join as they can. `options` is NULL, or strings up to a NULL:
  *
  *   DEVICE:key=value     a setting of a device or a family, such as "DLA:isolate=true"
  *   file=DEVICE=PATH     that device's own file; `path` may be NULL if each has one

@@ -34,7 +34,7 @@ unsafe extern "C" fn infermux_compile(
     let compile = || {
         // SAFETY: the list is null, or ends in a null.
         let recipe = unsafe { Recipe::new(string(path).map(CStr::to_bytes)).with_each(options) }?;
-        let compiled = recipe.compile(&required(string(devices), "the device string")?.to_string_lossy())?;
+        let compiled = recipe.compile(&string(devices).unwrap_or(c"MULTI").to_string_lossy())?;
         Ok(Box::into_raw(Model::new(compiled)))
     };
     // SAFETY: it is where the caller wants the model.

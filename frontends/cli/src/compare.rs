@@ -106,7 +106,7 @@ fn run_on(model: &Model, device: &str, inputs: &[Tensor]) -> infermux::Result<Co
 
 pub fn main(global: &Global, args: &Args) -> Outcome {
     let paths = if args.input.is_empty() { Vec::new() } else { args.input.list()? };
-    let list = args.model.devices_or("MULTI");
+    let list = args.model.devices();
     let list = if list.contains(',') && !list.contains(':') { format!("MULTI:{list}") } else { list.into() };
     // A comparison that left a named device out would pass for the wrong reason.
     let model = args.model.compile(global, &list, args.model.options(args.input.makes_floats()).strict(true))?;
@@ -133,7 +133,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
         })
         .collect();
     let [first, _, ..] = &devices[..] else {
-        return Err(format!("compare needs two devices or more, as in -d MULTI:ORT,CPU, and {list} has one").into());
+        return Err(format!("compare needs two devices or more, as in -d MULTI:ORT,RTEN, and {list} has one").into());
     };
     let (reference, reference_label) = (first.name.clone(), console::device_label(&first.name, first.simulated));
     let simulated = devices.iter().any(|device| device.simulated);

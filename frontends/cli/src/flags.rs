@@ -17,7 +17,7 @@ pub struct ModelFlags {
     /// The model; repeat it to give a device its own file
     #[arg(short, long = "model", alias = "m", required = true, value_name = "[DEVICE=]PATH")]
     pub models: Vec<OsString>,
-    /// A device, or a list such as MULTI:GPU,DLA0,DLA1 [default: CPU; for inspect and compare, MULTI]
+    /// A device, or a list such as MULTI:GPU,DLA0,DLA1 [default: MULTI, which is every device that can take the model]
     #[arg(short, long, aliases = ["d", "device"], allow_hyphen_values = true)]
     pub devices: Option<String>,
     /// Pair two files' tensors, where names and shapes do not settle it
@@ -125,9 +125,14 @@ impl ModelFlags {
         Ok(global.core()?.compile_with(self.files()?, devices, options)?)
     }
 
-    pub fn devices_or<'a>(&'a self, default: &'a str) -> &'a str {
-        self.devices.as_deref().unwrap_or(default)
+    pub fn devices(&self) -> &str {
+        self.devices.as_deref().unwrap_or("MULTI")
     }
+}
+
+/// Whether the user typed `CPU`, in any spelling.
+pub fn names_processor(typed: &str) -> bool {
+    typed.parse::<infermux::internal::DeviceName>().is_ok_and(|name| name.is_processor())
 }
 
 fn show_compiling(bars: &mut HashMap<String, ProgressBar>, event: &DeviceEvent) {

@@ -57,7 +57,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     if args.model.deadline_ms.is_none() {
         options = options.deadline(LONGEST_RACE);
     }
-    let model = args.model.compile(global, args.model.devices_or("MULTI"), options)?;
+    let model = args.model.compile(global, args.model.devices(), options)?;
     model.wait_for_devices()?;
     if model.stats()?.devices.iter().filter(|device| device.race == Some(Race::Undecided)).count() > 1 {
         match RandomInputs::new(None).next(&model, 0.0) {

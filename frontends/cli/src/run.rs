@@ -40,7 +40,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     }
     let model = args.model.compile(
         global,
-        args.model.devices_or("CPU"),
+        args.model.devices(),
         args.model.options(args.input.makes_floats() || args.labels.is_some()),
     )?;
     args.input.check_usable(&paths, &model)?;

@@ -94,7 +94,7 @@ class Core:
     def compile_model(
         self,
         model: FilePath | None | bytes,
-        devices: str = "CPU",
+        devices: str = "MULTI",
         settings: Mapping[str, Mapping[str, object]] | None = None,
         *,
         files: Mapping[str, FilePath] | None = None,
@@ -212,7 +212,7 @@ def _flatten(settings: Mapping[str, Mapping[str, object]]) -> list[tuple[str, st
 
 def compile_model(
     model: FilePath | None | bytes,
-    devices: str = "CPU",
+    devices: str = "MULTI",
     settings: Mapping[str, Mapping[str, object]] | None = None,
     **options: Any,
 ) -> Model:

@@ -1,6 +1,6 @@
 //! The plugins that are linked in, so that `cargo add infermux` gives a working product.
 
-use infermux_cpu::Cpu;
+use infermux_rten::Rten;
 use infermux_openvino::OpenVino;
 use infermux_ort::{AnyProvider, Cuda, Ort, Vulkan};
 use infermux_runtime::{Discovered, Opening, Origin, Plugin, Registry, search, survive_listing};
@@ -9,7 +9,7 @@ use infermux_types::{Result, bail, error};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) const CPU: &str = "CPU";
+pub(crate) const RTEN: &str = "RTEN";
 /// Its configuration, and that of the next three, is the folders to search, one on each line.
 pub(crate) const ORT: &str = "ORT";
 const CUDA: &str = "CUDA";
@@ -21,7 +21,9 @@ const PROVIDER: &str = "ONNX Runtime provider";
 pub(crate) const SIM: &str = "SIM";
 
 /// The others on the processor must match the first, which has been right on every real model that it ran.
-pub(crate) const TRUSTED: [&str; 3] = [ORT, OPENVINO, CPU];
+pub(crate) const TRUSTED: [&str; 3] = [ORT, OPENVINO, RTEN];
+/// `CPU` alone is the first of these that is installed.
+pub(crate) const LONE_ENGINES: [&str; 2] = [ORT, RTEN];
 
 /// Our families that need a loadable plugin, so that a missing one is not taken for a typo.
 const LOADABLE: [(&str, &str); 3] = [
@@ -69,7 +71,7 @@ fn paths(config: &str) -> Vec<PathBuf> {
 pub(crate) fn link(name: &str, config: &str) -> Result<Arc<Plugin>> {
     let origin = Origin::Linked { name: name.into(), config: config.into() };
     match (name, &paths(config)[..]) {
-        (CPU, _) => start(origin, Cpu::new(CPU)),
+        (RTEN, _) => start(origin, Rten::new(RTEN)),
         (ORT, folders) => start(origin, Ort { folders: folders.into() }),
         (CUDA, folders) => start(origin, Cuda::find(folders.into())?),
         (VULKAN, folders) => start(origin, Vulkan::find(folders.into())?),

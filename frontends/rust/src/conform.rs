@@ -5,20 +5,19 @@ use infermux_runtime::{Origin, Plugin, Registry};
 use infermux_types::{DeviceName, bail};
 use std::sync::Arc;
 
-/// Where the plugin that offers a device came from.
-pub fn locate_plugin(core: &Core, device: &str) -> Result<Origin> {
+/// Where the plugin that offers a device came from, and what that plugin calls the device.
+pub fn locate_plugin(core: &Core, device: &str) -> Result<(Origin, String)> {
     let first_word = device.split(':').next().unwrap_or_default().trim();
     if infermux_multi::NAMES.iter().any(|name| name.eq_ignore_ascii_case(first_word)) {
         bail!(BadConfig, "{device} is a list of devices: name one, or a plugin's library");
     }
-    let name: DeviceName = device.parse()?;
-    core.machine.registry().check_known(&name.family)?;
-    let plugin = core
-        .machine
-        .registry()
-        .plugin(&name.family)
-        .map_err(|why| why.about(format_args!("{name} is not available")))?;
-    Ok(plugin.origin.clone())
+    let (mut name, registry): (DeviceName, _) = (device.parse()?, core.machine.registry());
+    registry.check_known(&name.family)?;
+    if name.family == DeviceName::PROCESSOR {
+        name = registry.resolve_alone(&name).map_err(|why| why.about(format_args!("{name} is not here")))?.name.clone();
+    }
+    let plugin = registry.plugin(&name.family).map_err(|why| why.about(format_args!("{name} is not available")))?;
+    Ok((plugin.origin.clone(), name.to_string()))
 }
 
 /// Starts a new instance, in a process that `conform` has to itself. A library fails if it has a name that every [`Core`] would refuse.
@@ -27,7 +26,8 @@ pub fn start_plugin(origin: &Origin) -> Result<Arc<Plugin>> {
         Origin::Linked { name, config } => builtin::link_in_child(name, config),
         Origin::Library(path) => {
             let (plugin, mut registry) = (Plugin::load(path.as_ref())?, Registry::default());
-            infermux_multi::NAMES.iter().chain(&[builtin::CPU, builtin::ORT]).for_each(|name| registry.reserve(name));
+            let built_in = [DeviceName::PROCESSOR, builtin::RTEN, builtin::ORT];
+            infermux_multi::NAMES.iter().chain(&built_in).for_each(|name| registry.reserve(name));
             registry.replace(&plugin).map(|()| plugin)
         }
     }

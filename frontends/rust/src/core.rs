@@ -1,9 +1,9 @@
 use crate::stated::stated_by;
 use crate::{CompileOptions, CoreStats, DeviceKind, Error, Model, ModelFiles, Result, builtin, shared};
 use infermux_multi::Machine;
-use infermux_runtime::{Device, Plugin, Process, Registry, search};
+use infermux_runtime::{Device, Opening, Plugin, Process, Registry, search};
 use infermux_sim::Profile;
-use infermux_types::text;
+use infermux_types::{DeviceName, error, text};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -45,7 +45,7 @@ pub struct CoreBuilder {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// Such as `CPU` or `DLA.1`.
+    /// Such as `ORT` or `DLA.1`.
     pub name: String,
     /// Whether it can be used.
     pub available: bool,
@@ -116,8 +116,10 @@ impl CoreBuilder {
         let folders = folders.filter(|folder| folder.is_dir()).filter_map(|folder| std::path::absolute(folder).ok());
         let folders = folders.map(|folder| folder.display().to_string()).collect::<Vec<_>>().join("\n");
         registry.trust(&builtin::TRUSTED);
-        registry.add(builtin::link(builtin::CPU, ""));
+        registry.set_lone_engines(&builtin::LONE_ENGINES);
+        registry.offer(DeviceName::PROCESSOR, Opening::Here, Err(error!(Lost, "the processor has no engine")));
         registry.add(builtin::link(builtin::ORT, &folders));
+        registry.add(builtin::link(builtin::RTEN, ""));
         search::plugins(&self.plugins).iter().for_each(|path| registry.add(Plugin::load(path)));
         builtin::offer_the_rest(&mut registry, folders);
         if let Some(path) = self.profile() {
@@ -147,6 +149,7 @@ impl Core {
         self.machine.registry().list_at_once(self.machine.registry().families());
         let of_family = |family: &str| match self.machine.registry().devices(family) {
             Ok(devices) => Vec::from_iter(devices.iter().map(describe)),
+            Err(_) if family == DeviceName::PROCESSOR => Vec::from_iter(describe_processor(self.machine.registry())),
             Err(why) => vec![DeviceInfo {
                 name: family.into(),
                 available: false,
@@ -215,6 +218,15 @@ fn describe(device: &Arc<Device>) -> DeviceInfo {
         hardware: Some(device.hardware_name()),
         settings: device.settings.clone(),
     }
+}
+
+/// `CPU` has the engine and the settings of the device that it means alone.
+fn describe_processor(registry: &Registry) -> Result<DeviceInfo> {
+    let name = DeviceName::PROCESSOR.parse()?;
+    let (alone, engines) = (registry.resolve_alone(&name)?, registry.resolve(&name)?);
+    let engines = text::list(engines.iter().map(|engine| &engine.name));
+    let description = format!("the processor: alone it means {}, and in a list {engines}", alone.name);
+    Ok(DeviceInfo { name: name.to_string(), description, ..describe(&alone) })
 }
 
 impl fmt::Debug for Core {

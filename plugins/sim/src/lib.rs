@@ -6,7 +6,7 @@ mod slot;
 mod typos;
 mod world;
 
-use infermux_cpu::CpuModel;
+use infermux_rten::RtenModel;
 use infermux_sdk::{Blob, BlobOwner, CompileArgs, Device, DeviceKind, ModelInfo, Plugin, Result, Usage, error};
 pub use profile::Profile;
 use slot::{Machine, SimModel};
@@ -65,7 +65,7 @@ impl Plugin for Sim {
         self.has_warned.call_once(|| typos::warn(&self.machine.profile, &args.path));
         let (spec, start, compiled_at) = (&devices[index], Instant::now(), self.machine.check_present(index, None)?);
         let (engine, mut info) = if spec.compute {
-            CpuModel::load(&args.path, &self.machine.threads, 1).map(|(engine, info)| (Some(engine), info))?
+            RtenModel::load(&args.path, &self.machine.threads, 1).map(|(engine, info)| (Some(engine), info))?
         } else {
             let signature = infermux_onnx::read_signature(&args.path)?;
             (None, ModelInfo::new(signature.inputs, signature.outputs))

@@ -2,7 +2,7 @@
 
 use crate::profile::{Cost, Fault, Profile};
 use crate::world::{Fate, World};
-use infermux_cpu::{CpuModel, CpuSlot, Threads};
+use infermux_rten::{RtenModel, RtenSlot, Threads};
 use infermux_sdk::{Model, Request, Result, Slot, Stopper, TensorSpec, bail, error};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -118,7 +118,7 @@ pub struct SimModel {
     pub(crate) device: usize,
     pub(crate) compiled_at: f64,
     pub(crate) cost: Cost,
-    pub(crate) engine: Option<CpuModel>,
+    pub(crate) engine: Option<RtenModel>,
     pub(crate) outputs: Vec<TensorSpec>,
 }
 
@@ -159,7 +159,7 @@ pub struct SimSlot {
     device: usize,
     compiled_at: f64,
     cost: Cost,
-    engine: Option<CpuSlot>,
+    engine: Option<RtenSlot>,
     shapes: Vec<Vec<usize>>,
     /// The outputs whose first dimension is dynamic.
     with_rows: Vec<usize>,

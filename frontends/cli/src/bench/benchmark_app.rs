@@ -1,7 +1,7 @@
 //! Makes a command line that was written for OpenVINO's `benchmark_app` one of ours.
 
 use crate::console;
-use crate::flags::{ModelFlags, split_model};
+use crate::flags::{ModelFlags, names_processor, split_model};
 use clap::{Command, CommandFactory};
 use std::ffi::OsString;
 use std::path::Path;
@@ -140,22 +140,14 @@ fn accept_one_dash(command: &Command, arguments: &mut [OsString]) -> Result<(), 
     Ok(())
 }
 
-/// Its `CPU` is our `OPENVINO`, the one engine on the processor that reads its models.
+/// Its `CPU` is our `OPENVINO`, the one engine on the processor that reads its models. In a list, `CPU` covers that already.
 pub fn give_ir_to_openvino(flags: &mut ModelFlags) {
     let is_ir = flags.common_path().and_then(Path::extension).is_some_and(|it| it.eq_ignore_ascii_case("xml"));
-    let is_cpu = |name: &str| name.eq_ignore_ascii_case("CPU");
-    let devices = flags.devices_or("CPU");
-    let has_own_file = flags.models.iter().any(|model| split_model(model).0.is_some_and(is_cpu));
-    if !is_ir || has_own_file || devices.to_uppercase().contains("OPENVINO") {
-        return;
+    let has_own_file = flags.models.iter().any(|model| split_model(model).0.is_some_and(names_processor));
+    let devices = flags.devices();
+    let (name, workers) = devices.split_at(devices.find('(').unwrap_or(devices.len()));
+    if is_ir && !has_own_file && names_processor(name) && !workers.contains(',') {
+        console::remark("only OPENVINO reads IR, so it stands for CPU");
+        flags.devices = Some(format!("OPENVINO{workers}"));
     }
-    let rename = |part: &str| match part.split_at_checked(3) {
-        Some((name, rest)) if is_cpu(name) && (rest.is_empty() || rest.starts_with([',', '('])) => {
-            console::remark("CPU reads no IR, so OPENVINO takes its place");
-            format!("OPENVINO{rest}")
-        }
-        _ => part.into(),
-    };
-    flags.devices = Some(devices.split_inclusive([':', ',']).map(rename).collect());
-    flags.set.iter_mut().filter(|[device, ..]| is_cpu(device)).for_each(|[device, ..]| *device = "OPENVINO".into());
 }

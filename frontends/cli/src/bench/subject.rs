@@ -48,7 +48,7 @@ impl<'a> Subject<'a> {
         benchmark_app::give_ir_to_openvino(&mut flags);
         let mut options = flags.options(args.input.makes_floats()).hint(hint(args)).priority(priority);
         options = args.nireq.into_iter().fold(options, |it, count| it.max_requests((count as usize).max(1024)));
-        let model = core.compile_with(flags.files()?, flags.devices_or("CPU"), options.timing_only(true))?;
+        let model = core.compile_with(flags.files()?, flags.devices(), options.timing_only(true))?;
         model.wait_for_devices()?;
 
         let inputs = inputs::make(args, &model)?;

@@ -5,7 +5,7 @@ mod model;
 mod report;
 mod step;
 
-use crate::flags::{parse_setting, split_model};
+use crate::flags::{names_processor, parse_setting, split_model};
 use crate::{Global, Outcome, bench, console, interrupt, numbers};
 use infermux::internal::DeviceName;
 use report::{Answers, Device, Report, Rules, Together, without_paths};
@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use step::Failure;
 
 /// The engines on the processor, the most trusted first.
-const REFERENCES: [&str; 3] = ["ORT", "CPU", "OPENVINO"];
+const REFERENCES: [&str; 3] = ["ORT", "RTEN", "OPENVINO"];
 /// These never reach a plugin, so `conform` has no use for them.
 const HOST_SETTINGS: [&str; 4] = ["isolate", "hang_ms", "timeout_ms", "model_layout"];
 
@@ -51,9 +51,10 @@ struct Check<'a> {
     models: Vec<OsString>,
 }
 
-/// Whether a name that the user typed, as `dla` or `DLA1`, covers a device.
+/// Whether a name that the user typed, as `dla`, `DLA1` or `CPU`, covers a device.
 fn covers(typed: &str, device: &str) -> bool {
     matches!([typed, device].map(str::parse::<DeviceName>), [Ok(typed), Ok(device)] if typed.covers(&device))
+        || names_processor(typed) && REFERENCES.contains(&device)
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -181,7 +182,9 @@ impl Check<'_> {
     fn fill(&self, report: &mut Report) -> Result<(), String> {
         let listed = self.run(&["devices"], Vec::new())?;
         let list = self.args.devices.as_deref();
-        report.devices.extend(items(&listed["devices"]).map(|device| {
+        // `CPU` is only another name for engines that are listed themselves.
+        let is_a_device = |device: &&Value| !names_processor(text(&device["name"])) || device["simulated"] == true;
+        report.devices.extend(items(&listed["devices"]).filter(is_a_device).map(|device| {
             let (reason, description) = (text(&device["reason"]), text(&device["description"]));
             // Only a machine with NVIDIA's driver and TensorRT is told this.
             let lacks_shim = list.is_none() && reason.contains("infermux shim tensorrt");

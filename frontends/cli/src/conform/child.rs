@@ -3,9 +3,9 @@
 //! The child's standard input is a socket. It is told one task there, and answers with a line for each call that it
 //! is about to make, and then the result. What the plugin prints cannot mix with those.
 
-use super::Args;
+use super::{Args, Located};
 use crate::{Global, Stop};
-use infermux::internal::{Origin, locate_plugin};
+use infermux::internal::locate_plugin;
 use infermux_conform::internal::{Case, Outcome};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(10);
 enum Task {
     /// Even this loads every installed plugin.
     Locate,
-    Try(Origin, Case),
+    Try(Located, Case),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,12 +52,12 @@ pub fn serve(global: &Global, args: &Args) -> crate::Outcome {
         BufReader::new(&*socket).read_line(&mut line)?;
         match serde_json::from_str(&line)? {
             Task::Locate => {
-                let origin = global.core().and_then(|core| locate_plugin(&core, args.device().unwrap_or_default()));
-                send(&socket, &Message::Done(origin))
+                let found = global.core().and_then(|core| locate_plugin(&core, args.device().unwrap_or_default()));
+                send(&socket, &Message::Done(found.map(|(origin, name)| Located { origin, device: Some(name) })))
             }
-            Task::Try(origin, case) => {
+            Task::Try(located, case) => {
                 let calls = socket.clone();
-                let outcome = args.suite(origin).try_case(&case, move |call| {
+                let outcome = args.suite(&located).try_case(&case, move |call| {
                     if send(&calls, &Message::<()>::Calling(call.into())).is_err() {
                         signal_hook::low_level::exit(1);
                     }
@@ -69,13 +69,13 @@ pub fn serve(global: &Global, args: &Args) -> crate::Outcome {
     serve().map(|()| true).map_err(|why| Stop::Refused(format!("{MARK} is set, but no task came: {why}")))
 }
 
-pub fn locate(global: &Global, args: &Args) -> Result<Origin, Stop> {
-    let located: Result<infermux::Result<Origin>, _> = ask(global, args, &Task::Locate);
+pub(super) fn locate(global: &Global, args: &Args) -> Result<Located, Stop> {
+    let located: Result<infermux::Result<Located>, _> = ask(global, args, &Task::Locate);
     Ok(located.map_err(|why| format!("an installed plugin cannot be loaded, so name a library instead: {why}"))??)
 }
 
-pub fn try_case(global: &Global, args: &Args, origin: &Origin, case: &Case) -> Result<Outcome, String> {
-    ask(global, args, &Task::Try(origin.clone(), case.clone()))
+pub(super) fn try_case(global: &Global, args: &Args, located: &Located, case: &Case) -> Result<Outcome, String> {
+    ask(global, args, &Task::Try(located.clone(), case.clone()))
 }
 
 /// The child's answer, or how it died.

@@ -1,10 +1,12 @@
 mod child;
 
-use crate::flags::{parse_setting, split_model};
+use crate::flags::{names_processor, parse_setting, split_model};
 use crate::{Global, Outcome, Stop, console};
+use infermux::DeviceKind;
 use infermux::internal::NamedShapes;
 use infermux::internal::{Origin, start_plugin};
 use infermux_conform::{Finding, Report, Suite, Verdict, internal};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::fs::File;
@@ -14,13 +16,13 @@ use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A device or a family, such as CPU or DLA.1, or the path of a plugin
+    /// A device or a family, such as ORT or DLA.1, or the path of a plugin
     #[arg(value_name = "DEVICE|LIBRARY", required_unless_present = "write_model")]
     subject: Option<OsString>,
     /// A small model, for devices that take no ONNX [default: one Relu]
     #[arg(short, long = "model", value_name = "[DEVICE=]PATH")]
     models: Vec<OsString>,
-    /// `workers`, or one of the plugin's own settings, such as CPU:threads=2
+    /// `workers`, or one of the plugin's own settings, such as ORT:threads=2
     #[arg(long, value_name = "DEVICE:KEY=VALUE", value_parser = parse_setting)]
     set: Vec<[String; 3]>,
     /// Shapes for dynamic inputs, as ids[1,128],mask[1,128] [default: dimensions from 1 to 3]
@@ -37,6 +39,13 @@ pub struct Args {
     timeout_ms: u32,
 }
 
+/// A plugin, and its own name for the device or family to test. With no name, all its devices are tested.
+#[derive(Clone, Serialize, Deserialize)]
+struct Located {
+    origin: Origin,
+    device: Option<String>,
+}
+
 impl Args {
     /// The device's name, unless the subject is a library.
     fn device(&self) -> Option<&str> {
@@ -47,13 +56,19 @@ impl Args {
         Duration::from_millis(self.timeout_ms.into())
     }
 
-    fn suite(&self, origin: Origin) -> Suite {
+    fn suite(&self, located: &Located) -> Suite {
+        let Located { origin, device: only } = located.clone();
+        // The suite knows only the plugin's own names, and `CPU` is not one of them.
+        let own_name = |typed| match &only {
+            Some(only) if names_processor(typed) && DeviceKind::of_family(only) == Some(DeviceKind::Cpu) => only,
+            _ => typed,
+        };
         let mut suite = Suite::starting_with(move || start_plugin(&origin)).timeout(self.timeout());
-        suite = self.device().into_iter().fold(suite, Suite::only);
+        suite = only.as_deref().into_iter().fold(suite, Suite::only);
         suite = self.rules.iter().fold(suite, |suite, name| suite.rule(name));
         let models = self.models.iter().map(|model| split_model(model));
-        suite = models.fold(suite, |suite, (device, path)| suite.model_for(device.unwrap_or_default(), path));
-        suite = self.set.iter().fold(suite, |suite, [device, key, value]| suite.set(device, key, value));
+        suite = models.fold(suite, |suite, (device, path)| suite.model_for(own_name(device.unwrap_or_default()), path));
+        suite = self.set.iter().fold(suite, |suite, [device, key, value]| suite.set(own_name(device), key, value));
         self.shape.iter().flat_map(|shapes| &shapes.0).fold(suite, |suite, (name, shape)| suite.shape(name, shape))
     }
 }
@@ -101,13 +116,13 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     }
     args.models.iter().try_for_each(|model| check_file("model", split_model(model).1))?;
     let subject = args.subject.clone().unwrap_or_default();
-    let origin = match args.device() {
+    let located = match args.device() {
         Some(_) => child::locate(global, args)?,
-        None => check_file("plugin", subject.as_ref()).map(|()| Origin::Library(subject))?,
+        None => check_file("plugin", subject.as_ref()).map(|()| Located { origin: Origin::Library(subject), device: None })?,
     };
     let mut printed = Ok(());
-    let report = args.suite(origin.clone()).run_with(
-        &mut |case| child::try_case(global, args, &origin, case).unwrap_or_else(|why| Verdict::Failed(why).into()),
+    let report = args.suite(&located).run_with(
+        &mut |case| child::try_case(global, args, &located, case).unwrap_or_else(|why| Verdict::Failed(why).into()),
         &mut |finding| {
             if !global.json && printed.is_ok() {
                 printed = console::print(console::plain(&finding.to_string().replace('\n', " ")));
@@ -116,7 +131,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     );
     printed?;
     if !report.findings.is_empty() {
-        print_summary(global, &origin, &report)?;
+        print_summary(global, &located.origin, &report)?;
     }
     let all_well = report.failures().next().is_none();
     if all_well && !report.untested.is_empty() {

@@ -98,7 +98,7 @@ class Options:
         found = [(family, key, value) for family in ON_ONNX_RUNTIME for key, value in shared.items() if value]
         found.append(("ORT", "shared_threads", str(self.threads)))
         if 0 < self.threads < len(os.sched_getaffinity(0)):
-            for family in ("OPENVINO", "CPU"):
+            for family in ("OPENVINO", "RTEN"):
                 found.append((family, "threads", str(self.threads)))
                 # With one thread each caller computes alone, as on ONNX Runtime. With more, they all share those.
                 found += [(family, "workers", "1")] * (self.threads > 1)

@@ -14,7 +14,7 @@ Providers = dict[str, dict[str, str]]
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _OPENVINO = "OpenVINOExecutionProvider"
-_PROCESSOR = ("ORT", "OPENVINO", "CPU")
+_PROCESSOR = ("ORT", "OPENVINO", "RTEN")
 _NVIDIA = ("GPU", "CUDA", "VULKAN")
 _FAMILIES = {
     **dict.fromkeys([CPU, "DnnlExecutionProvider", "XnnpackExecutionProvider"], _PROCESSOR),

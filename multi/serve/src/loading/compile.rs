@@ -88,7 +88,7 @@ impl LoadedModel {
             let is_mismatch = error.kind() == ErrorKind::BadModel && compiled.iter().any(|(other, _)| other == id);
             all_failed
                 || error.kind() == ErrorKind::BadConfig
-                || candidates[*id].named && (self.described().options.strict || is_mismatch)
+                || self.is_missed(*id) && (self.described().options.strict || is_mismatch)
         };
         let mut fatal: Vec<_> =
             failed.iter().filter(is_fatal).map(|(id, why)| cannot_run(&candidates[*id], why)).collect();
@@ -101,6 +101,10 @@ impl LoadedModel {
         self.absences().for_each(|absence| tracing::warn!("{absence}"));
         failed.iter().for_each(|(id, error)| self.go_on_without(*id, error));
         Ok(())
+    }
+
+    fn is_missed(&self, id: CandidateId) -> bool {
+        self.described().is_missed(id, self.queue.candidates_in(State::Unavailable))
     }
 
     fn absences(&self) -> impl Iterator<Item = Error> {
@@ -147,7 +151,7 @@ impl LoadedModel {
     }
 
     fn go_on_without(&self, id: CandidateId, error: &Error) {
-        log_failure(&self.described().candidates[id], error);
+        log_failure(&self.described().candidates[id], error, self.is_missed(id));
         if error.kind() == ErrorKind::Lost {
             self.queue.await_return(id);
         }
@@ -198,9 +202,9 @@ fn cannot_run(candidate: &Candidate, error: &Error) -> Error {
     }
 }
 
-fn log_failure(candidate: &Candidate, error: &Error) {
+fn log_failure(candidate: &Candidate, error: &Error, is_missed: bool) {
     let failure = cannot_run(candidate, error);
-    if candidate.named {
+    if is_missed {
         tracing::warn!("{failure}; going on without {}", candidate.label)
     } else {
         tracing::info!("{failure}")

@@ -17,10 +17,21 @@ use std::sync::Arc;
 pub(super) const PROCESSOR: &str = "cpu";
 const DEFAULT_TIMEOUT: Nanos = 60 * SECOND;
 
+/// How a device string came to pick a device.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Naming {
+    /// By the name of the device, or of its family.
+    Named,
+    /// As one of the engines that `CPU` covers in a list.
+    AsProcessor,
+    /// As a plain `MULTI` does.
+    Unnamed,
+}
+
 /// A device that a device string has picked.
 pub(super) struct Choice {
     pub(super) device: Arc<Device>,
-    pub(super) named: bool,
+    pub(super) naming: Naming,
     pub(super) workers: Option<usize>,
 }
 
@@ -31,6 +42,8 @@ pub(crate) struct Candidate {
     pub(crate) label: String,
     /// Whether the user named it, and so must be told if it cannot be used.
     pub(crate) named: bool,
+    /// Whether the user named it only as `CPU`, which any engine of the processor satisfies.
+    pub(super) is_named_as_processor: bool,
     pub(crate) has_common_file: bool,
     pub(crate) args: CompileArgs,
     pub(crate) layout: Option<Layout>,
@@ -112,7 +125,8 @@ pub(super) fn candidate(
     let watched = device.can_hang || [settings.hang_after, settings.timeout].iter().flatten().any(|&it| it != NEVER);
     Ok(Candidate {
         label: device.name.to_string(),
-        named: choice.named,
+        named: choice.naming == Naming::Named,
+        is_named_as_processor: choice.naming == Naming::AsProcessor,
         has_common_file,
         args,
         layout: settings.layout,

@@ -9,7 +9,7 @@ use super::stated::Stated;
 use crate::background::Clock;
 use crate::difference::Precision;
 use infermux_frames::Target;
-use infermux_runtime::{Domain, Process, Tensor};
+use infermux_runtime::{Device, Domain, Process, Tensor};
 use infermux_sched::{CandidateId, CandidateSet};
 use infermux_types::{DType, DeviceName, Error, Result, Signature, TensorSpec, bail, text};
 use std::sync::{Arc, OnceLock};
@@ -113,11 +113,23 @@ impl Description {
         text::list(self.listed().filter(|&id| candidates.has(id)).map(|id| &self.candidates[id].label))
     }
 
-    /// The candidates that a device's name, or a family's, stands for.
+    /// Whether the user asked for a candidate that has failed, and so must be told. `failed` holds all that have.
+    pub(crate) fn is_missed(&self, candidate: CandidateId, failed: CandidateSet) -> bool {
+        let mut engines = self.listed().filter(|&id| self.candidates[id].device.is_processor());
+        let Candidate { named, is_named_as_processor, .. } = self.candidates[candidate];
+        named || is_named_as_processor && engines.all(|id| failed.has(id))
+    }
+
+    /// The candidates that a device's name, a family's, or `CPU` stands for.
     pub(crate) fn find(&self, name: &str) -> Result<CandidateSet> {
         let name: DeviceName = name.parse()?;
-        let found: CandidateSet =
-            self.candidate_ids().filter(|&id| name.covers(&self.candidates[id].device.name)).collect();
+        let those = |is_meant: &dyn Fn(&Device) -> bool| -> CandidateSet {
+            self.candidate_ids().filter(|&id| is_meant(&self.candidates[id].device)).collect()
+        };
+        let mut found = those(&|device| name.covers(&device.name));
+        if found.is_empty() && name.is_processor() {
+            found = those(&Device::is_processor);
+        }
         if found.is_empty() {
             bail!(BadConfig, "{name} is not among this model's devices: {}", self.labels(CandidateSet::ALL));
         }

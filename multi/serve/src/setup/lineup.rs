@@ -1,6 +1,6 @@
 //! Resolves a device string against the devices that are here.
 
-use super::candidate::{Candidate, Choice, PROCESSOR, candidate};
+use super::candidate::{Candidate, Choice, Naming, PROCESSOR, candidate};
 use super::files::check_file;
 use super::list::{DeviceList, Item};
 use super::options::{CompileOptions, ModelFiles};
@@ -9,7 +9,7 @@ use super::settings::Settings;
 use super::stated::Stated;
 use infermux_runtime::{Device, Registry};
 use infermux_sched::MAX_CANDIDATES;
-use infermux_types::{DeviceName, Error, MAX_BATCH_SETTING, OVERRIDES_SETTING, Result, bail, error};
+use infermux_types::{DeviceKind, DeviceName, Error, MAX_BATCH_SETTING, OVERRIDES_SETTING, Result, bail, error};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,6 +25,9 @@ pub(crate) struct Lineup {
     pub(crate) stated: Stated,
     pub(crate) recalled: Vec<Recalled>,
 }
+
+/// Gives a device's model file.
+type FileOf<'a> = &'a dyn Fn(&Device) -> Option<&'a PathBuf>;
 
 /// Values that the user addressed to devices or to families.
 struct Addressed<'r, T> {
@@ -84,23 +87,22 @@ impl Lineup {
                 .items
                 .iter()
                 .filter(|item| !item.excluded)
-                .flat_map(|item| lineup.find(registry, item, list.is_list))
+                .flat_map(|item| lineup.find(registry, item, list.is_list, &file_of))
                 .collect(),
         };
         chosen.retain(|choice| {
             !list.items.iter().any(|item| item.excluded && registry.excludes(&item.name, &choice.device))
         });
+        merge_repeats(&mut chosen, &list);
         if options.is_list_tentative && !chosen.is_empty() {
-            chosen.iter_mut().for_each(|choice| choice.named = false);
+            chosen.iter_mut().for_each(|choice| choice.naming = Naming::Unnamed);
             lineup.absent.clear();
         }
-        // `GPU` may mean a device that the list also names.
-        let mut seen = HashSet::new();
-        chosen.retain(|choice| seen.insert(choice.device.name.clone()));
         if chosen.len() > MAX_CANDIDATES {
             bail!(BadConfig, "{devices} has {} devices, and the limit is {MAX_CANDIDATES}", chosen.len());
         }
-        let mut isolated = Vec::new();
+        let engines = Vec::from_iter(chosen.iter().map(|it| it.device.clone()).filter(|it| it.is_processor()));
+        let (mut isolated, mut processor_keys) = (Vec::new(), HashSet::new());
         for choice in chosen {
             let Some(path) = file_of(&choice.device) else {
                 lineup.absent.push((choice.device.name.clone(), error!(BadModel, "no model file was given for it")));
@@ -119,12 +121,22 @@ impl Lineup {
                     own.suggest(&choice.device, key, value)?;
                 }
             }
+            let mut has_own_settings = false;
             for (name, (key, value)) in settings.of(&choice.device) {
-                // What was meant for TensorRT's GPU must not stop the program where another engine stands in.
-                if name.family != choice.device.name.family && !Settings::has(&choice.device, key) {
+                let has_key = |device: &Arc<Device>| Settings::has(device, key);
+                if registry.names_processor(name) {
+                    // A key that no engine has is a mistake, which setting it reports.
+                    if has_key(&choice.device) || !engines.iter().any(has_key) {
+                        own.set(&choice.device, key, value)?;
+                        // One engine is enough to refuse a bad value at once, so the others may compile later.
+                        has_own_settings |= processor_keys.insert(*key);
+                    }
+                } else if name.family != choice.device.name.family && !has_key(&choice.device) {
+                    // What was meant for TensorRT's GPU must not stop the program where another engine stands in.
                     tracing::warn!("{name} means {} here, which has no setting {key:?}", choice.device.name);
                 } else {
                     own.set(&choice.device, key, value)?;
+                    has_own_settings = true;
                 }
             }
             let is_isolated = own.isolate.unwrap_or(choice.device.isolated_by_default);
@@ -136,7 +148,6 @@ impl Lineup {
             let graph = own_file.as_ref().unwrap_or(&lineup.stated).graph;
             let weight_files =
                 own_file.map_or_else(|| lineup.stated.weight_files.clone(), |stated| stated.weight_files);
-            let has_own_settings = !settings.of(&choice.device).is_empty();
             let mut candidate = candidate(choice, path, &weight_files, is_common, own, options)?;
             candidate.has_own_settings = has_own_settings;
             candidate.graph = graph;
@@ -162,10 +173,18 @@ impl Lineup {
         Ok(lineup)
     }
 
-    fn find(&mut self, registry: &Registry, item: &Item, is_list: bool) -> Vec<Choice> {
-        let found = registry.resolve(&item.name).map_err(|why| self.absent.push((item.name.clone(), why)));
-        let found = found.unwrap_or_default().into_iter().take(if is_list { usize::MAX } else { 1 });
-        found.map(|device| Choice { device, named: true, workers: item.workers }).collect()
+    fn find(&mut self, registry: &Registry, item: &Item, is_list: bool, file_of: FileOf) -> Vec<Choice> {
+        let found =
+            if is_list { registry.resolve(&item.name) } else { registry.resolve_alone(&item.name).map(|it| vec![it]) };
+        let mut found = found.map_err(|why| self.absent.push((item.name.clone(), why))).unwrap_or_default();
+        let mut naming = Naming::Named;
+        if is_list && registry.names_processor(&item.name) {
+            (found, naming) = (able_to_read(&found, file_of), Naming::AsProcessor);
+            if found.is_empty() {
+                self.absent.push((item.name.clone(), error!(BadModel, "no model file was given for it")));
+            }
+        }
+        found.into_iter().map(|device| Choice { device, naming, workers: item.workers }).collect()
     }
 
     /// Isolating one device isolates its fault domain, in one child.
@@ -178,31 +197,44 @@ impl Lineup {
 }
 
 /// What a bare `MULTI` means: accelerators first.
-fn every_able_device<'a>(
-    registry: &Registry,
-    list: &DeviceList,
-    options: &CompileOptions,
-    file_of: &dyn Fn(&Device) -> Option<&'a PathBuf>,
-) -> Vec<Choice> {
-    let is_excluded =
-        |family: &&str| list.items.iter().any(|item| item.name.family == *family && item.name.index.is_none());
+fn every_able_device(registry: &Registry, list: &DeviceList, options: &CompileOptions, file_of: FileOf) -> Vec<Choice> {
+    let is_excluded = |family: &&str| {
+        let is_of_processor = DeviceKind::of_family(family) == Some(DeviceKind::Cpu);
+        let names_it = |name: &DeviceName| name.family == *family || is_of_processor && name.is_processor();
+        list.items.iter().any(|item| names_it(&item.name) && item.name.index.is_none())
+    };
     let families = || registry.families().filter(|family| !is_excluded(family));
     registry.list_at_once(families());
     let here = families().flat_map(|family| registry.devices(family).unwrap_or_default());
-    let here: Vec<_> = here.filter(|device| options.timing_only || !device.timing_only).collect();
-    let takes = |device: &Device, path: &Path| {
-        device.formats.iter().any(|format| path.extension().is_some_and(|e| e.eq_ignore_ascii_case(format)))
-    };
-    // A file whose extension says nothing is offered to every device that takes files.
-    let is_able = |device: &Device| {
-        file_of(device).is_some_and(|path| {
-            takes(device, path) || !device.formats.is_empty() && !here.iter().any(|other| takes(other, path))
-        })
-    };
-    let mut able: Vec<_> = here.iter().filter(|device| is_able(device)).collect();
+    let here = here.filter(|device| options.timing_only || !device.timing_only);
+    let mut able = able_to_read(&Vec::from_iter(here.cloned()), file_of);
     able.sort_by_key(|device| match device.hardware_name() == PROCESSOR {
         true => 2 + registry.trust_in(&device.name.family),
         false => usize::from(!device.can_hang),
     });
-    able.into_iter().map(|&device| Choice { device: device.clone(), named: false, workers: None }).collect()
+    able.into_iter().map(|device| Choice { device, naming: Naming::Unnamed, workers: None }).collect()
+}
+
+/// Those that take their file's format. A file whose extension says nothing is offered to every device that takes files.
+fn able_to_read(devices: &[Arc<Device>], file_of: FileOf) -> Vec<Arc<Device>> {
+    let takes = |device: &Device, path: &Path| {
+        device.formats.iter().any(|format| path.extension().is_some_and(|e| e.eq_ignore_ascii_case(format)))
+    };
+    let is_able = |device: &&Arc<Device>| {
+        file_of(device).is_some_and(|path| {
+            takes(device, path) || !device.formats.is_empty() && !devices.iter().any(|other| takes(other, path))
+        })
+    };
+    devices.iter().filter(is_able).cloned().collect()
+}
+
+/// `CPU` and `GPU` may mean a device that the list also names. It keeps its first place, and what its own item says.
+fn merge_repeats(chosen: &mut Vec<Choice>, list: &DeviceList) {
+    let mut seen = HashSet::new();
+    chosen.retain(|choice| seen.insert(choice.device.name.clone()));
+    for choice in chosen {
+        if let Some(own) = list.items.iter().find(|item| !item.excluded && item.name.covers(&choice.device.name)) {
+            (choice.naming, choice.workers) = (Naming::Named, own.workers.or(choice.workers));
+        }
+    }
 }

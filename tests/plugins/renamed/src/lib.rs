@@ -1,3 +1,3 @@
 //! The CPU engine as a loadable plugin, under another name.
 
-infermux_sdk::export_plugin!(|| Ok(infermux_cpu::Cpu::new("ALT")));
+infermux_sdk::export_plugin!(|| Ok(infermux_rten::Rten::new("ALT")));

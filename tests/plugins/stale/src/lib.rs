@@ -11,7 +11,7 @@ unsafe extern "C" fn infermux_plugin_entry(
     error: *mut abi::ErrorText,
 ) -> abi::Status {
     // SAFETY: the host calls this symbol as `abi::Entry` describes.
-    unsafe { enter_loaded(|| Ok(infermux_cpu::Cpu::new("STALE")), host, plugin, error) }
+    unsafe { enter_loaded(|| Ok(infermux_rten::Rten::new("STALE")), host, plugin, error) }
 }
 
 #[unsafe(no_mangle)]

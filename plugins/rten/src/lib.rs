@@ -1,4 +1,4 @@
-//! The `CPU` device: the rten engine, which is embedded and so needs nothing installed.
+//! The `RTEN` device: the rten engine, which is embedded and so needs nothing installed.
 //!
 //! rten computes in `f32`, `i32`, `i8` and `u8`, and is silently wrong in known places. [`prepare`] describes those to
 //! the guard, which repairs or refuses them, and [`convert`] moves the other types in and out. It aborts for want of
@@ -14,17 +14,17 @@ mod threads;
 
 use infermux_onnx::{Cores, available_cores};
 use infermux_sdk::{CompileArgs, Device, ModelInfo, Plugin, Result};
-pub use model::CpuModel;
-pub use slot::CpuSlot;
+pub use model::RtenModel;
+pub use slot::RtenSlot;
 pub use threads::Threads;
 
 /// The plugin.
-pub struct Cpu {
+pub struct Rten {
     family: &'static str,
     threads: Threads,
 }
 
-impl Cpu {
+impl Rten {
     /// With the name of its one device.
     pub fn new(family: &'static str) -> Self {
         Self { family, threads: Threads::default() }
@@ -43,8 +43,8 @@ fn instruction_set() -> &'static str {
     std::env::consts::ARCH
 }
 
-impl Plugin for Cpu {
-    type Model = CpuModel;
+impl Plugin for Rten {
+    type Model = RtenModel;
 
     fn families(&self) -> Vec<String> {
         vec![self.family.into()]
@@ -58,9 +58,9 @@ impl Plugin for Cpu {
         Ok(vec![device])
     }
 
-    fn compile(&self, args: &CompileArgs) -> Result<(CpuModel, ModelInfo)> {
+    fn compile(&self, args: &CompileArgs) -> Result<(RtenModel, ModelInfo)> {
         let cores = Cores::choose(args)?;
-        let (model, mut info) = CpuModel::load(&args.path, &self.threads, cores.threads)?;
+        let (model, mut info) = RtenModel::load(&args.path, &self.threads, cores.threads)?;
         info.workers = cores.workers;
         Ok((model, info))
     }

@@ -1,4 +1,4 @@
-use crate::slot::CpuSlot;
+use crate::slot::RtenSlot;
 use crate::steps::{Plan, Runner};
 use crate::threads::Threads;
 use crate::{breakdown, prepare};
@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 /// A loaded model. Its slots share its weights.
-pub struct CpuModel {
+pub struct RtenModel {
     graph: Arc<Graph>,
 }
 
@@ -28,7 +28,7 @@ fn has_global_pool() -> bool {
     *OWNER.get_or_init(std::process::id) == std::process::id()
 }
 
-impl CpuModel {
+impl RtenModel {
     /// Loads an ONNX file, to be run with `threads_each` of `threads` for each request.
     pub fn load(path: &Path, threads: &Threads, threads_each: usize) -> Result<(Self, ModelInfo)> {
         let signature = infermux_onnx::read_signature(path)?;
@@ -55,10 +55,10 @@ impl CpuModel {
     }
 }
 
-impl Model for CpuModel {
-    type Slot = CpuSlot;
+impl Model for RtenModel {
+    type Slot = RtenSlot;
 
-    fn create_slot(&self) -> Result<CpuSlot> {
-        Ok(CpuSlot { graph: self.graph.clone(), is_stopped: Arc::default() })
+    fn create_slot(&self) -> Result<RtenSlot> {
+        Ok(RtenSlot { graph: self.graph.clone(), is_stopped: Arc::default() })
     }
 }

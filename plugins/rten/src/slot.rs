@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 /// One worker.
-pub struct CpuSlot {
+pub struct RtenSlot {
     pub(crate) graph: Arc<Graph>,
     pub(crate) is_stopped: Arc<AtomicBool>,
 }
 
-impl Slot for CpuSlot {
+impl Slot for RtenSlot {
     fn run(&mut self, request: &mut Request) -> Result<()> {
         self.evaluate(request, false)
     }
@@ -21,7 +21,7 @@ impl Slot for CpuSlot {
     }
 }
 
-impl CpuSlot {
+impl RtenSlot {
     /// Runs a request. With `in_place`, the answers are copied into the host's buffers, as a card's would be.
     pub fn evaluate(&mut self, request: &mut Request, in_place: bool) -> Result<()> {
         let graph = &*self.graph;
