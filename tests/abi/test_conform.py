@@ -22,7 +22,7 @@ def unruly(tmp_path_factory):
 @pytest.mark.parametrize(
     "subject,more",
     [
-        ("CPU", {"answer", "bad-model", "bad-setting", "alignment", "stop"}),
+        ("RTEN", {"answer", "bad-model", "bad-setting", "alignment", "stop"}),
         ("ORT", {"answer", "bad-model", "bad-setting", "alignment", "stop"}),
         (SAMPLES / "libinfermux_plugin_relu.so", {"bad-setting", "alignment"}),
         (SAMPLES / "libinfermux_plugin_jpeg.so", {"bad-setting", "lending"}),
@@ -66,7 +66,7 @@ def test_simulated_devices_pass_and_are_labelled(tmp_path):
     assert re.search(r"skipped +GPU.0 \(simulated\) +answer +it only takes time", text)
 
 
-@pytest.mark.parametrize("device", ["CPU", "ORT"])
+@pytest.mark.parametrize("device", ["RTEN", "ORT"])
 def test_outputs_whose_size_depends_on_the_data(tmp_path, device):
     inputs, outputs = [tensor("x", np.float32, ["n", 5])], [tensor("y", np.int64, [2, "found"])]
     model = save_model(tmp_path / "m.onnx", [helper.make_node("NonZero", ["x"], ["y"])], inputs, outputs)
@@ -178,12 +178,12 @@ def test_a_device_that_was_never_run_does_not_pass(unruly, tmp_path):
 
 def test_what_cannot_be_tested_is_refused(unruly, tmp_path):
     assert "did you mean CPU?" in refusal("conform", "CUP")
-    assert "is a list of devices" in refusal("conform", "MULTI:CPU,ORT")
+    assert "is a list of devices" in refusal("conform", "MULTI:RTEN,ORT")
     assert "cannot read the plugin none.so" in refusal("conform", "none.so")
-    assert "cannot read the model none.onnx" in refusal("conform", "CPU", "-m", "none.onnx")
-    assert 'there is no rule "bound"; there are entry, ' in refusal("conform", "CPU", "--rule", "bound")
+    assert "cannot read the model none.onnx" in refusal("conform", "RTEN", "-m", "none.onnx")
+    assert 'there is no rule "bound"; there are entry, ' in refusal("conform", "RTEN", "--rule", "bound")
     assert "exists" in refusal("conform", "--write-model", unruly)
-    assert "CPU.3 is not here" in infermux("conform", "CPU.3", status=2).stderr
+    assert "RTEN.3 is not here" in infermux("conform", "RTEN.3", status=2).stderr
     crashing = {"UNRULY": "crash-at-entry", "INFERMUX_PLUGIN_PATH": str(unruly)}
     assert "an installed plugin cannot be loaded" in refusal("conform", "UNRULY", env=crashing)
     stale = conform(BUILD / "libtest_plugin_stale.so", status=1)

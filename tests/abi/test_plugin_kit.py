@@ -97,7 +97,7 @@ def test_the_host_drives_each_extension(unruly, words, isolate):
         ("null-families", "it names no family"),
         ("hollow-extension", "its table lacks the function batch.run_batch"),
         ("wrong-size", "its table has 104 bytes"),
-        ("taken-name", "the name CPU is taken by the built-in CPU plugin"),
+        ("taken-name", "the name CPU is taken by infermux itself"),
         ("reserved-name", "the name MULTI is taken by infermux itself"),
         ("latin1-family", "cannot name a family"),
         ("listed-twice", "lists UNRULY twice"),

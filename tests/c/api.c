@@ -81,7 +81,7 @@ static void devices_say_what_they_are_made_of(void) {
 }
 
 static void a_model_describes_itself(void) {
-    InfermuxModel *model = compile("CPU", NULL), *fixed = compile("CPU", OPTIONS("shape=x[3,8]", "hint=latency"));
+    InfermuxModel *model = compile("RTEN", NULL), *fixed = compile("RTEN", OPTIONS("shape=x[3,8]", "hint=latency"));
     const InfermuxArray *x = infermux_model_input(model, 0);
     CHECK(!strcmp(x->name, "x") && x->dtype == INFERMUX_FLOAT32 && !x->data && x->scale == 0 && x->zero_point == 0);
     CHECK(x->rank == 2 && x->shape[0] == -1 && x->shape[1] == 8 && infermux_model_input(fixed, 0)->shape[0] == 3);
@@ -106,8 +106,8 @@ static void a_model_describes_itself(void) {
 }
 
 static void results_name_their_device_and_outlive_their_model(void) {
-    InfermuxModel *model = compile("MULTI:CPU,DLA0", OPTIONS(simulate, own_file, "policy=round-robin", "strict=true",
-                                                             "priority=high", "CPU:isolate=true", "tolerance=inf"));
+    InfermuxModel *model = compile("MULTI:RTEN,DLA0", OPTIONS(simulate, own_file, "policy=round-robin", "strict=true",
+                                                             "priority=high", "RTEN:isolate=true", "tolerance=inf"));
     InfermuxPending *pending[8];
     for (int tag = 0; tag < 8; tag++) pending[tag] = start(model, tag);
     infermux_pending_free(start(model, 0));
@@ -116,7 +116,7 @@ static void results_name_their_device_and_outlive_their_model(void) {
     for (int tag = 0; tag < 8; tag++) {
         CHECK(infermux_pending_wait_timeout(pending[tag], 0));
         InfermuxResult *result = infermux_pending_wait(pending[tag]);
-        CHECK(!strcmp(result->device, result->simulated ? "DLA.0" : "CPU"));
+        CHECK(!strcmp(result->device, result->simulated ? "DLA.0" : "RTEN"));
         simulated += result->simulated;
         check_and_free(result, tag, result->simulated ? 1 : -1);
     }
@@ -132,7 +132,7 @@ static void count(void *context, InfermuxResult *result) {
 }
 
 static void each_callback_comes_once(void) {
-    InfermuxModel *model = compile("MULTI:CPU,DLA0", OPTIONS(simulate, "max_requests=4"));
+    InfermuxModel *model = compile("MULTI:RTEN,DLA0", OPTIONS(simulate, "max_requests=4"));
     for (int tag = 0; tag < 500; tag++) infermux_pending_on_done(start(model, tag), count, &calls[tag]);
     infermux_model_free(model);
     for (int tag = 0; tag < 500; tag++) CHECK(calls[tag] == 1);
@@ -150,21 +150,22 @@ static void a_hung_request_expires_or_is_cancelled(void) {
 
 static void bad_options_are_named(void) {
     const char *bad[][2] = {{"strict", "lacks an ="},      {"strict=yes", "true or false"}, {"colour=red", "the keys"},
-                            {"CPU:wrokers=1", "wrokers"},  {"max_requests=0", "above 0"},   {"hint=x", "latency"},
+                            {"RTEN:wrokers=1", "wrokers"},  {"max_requests=0", "above 0"},   {"hint=x", "latency"},
                             {"shape=x[1,-8]", "sizes"},     {"file=net.onnx", "lacks an ="}, {"bind=x=zed", "zed"},
                             {"simulate=/absent", "absent"}, {"priority=urgent", "high, medium"},
                             {"policy=\xff", "UTF-8"}, {"batching=1", "true or false"}};
     InfermuxModel *model;
     for (size_t index = 0; index < sizeof bad / sizeof *bad; index++)
-        CHECK(fails(infermux_compile(negate, "CPU", OPTIONS(bad[index][0]), &model), INFERMUX_ERROR_BAD_CONFIG, bad[index][1]));
-    CHECK(fails(infermux_compile("absent.onnx", "CPU", NULL, &model), INFERMUX_ERROR_BAD_MODEL, "absent.onnx") && !model);
-    CHECK(fails(infermux_compile(NULL, "CPU", NULL, &model), INFERMUX_ERROR_BAD_MODEL, "file"));
-    CHECK(fails(infermux_compile(negate, NULL, NULL, &model), INFERMUX_ERROR_BAD_REQUEST, "NULL"));
-    CHECK(fails(infermux_compile(negate, "CPU", NULL, NULL), INFERMUX_ERROR_BAD_REQUEST, "NULL"));
+        CHECK(fails(infermux_compile(negate, "RTEN", OPTIONS(bad[index][0]), &model), INFERMUX_ERROR_BAD_CONFIG, bad[index][1]));
+    CHECK(fails(infermux_compile("absent.onnx", "RTEN", NULL, &model), INFERMUX_ERROR_BAD_MODEL, "absent.onnx") && !model);
+    CHECK(fails(infermux_compile(NULL, "RTEN", NULL, &model), INFERMUX_ERROR_BAD_MODEL, "file"));
+    ok(infermux_compile(negate, NULL, NULL, &model));
+    infermux_model_free(model);
+    CHECK(fails(infermux_compile(negate, "RTEN", NULL, NULL), INFERMUX_ERROR_BAD_REQUEST, "NULL"));
 }
 
 static void bad_requests_are_named(void) {
-    InfermuxModel *model = compile("CPU", OPTIONS("max_requests=1"));
+    InfermuxModel *model = compile("RTEN", OPTIONS("max_requests=1"));
     InfermuxRequest *request, *other;
     const InfermuxArray *x;
     ok(infermux_model_request(model, &request));
@@ -199,7 +200,7 @@ static InfermuxResult *answer_to(const InfermuxModel *model, InfermuxFrame frame
 static void frames_are_fitted_and_placed(void) {
     InfermuxModel *model;
     InfermuxPlacement placement;
-    ok(infermux_compile(picture, "CPU", OPTIONS("preprocess=x=letterbox,scale=1,mean=0:0:1"), &model));
+    ok(infermux_compile(picture, "RTEN", OPTIONS("preprocess=x=letterbox,scale=1,mean=0:0:1"), &model));
     const uint8_t bgr[] = {1, 2, 3, 4, 5, 6}, nv12[] = {16, 235, 0, 235, 16, 0, 128, 128};
     InfermuxResult *result = answer_to(model, (InfermuxFrame){.color = INFERMUX_BGR, 2, 1, bgr});
     CHECK(!memcmp(result->outputs[0]->data, (float[]){3, 6, 114, 114, 2, 5, 114, 114, 0, 3, 113, 113}, 48));

@@ -69,8 +69,8 @@ def test_the_sample_classifies_photos(prefix, tmp_path):
     for photo in photos:
         Image.open(PHOTOS / f"{photo.stem}.png").convert("RGB").save(photo)
     program = build(prefix, "c++", "c++17", ROOT / "samples/cpp/classify.cpp")
-    lines = run(program, "CPU", MODELS / "resnet18.onnx", MODELS / "labels.txt", *photos * 3).stdout.splitlines()
-    assert len(lines) == 6 and all(line.endswith("on CPU, 0 bytes copied") for line in lines)
+    lines = run(program, "RTEN", MODELS / "resnet18.onnx", MODELS / "labels.txt", *photos * 3).stdout.splitlines()
+    assert len(lines) == 6 and all(line.endswith("on RTEN, 0 bytes copied") for line in lines)
     assert all(" cat" in line for line in lines[::2]) and all("espresso" in line for line in lines[1::2])
 
 

@@ -36,7 +36,7 @@ def test_shapes_are_taken_for_dynamic_inputs_and_checked_for_others(tmp_path, id
     dynamic = ["bench", "-m", one_node(tmp_path / "m.onnx", shape=["n", "m"], dtype="i8"), "--niter", "1"]
     for flag in ["-shape", "-data_shape"]:
         for shape in ["x[2,5]", "[2,5]"]:
-            assert json_lines(*dynamic, flag, shape)[0]["copied_bytes"] == 2 * 80, "CPU converts int64 each way"
+            assert json_lines(*dynamic, flag, shape)[0]["copied_bytes"] == 2 * 80, "RTEN converts int64 each way"
             assert "takes [1, 8]" in refusal("bench", "-m", identity, flag, shape)
 
 
@@ -84,7 +84,7 @@ def test_the_trace_has_a_track_for_each_worker_and_the_report_keeps_names_as_tex
 
 
 def test_the_terminal_shows_each_share_as_a_bar(identity):
-    assert "CPU     active  ████████████████████ 100%  5" in infermux("bench", "-m", identity, "-niter", "5").stdout
+    assert "RTEN     active  ████████████████████ 100%  5" in infermux("bench", "-m", identity, "-niter", "5").stdout
 
 
 def test_files_that_were_not_used_are_counted(tmp_path, identity, array):

@@ -99,5 +99,5 @@ def test_an_ir_on_its_cpu_goes_to_openvino(tmp_path):
     own = ["-m", f"CPU={one_node(tmp_path / 'm.onnx', 'Relu')}", "-d", "CPU"]
     assert (
         json_lines("bench", "-m", tmp_path / "model.xml", *own, "-niter", 2, env=ENGINES)[0]["devices"][0]["name"]
-        == "CPU"
+        == "ORT"
     )

@@ -33,7 +33,7 @@ def test_a_jetson_is_checked_and_measured(machine):
     checked = [device for device in report["devices"] if device["checked"]]
     assert [device["name"] for device in checked] == ["GPU.0", "DLA.1"] and "DLA.1 (simulated)" in said
     for device in checked:
-        assert device["answers"]["agrees"] and device["answers"]["reference"] == "CPU" and device["solo_fps"] > 0
+        assert device["answers"]["agrees"] and device["answers"]["reference"] == "RTEN" and device["solo_fps"] > 0
         assert device["rules"]["passed"] > 20 and device["simulated"] and "TensorRT 10.16" in device["description"]
     assert report["passed"] and report["together"]["gain"] > 0 and "secret" not in json.dumps(report)
 
@@ -60,9 +60,9 @@ def test_a_wrong_answer_and_a_crash_are_reported_with_nothing_of_the_user_s_mode
     [
         ({"fault": "deserializeCudaEngine:1+:1"}, [], "GPU.0", "cannot load the engine"),
         ({"tensorrt_version": 100300}, [], "GPU", "infermux shim tensorrt"),
-        ({"dlas": 1}, ["-d", "MULTI:CPU,DLA1"], "DLA.1", "DLA.0"),
+        ({"dlas": 1}, ["-d", "MULTI:RTEN,DLA1"], "DLA.1", "DLA.0"),
         ({"fault": "enqueueV3:2+:1"}, ["-d", "GPU"], "GPU.0", "a request failed"),
-        ({}, ["-d", "MULTI:CPU,GPU", "--set", "GPU:plugins=libsecret.so"], "GPU.0", "left out"),
+        ({}, ["-d", "MULTI:RTEN,GPU", "--set", "GPU:plugins=libsecret.so"], "GPU.0", "left out"),
     ],
 )
 def test_an_accelerator_that_does_not_work_is_no_pass(machine, stand_in, flags, name, cause):

@@ -23,7 +23,7 @@ def test_devices_says_what_is_missing_and_why():
     devices = {
         device["name"]: device for device in json_lines("devices", env={"ORT_DYLIB_PATH": "/none.so"})[0]["devices"]
     }
-    assert devices["CPU"]["available"] and "rten" in devices["CPU"]["description"]
+    assert devices["RTEN"]["available"] and "rten" in devices["RTEN"]["description"]
     assert not devices["ORT"]["available"] and "/none.so" in devices["ORT"]["reason"]
     assert "`make nvidia`" in devices["GPU"]["reason"]
 
@@ -35,8 +35,8 @@ def test_devices_says_what_is_missing_and_why():
         ("MULTI: dla1 , gpu", ["DLA.1", "GPU.0"]),
         ("AUTO:DLA", ["DLA.0", "DLA.1"]),
         ("MULTI:DLA,-DLA0", ["DLA.1"]),
-        ("MULTI", ["GPU.0", "DLA.0", "DLA.1", "ORT", "CPU"]),
-        ("MULTI:-CPU,-DLA", ["GPU.0", "ORT"]),
+        ("MULTI", ["GPU.0", "DLA.0", "DLA.1", "ORT", "RTEN"]),
+        ("MULTI:-RTEN,-DLA", ["GPU.0", "ORT"]),
     ],
 )
 def test_a_device_string_names_these_devices(identity, devices, expected):
@@ -45,31 +45,31 @@ def test_a_device_string_names_these_devices(identity, devices, expected):
 
 def test_a_missing_device_is_a_warning_and_a_typo_is_an_error(identity, array):
     run = ["run", "-m", identity, "-i", array, "-d"]
-    result = infermux(*run, "MULTI:GPU,CPU")
-    assert "warning: GPU is not available: no plugin" in result.stderr and ": CPU," in result.stdout
-    assert "GPU is not available" in refusal(*run, "MULTI:GPU,CPU", "--strict")
+    result = infermux(*run, "MULTI:GPU,RTEN")
+    assert "warning: GPU is not available: no plugin" in result.stderr and ": RTEN," in result.stdout
+    assert "GPU is not available" in refusal(*run, "MULTI:GPU,RTEN", "--strict")
     assert "GPU is not available" in refusal(*run, "GPU")
-    assert "did you mean GPU?" in refusal(*run, "MULTI:CPU,GUP")
+    assert "did you mean GPU?" in refusal(*run, "MULTI:RTEN,GUP")
     assert "only DLA.0, DLA.1" in refusal(*run, "DLA2", *JETSON)
-    assert "\n  -CPU\n  ^^^^" in refusal(*run, "-CPU")
+    assert "\n  -RTEN\n  ^^^^" in refusal(*run, "-RTEN")
 
 
 def test_settings_reach_a_family_or_one_device(identity):
     settings = ["--set", "DLA.1:workers=5", "--set", "DLA:workers=4"]
     assert lineup(identity, "MULTI:GPU(3),DLA", *settings, *JETSON) == {"GPU.0": 3, "DLA.0": 4, "DLA.1": 5}
-    inspect = ["inspect", "-m", identity, "-d", "MULTI:CPU,ORT", "--strict", "--set"]
-    assert "it has threads, workers, isolate, hang_ms, timeout_ms" in refusal(*inspect, "CPU:thread=1")
+    inspect = ["inspect", "-m", identity, "-d", "MULTI:RTEN,ORT", "--strict", "--set"]
+    assert "it has threads, workers, isolate, hang_ms, timeout_ms" in refusal(*inspect, "RTEN:thread=1")
     assert "ORT: threads=many is wrong" in refusal(*inspect, "ORT:threads=many")
 
 
 def test_workers_follow_the_cores_that_the_process_may_use(identity):
     one_core = {min(os.sched_getaffinity(0))}
-    inspect = command("inspect", "-m", identity, "-d", "CPU")
+    inspect = command("inspect", "-m", identity, "-d", "RTEN")
     result = subprocess.run(
         inspect, capture_output=True, text=True, preexec_fn=lambda: os.sched_setaffinity(0, one_core)
     )
     assert result.stdout.endswith("1 worker\n")
-    assert lineup(identity, "CPU", "--hint", "latency") == {"CPU": 1}
+    assert lineup(identity, "RTEN", "--hint", "latency") == {"RTEN": 1}
 
 
 def test_a_bad_profile_is_refused_with_its_line(tmp_path, identity, array):
@@ -118,11 +118,11 @@ def test_a_plugin_that_panics_gives_an_error_and_the_others_carry_on(identity, a
     run = ["run", "-m", identity, "-i", array, "--policy", "priority", "-d"]
     alone = infermux(*run, "FAULTY", env=faulty(step), status=1 if step == "run" else 2)
     assert f"the plugin panicked: asked to panic in {step}" in alone.stderr
-    assert json_lines(*run, "CPU" if step == "entry" else "MULTI:FAULTY,CPU", env=faulty(step))[0]["device"] == "CPU"
+    assert json_lines(*run, "RTEN" if step == "entry" else "MULTI:FAULTY,RTEN", env=faulty(step))[0]["device"] == "RTEN"
 
 
 def test_a_plugin_cannot_take_a_name_that_is_in_use():
-    assert "the name CPU is taken by the built-in CPU plugin" in infermux("devices", env=faulty("name")).stderr
+    assert "the name RTEN is taken by the built-in RTEN plugin" in infermux("devices", env=faulty("name")).stderr
 
 
 @pytest.mark.parametrize("isolate", ["false", "true"])

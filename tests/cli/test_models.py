@@ -11,11 +11,11 @@ from tests.helpers.command import evaluate, infermux, json_lines, refusal
 from tests.helpers.models import one_node, save_model, tensor
 from tests.helpers.reference import reference
 
-DEVICES = ["CPU", "ORT"]
+DEVICES = ["RTEN", "ORT"]
 TYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "bool"]
 
 
-@pytest.mark.parametrize("device", [*DEVICES, "MULTI:CPU,ORT"])
+@pytest.mark.parametrize("device", [*DEVICES, "MULTI:RTEN,ORT"])
 def test_a_file_that_is_no_whole_model_is_refused_with_the_cause(tmp_path, identity, device):
     path = tmp_path / "bad.onnx"
     assert "No such file" in refusal("inspect", "-m", path, "-d", device)
@@ -57,10 +57,10 @@ def test_an_unsupported_operator_is_named_and_the_other_devices_carry_on(tmp_pat
     for device in DEVICES:
         assert "Frobnicate" in refusal("inspect", "-m", one_node(tmp_path / "m.onnx", "Frobnicate"), "-d", device)
     node, ends = make_node("Unique", ["x"], ["y"]), ([tensor("x", "f4", [1, 8])], [tensor("y", "f4", ["n"])])
-    arguments = ["run", "-m", save_model(tmp_path / "m.onnx", [node], *ends), "-d", "MULTI:CPU,ORT", "-i", array]
+    arguments = ["run", "-m", save_model(tmp_path / "m.onnx", [node], *ends), "-d", "MULTI:RTEN,ORT", "-i", array]
     assert "ORT" in infermux(*arguments).stdout
     message = refusal(*arguments, "--strict")
-    assert "CPU cannot run m.onnx" in message and "Unique" in message
+    assert "RTEN cannot run m.onnx" in message and "Unique" in message
 
 
 @pytest.mark.parametrize("device,dtype", [*((device, dtype) for device in DEVICES for dtype in TYPES), ("ORT", str)])
@@ -114,14 +114,14 @@ def test_weights_may_be_in_other_files(tmp_path, device, location):
 )
 def test_int64_beyond_32_bits_is_refused_on_cpu_and_so_goes_elsewhere(tmp_path, node, weights, x, right):
     model = save_model(tmp_path / "m.onnx", [node], [tensor("x", "i8", [1])], [tensor("y", "i8", [1])], weights)
-    assert "in which rten computes" in evaluate(tmp_path, model, {"x": [x]}, "CPU")
-    assert evaluate(tmp_path, model, {"x": [x]}, "MULTI:CPU,ORT")["y"].tolist() == [right]
+    assert "in which rten computes" in evaluate(tmp_path, model, {"x": [x]}, "RTEN")
+    assert evaluate(tmp_path, model, {"x": [x]}, "MULTI:RTEN,ORT")["y"].tolist() == [right]
 
 
 def test_slicing_to_the_end_needs_no_64_bits(tmp_path):
     node, weights = make_node("Slice", ["x", "from", "to"], ["y"]), {"from": [1], "to": [2**63 - 1]}
     model = save_model(tmp_path / "m.onnx", [node], [tensor("x", "i8", [3])], [tensor("y", "i8", [2])], weights)
-    assert evaluate(tmp_path, model, {"x": [4, 5, 6]}, "CPU")["y"].tolist() == [5, 6]
+    assert evaluate(tmp_path, model, {"x": [4, 5, 6]}, "RTEN")["y"].tolist() == [5, 6]
 
 
 def test_a_cast_to_bool_is_true_for_all_but_zero(tmp_path):
@@ -130,7 +130,7 @@ def test_a_cast_to_bool_is_true_for_all_but_zero(tmp_path):
         make_node("Cast", ["b"], ["y"], to=TensorProto.FLOAT),
     ]
     model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", "f4", [4])], [tensor("y", "f4", [4])])
-    assert evaluate(tmp_path, model, {"x": [0, 0.5, -5, np.nan]}, "CPU")["y"].tolist() == [0, 1, 1, 1]
+    assert evaluate(tmp_path, model, {"x": [0, 0.5, -5, np.nan]}, "RTEN")["y"].tolist() == [0, 1, 1, 1]
 
 
 @pytest.mark.parametrize("kind", ["Softmax", "LogSoftmax"])
@@ -138,12 +138,12 @@ def test_a_cast_to_bool_is_true_for_all_but_zero(tmp_path):
 def test_softmax_before_opset_13_covers_all_later_axes(tmp_path, kind, attributes):
     ends = [tensor("x", "f4", [2, 3, 4])], [tensor("y", "f4", [2, 3, 4])]
     model = save_model(tmp_path / "m.onnx", [make_node(kind, ["x"], ["y"], **attributes)], *ends, opset=11)
-    assert json_lines("compare", "-m", model, "-d", "ORT,CPU")[0]["agree"]
+    assert json_lines("compare", "-m", model, "-d", "ORT,RTEN")[0]["agree"]
 
 
 def test_each_device_can_have_its_own_file(tmp_path, identity, array):
     renamed = one_node(tmp_path / "other.onnx", "Neg", shape=[8, 1, 1], names=["x_fix", "y_fix"])
-    arguments = ["-m", identity, "-m", f"ort={renamed}", "-d", "MULTI:ORT,CPU"]
+    arguments = ["-m", identity, "-m", f"ort={renamed}", "-d", "MULTI:ORT,RTEN"]
     (line,) = json_lines("run", *arguments, "-i", array, "-o", tmp_path / "out")
     assert line["device"] == "ORT"
     assert np.load(tmp_path / "out" / "x.npz")["y"].tolist() == (-np.load(array)).tolist()
@@ -163,7 +163,7 @@ def test_each_device_can_have_its_own_file(tmp_path, identity, array):
     assert "[1, 9]" in message and "[1, 8]" in message
 
 
-@pytest.mark.parametrize("device", ["CPU", "ORT"])
+@pytest.mark.parametrize("device", ["RTEN", "ORT"])
 def test_an_output_that_is_an_input_has_its_values(tmp_path, device):
     x, y = (tensor(name, np.float32, (1, 8)) for name in "xy")
     model = save_model(tmp_path / "m.onnx", [make_node("Neg", ["x"], ["y"])], [x], [y, x])
@@ -178,7 +178,7 @@ def test_a_quotient_that_is_rounded_is_exact(tmp_path, shape, dtype):
     nodes = [make_node("Div", ["x", "d"], ["q"]), make_node("Cast", ["q"], ["y"], to=TensorProto.INT64)]
     ends = [tensor("x", dtype, shape)], [tensor("y", "i8", shape)]
     model = save_model(tmp_path / "m.onnx", nodes, *ends, {"d": np.array(41, dtype)})
-    answer = evaluate(tmp_path, model, {"x": np.full(shape, 41, dtype)}, "CPU")["y"]
+    answer = evaluate(tmp_path, model, {"x": np.full(shape, 41, dtype)}, "RTEN")["y"]
     np.testing.assert_array_equal(answer, np.ones(shape, "i8"), strict=True)
 
 
@@ -188,14 +188,14 @@ def test_padding_at_the_start_is_right_or_refused(tmp_path, stride):
     ends = [tensor("x", "f4", [1, 1, 5, 5])], [tensor("y", "f4", [1, 1, "h", "w"])]
     model = save_model(tmp_path / "m.onnx", [node], *ends, {"w": np.arange(8, dtype="f4").reshape(1, 1, 2, 4)})
     if stride == 1:
-        assert json_lines("compare", "-m", model, "-d", "ORT,CPU")[0]["agree"]
+        assert json_lines("compare", "-m", model, "-d", "ORT,RTEN")[0]["agree"]
     else:
-        assert "SAME_LOWER" in refusal("inspect", "-m", model, "-d", "CPU")
+        assert "SAME_LOWER" in refusal("inspect", "-m", model, "-d", "RTEN")
 
 
 def test_compares_random_inputs_have_both_signs(tmp_path, identity):
     relu = one_node(tmp_path / "relu.onnx", "Relu")
-    assert not json_lines("compare", "-m", identity, "-m", f"ORT={relu}", "-d", "CPU,ORT", status=1)[0]["agree"]
+    assert not json_lines("compare", "-m", identity, "-m", f"ORT={relu}", "-d", "RTEN,ORT", status=1)[0]["agree"]
 
 
 def ints(*values):
@@ -220,7 +220,7 @@ def test_what_rtens_optimiser_gets_wrong_is_right(tmp_path, trap):
     model = save_model(
         tmp_path / "m.onnx", nodes, [tensor("x", "f4", [2, 3])], [tensor("y", "f4", None)], TRAPS[trap][1]
     )
-    answer = evaluate(tmp_path, model, {"x": TIES}, "CPU")["y"]
+    answer = evaluate(tmp_path, model, {"x": TIES}, "RTEN")["y"]
     np.testing.assert_allclose(answer, reference(model, {"x": TIES})["y"], rtol=1e-6, strict=True)
 
 
@@ -231,11 +231,11 @@ def test_the_first_of_equal_values_wins(tmp_path, kind, expected, keepdims):
     model = save_model(
         tmp_path / "m.onnx", [node], [tensor("x", "f4", [2, 3])], [tensor("y", "i8", [2, 1][: keepdims + 1])]
     )
-    assert evaluate(tmp_path, model, {"x": TIES}, "CPU")["y"].ravel().tolist() == expected
+    assert evaluate(tmp_path, model, {"x": TIES}, "RTEN")["y"].ravel().tolist() == expected
 
 
 def test_sequence_lengths_are_not_ignored(tmp_path):
     node = make_node("LSTM", ["x", "w", "w", "", "lengths"], ["y"], hidden_size=1)
     ends = [tensor("x", "f4", [4, 2, 1]), tensor("lengths", "i4", [2])], [tensor("y", "f4", None)]
     model = save_model(tmp_path / "m.onnx", [node], *ends, {"w": np.ones((1, 4, 1), "f4")})
-    assert "sequence_lens" in refusal("inspect", "-m", model, "-d", "CPU")
+    assert "sequence_lens" in refusal("inspect", "-m", model, "-d", "RTEN")

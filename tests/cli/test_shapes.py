@@ -10,8 +10,8 @@ from tests.helpers.models import one_node, save_model, tensor
 COMMANDS = [
     ["bench", "-niter", "1", "--shape"],
     ["bench", "-niter", "1", "-data_shape"],
-    ["compare", "-d", "ORT,CPU", "-data_shape"],
-    ["conform", "CPU", "--rule", "run", "--shape"],
+    ["compare", "-d", "ORT,RTEN", "-data_shape"],
+    ["conform", "RTEN", "--rule", "run", "--shape"],
 ]
 
 

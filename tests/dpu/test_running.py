@@ -108,12 +108,12 @@ def test_one_request_goes_to_a_dpu_or_the_cpu(tmp_path):
         for _ in range(60)
     ]
     lines, outputs = Card(tmp_path, batch=3).run(
-        feeds, "-m", net, "-m", f"DPU={xmodel('renamed')}", "-d", "MULTI:DPU,CPU"
+        feeds, "-m", net, "-m", f"DPU={xmodel('renamed')}", "-d", "MULTI:DPU,RTEN"
     )
-    assert {line["device"] for line in lines} == {"DPU.0", "DPU.1", "CPU"}
+    assert {line["device"] for line in lines} == {"DPU.0", "DPU.1", "RTEN"}
     for line, feed, output in zip(lines, feeds, outputs, strict=True):
-        assert line["simulated"] == (line["device"] != "CPU")
-        assert line["device"] == "CPU" or line["copied_bytes"] >= 2 * (SIZE + 10)
+        assert line["simulated"] == (line["device"] != "RTEN")
+        assert line["device"] == "RTEN" or line["copied_bytes"] >= 2 * (SIZE + 10)
         for name in shapes:
             expected = np.clip(feed[name] + weights[f"{name}_bias"], 0, weights[f"{name}_top"])
             np.testing.assert_array_equal(output[f"{name}_out"], np.float32(expected), strict=True)
@@ -205,7 +205,7 @@ def test_cores_that_cannot_be_pinned_are_one_device_with_a_worker_each(tmp_path)
     assert "needs Xilinx's rt-engine" in dpus(card.env | {"LD_LIBRARY_PATH": ""})[0]["reason"]
 
 
-@pytest.mark.parametrize("devices,flags", [("DPU.0", []), ("MULTI:DPU,CPU", ["--policy", "round-robin"])])
+@pytest.mark.parametrize("devices,flags", [("DPU.0", []), ("MULTI:DPU,RTEN", ["--policy", "round-robin"])])
 def test_a_frame_is_quantised_straight_into_the_cards_memory(tmp_path, devices, flags):
     nodes = [helper.make_node("Add", ["x", "bias"], ["sum"]), helper.make_node("Clip", ["sum", "zero", "top"], ["y"])]
     weights = {
@@ -221,9 +221,9 @@ def test_a_frame_is_quantised_straight_into_the_cards_memory(tmp_path, devices, 
     lines = json_lines("run", *files, "-d", devices, "--strict", *flags, *IN_PROCESS, env=Card(tmp_path).env)
     assert any(line["device"] == "DPU.0" for line in lines)
     for line, frame in zip(lines, frames, strict=True):
-        steps = frame / 255 * 16 if line["device"] == "CPU" else np.round(frame / 255 * 16)
+        steps = frame / 255 * 16 if line["device"] == "RTEN" else np.round(frame / 255 * 16)
         got = np.load(line["output"])["y"]
         got = got if devices == "DPU.0" else got.transpose(0, 2, 3, 1)
         np.testing.assert_allclose(got, np.clip((steps + bias(SHAPE)) / 16, 0, 127 / 32), atol=1e-6)
         # Only the output is converted.
-        assert line["copied_bytes"] == (0 if line["device"] == "CPU" else SIZE)
+        assert line["copied_bytes"] == (0 if line["device"] == "RTEN" else SIZE)

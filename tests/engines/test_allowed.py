@@ -41,7 +41,7 @@ def test_an_attribute_may_state_its_default():
     assert allowed.missing_defaults() == []
 
 
-@pytest.mark.parametrize("device", ["CPU", "OPENVINO"])
+@pytest.mark.parametrize("device", ["RTEN", "OPENVINO"])
 def test_relu6_is_run_in_an_old_opset(tmp_path, core, device):
     path = save(tmp_path, "(float[3] x) => (float[3] y) { y = Clip<min = 0.0, max = 6.0>(x) }", 10)
     assert core.compile_model(path, device)(np.float32([-1, 2, 7]))["y"].tolist() == [0, 2, 6]
@@ -50,7 +50,7 @@ def test_relu6_is_run_in_an_old_opset(tmp_path, core, device):
 def test_the_corners_that_an_engine_would_get_wrong_are_right_or_refused(tmp_path, core):
     kinds = {"Celu", "FusedGemm", "GroupQueryAttention", "HardSigmoid", "MultiHeadAttention", "Selu", "Upsample"}
     for case in map(corners.make, corners.seeds(kinds)):
-        for device in "CPU", "OPENVINO":
+        for device in "RTEN", "OPENVINO":
             verdict, said = compare.judge(core, device, case, compare.agreed_answers(case), tmp_path)
             assert verdict != "wrong", f"{device}: {case.model.graph.node[0]} {said}"
 
@@ -72,7 +72,7 @@ RARE = [
 
 
 @pytest.mark.parametrize(("graph", "x"), RARE, ids=["large angle", "tiny erf", "gaps in a pool", "empty and filled"])
-@pytest.mark.parametrize("device", ["CPU", "OPENVINO"])
+@pytest.mark.parametrize("device", ["RTEN", "OPENVINO"])
 def test_what_random_graphs_seldom_meet_is_right_or_refused(tmp_path, core, device, graph, x):
     path, x = save(tmp_path, graph), np.float32(x)
     with contextlib.suppress(infermux.UnsupportedError):
@@ -112,7 +112,7 @@ def test_what_no_test_exercises_is_refused_by_name(tmp_path, core, case):
     nodes, opset, name = UNTESTED[case]
     path = save(tmp_path, "(float[2, 2, 2] x) => (float[2, 2, 2] y) { " + nodes, opset)
     # OpenVINO takes no subgraph at all.
-    for device in ["CPU", "OPENVINO"][: 1 if case == "a subgraph" else 2]:
+    for device in ["RTEN", "OPENVINO"][: 1 if case == "a subgraph" else 2]:
         with pytest.raises(infermux.UnsupportedError, match=f"is not tested with {name}"):
             core.compile_model(path, device)
 
@@ -121,10 +121,10 @@ def test_what_no_test_exercises_is_refused_by_name(tmp_path, core, case):
 def test_a_reduction_over_no_axes_still_takes_its_other_steps(tmp_path, core, kind):
     graph = f"(float[2] x) => (float[2] y) {{ y = Reduce{kind}<noop_with_empty_axes = 1>(x, axes) }}"
     path, x = save(tmp_path, graph, 18, axes=np.int64([])), np.float32([-2, 3])
-    with core.compile_model(path, "MULTI:OPENVINO,CPU,ORT", policy="priority") as model:
+    with core.compile_model(path, "MULTI:OPENVINO,RTEN,ORT", policy="priority") as model:
         model.wait_for_devices()
         result = model(x)
-        assert result.device == ("ORT" if kind == "L2" else "CPU")
+        assert result.device == ("ORT" if kind == "L2" else "RTEN")
         np.testing.assert_allclose(result["y"], reference(path, {"x": x})["y"], rtol=1e-5)
 
 
@@ -186,7 +186,7 @@ def test_what_onnx_runtimes_quantiser_writes_is_run(tmp_path, core, form, per_ch
     stored = {weight.name: numpy_helper.to_array(weight) for weight in onnx.load(path).graph.initializer}
     assert abs(stored["b2_quantized"]).max() > 2**24
     feed = {"x": noise(1, 3, 8, 8)}
-    for device in "CPU", "OPENVINO":
+    for device in "RTEN", "OPENVINO":
         got = core.compile_model(path, device)(feed)["y"]
         np.testing.assert_allclose(got, reference(path, feed)["y"], rtol=0, atol=1.01 * stored["y_scale"])
 
@@ -200,6 +200,6 @@ def test_a_quantised_classifier_may_end_in_softmax(tmp_path, core, opset):
     quantization.quantize_static(source, path, Pictures(), quant_format=quantization.QuantFormat.QOperator, **how)
     assert "QLinearSoftmax" in [node.op_type for node in onnx.load(path).graph.node]
     feed = {"x": noise(1, 3, 8, 8)}
-    for device in "CPU", "OPENVINO":
+    for device in "RTEN", "OPENVINO":
         got = core.compile_model(path, device)(feed)["y"]
         np.testing.assert_allclose(got, reference(path, feed)["y"], rtol=0, atol=1.01 / 256)

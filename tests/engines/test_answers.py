@@ -32,7 +32,7 @@ CASES = {
     "the same while it fits": (
         "(float[n] x) => (int64[1] y) <int64 k = {900}> { n = Shape(x) product = Mul(n, k) y = Div(product, k) }",
         [0] * 5,
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "an integer that grows in a loop": (
         """(float[1] x) => (int64[1] y) <int64 turns = {3}> { start = Cast<to = 7>(x)
@@ -44,27 +44,27 @@ CASES = {
     "a quotient that is rounded later": (
         "(float[3] x) => (float[3] y) <float d = {47}> { q = Div(x, d) a = Abs(q) b = Transpose(a) y = Floor(b) }",
         [47, 94, 141],
-        "CPU",
+        "RTEN",
     ),
     "ties in a nearest Resize": (
         "(float[1, 1, 1, 2] x) => (float[1, 1, 1, 41] y) <int64[4] to = {1, 1, 1, 41}> { y = Resize(x, , , to) }",
         [[[[1, 2]]]],
-        "CPU",
+        "RTEN",
     ),
     "ties in quantising": (
         "(float[4] x) => (uint8[4] y) <float s = {0.33333334}, uint8 z = {30}> { y = QuantizeLinear(x, s, z) }",
         [2.5, -0.5, 3.5, 1000],
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "rounding to float16": (
         "(float[4] x) => (float[4] y) { h = Cast<to = 10>(x) y = Cast<to = 1>(h) }",
         [2049, 1.0007, -4099, 0],
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "NaN in Relu and Clip": (
         "(float[3] x) => (float[3] y) <float top = {6}> { r = Relu(x) y = Clip(r, , top) }",
         [NAN, -1, INF],
-        "CPU",
+        "RTEN",
     ),
     "a Clip of what an engine cannot make": (
         "(float[1, 2, 2] x) => (float[1] y) <float low = {2}> { d = Det(x) y = Clip(d, low) }",
@@ -74,51 +74,51 @@ CASES = {
     "a sum over zero": (
         "(float[2] x) => (float[2] y) <float c = {-1}, float[2] z = {0, 2}> { s = Add(x, c) y = Div(s, z) }",
         [3, 3],
-        "CPU",
+        "RTEN",
     ),
     "NaN in ArgMax": ("(float[3] x) => (int64[1] y) { y = ArgMax(x) }", [1, NAN, 2], ""),
     "the largest of none": ("(float[n] x) => (float[1] y) { y = ReduceMax(x) }", [], ""),
     "an Abs beside another reader": (
         "(float[2] x) => (float[4] y) { c = Concat<axis = 0>(x, x) a = Abs(c) y = Sub(a, c) }",
         [-1, 2],
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "an Abs of what comes from a shape": (
         "(float[n] x) => (int64[1] y) <int64 k = {9}> { n = Shape(x) d = Sub(n, k) y = Abs(d) }",
         [0, 0],
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "a ReduceL1 beside another reader": (
         "(float[2] x) => (float[4] y) { c = Concat<axis = 0>(x, x) a = ReduceL1(c) y = Sub(a, c) }",
         [-1, 2],
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "tiles of one channel": (
         """(float[n, c, h, w] x) => (int64[a, b, d, e] y) <int64[4] times = {1, 2, 1, 2}>
         { best = ArgMax<axis = 1>(x) y = Tile(best, times) }""",
         np.random.default_rng(0).normal(size=(4, 3, 5, 2)),
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "the least of infinities": (
         "(float[2, 2] x) => (float[1, 2] y) { y = ReduceMin<axes = [0]>(x) }",
         [[1, INF]] * 2,
-        "CPU",
+        "RTEN",
     ),
     "matrices times a vector": (
         "(float[2, 2, 2] x) => (float[2, 2] y) <float[2] v = {1, 3}> { y = MatMul(x, v) }",
         np.arange(8).reshape(2, 2, 2),
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "a convolution of computed weights": (
         """(float[1, 1, 3] x) => (float[1, 1, 2] y) <int8[1, 1, 2] q = {2, -6}, float s = {0.5}>
         { w = DequantizeLinear(q, s) y = Conv(x, w) }""",
         [[[1, 2, 4]]],
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "a range that ends before it starts": (
         "(float[n] x) => (int64[m] y) <int64 from = {4}, int64 by = {1}> { n = Size(x) y = Range(from, n, by) }",
         [0],
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "a range of tenths": (
         "(float x) => (float[m] y) <float a = {0}, float by = {0.1}> { y = Range(a, x, by) }",
@@ -128,18 +128,18 @@ CASES = {
     "a quotient of a reduction": (
         "(float[2] x) => (int64[1] y) <int64 k = {7}> { n = Cast<to = 7>(x) top = ReduceMax(n) y = Div(top, k) }",
         [6, 2],
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "fractions that are cut off": (
         "(float[3] x) => (int64[1, n] y) { whole = Cast<to = 7>(x) y = NonZero(whole) }",
         [0.5, 1, -0.25],
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "a quantised network that starts with a normalisation": (
         """(float[1, 3] x) => (int32[1, 1] y) <float[3] s = {1, 2, 3}, int8[3, 1] w = {1, -2, 3}>
         { n = LayerNormalization(x, s) q, step, zero = DynamicQuantizeLinear(n) y = MatMulInteger(q, w, zero) }""",
         [[1, 5, 2.5]],
-        "CPU",
+        "RTEN",
     ),
     "truths that are added": (
         """(float[2] x) => (float[2] y) <int64[2] at = {0, 0}> { b = Cast<to = 9>(x)
@@ -150,7 +150,7 @@ CASES = {
     "terms that cancel": (
         "(float[3] x) => (int64[1] y) { whole = Cast<to = 7>(x) y = ReduceSum(whole) }",
         [2**24 - 1, 2**24 - 2, 1 - 2**24],
-        "CPU",
+        "RTEN",
     ),
     "a branch beside other work": (
         """(float[n] x) => (float[n] y, float[m] z)
@@ -158,7 +158,7 @@ CASES = {
         b = If(c) <then_branch = t () => (float[n] p) { p = Neg(a) }, else_branch = e () => (float[n] q) { q = Sin(a) }>
         y = Floor(b) more = Concat<axis = 0>(x, x, x) u = Sin(more) z = Cos(u) }""",
         [7] * 12,
-        "CPU",
+        "RTEN",
     ),
     "a window of only padding": (
         """(float[1, 1, 2, 2] x) => (float[1, 1, h, w] y)
@@ -182,13 +182,13 @@ CASES = {
         """(float[a, b, c, d] x) => (int32[e, f, g, h, i] y, int32[j, k, l, m] z) <int64[5] to = {2, 2, 2, 1, 1}>
         { n = Cast<to = 6>(x) z = Neg(n) twice = Add(z, n) more = Sub(twice, z) y = Expand(more, to) }""",
         np.arange(60).reshape(2, 2, 5, 3),
-        "CPU OPENVINO",
+        "RTEN OPENVINO",
     ),
     "a negative divisor that comes from a shape": (
         """(float[n] x) => (int64[1] y) <int64[1] less = {-5}, int64 k = {9}>
         { n = Size(x) d = Add(n, less) y = Div(k, d) }""",
         [0] * 4,
-        "CPU",
+        "RTEN",
     ),
     "an integer to the power of a float": (
         """(float[1] x) => (int32[1] y) <int32 odd = {1}, int32 big = {33554433}, float one = {1}>
@@ -205,7 +205,7 @@ CASES = {
     "Dropout, Sign and an integer exponent": (
         "(float[3] x) => (float[3] y) <int64 k = {3}> { d = Dropout(x) s = Sign(d) p = Pow(x, k) y = Add(s, p) }",
         [-2, 0, 4],
-        "CPU",
+        "RTEN",
     ),
 }
 
@@ -217,7 +217,7 @@ def core():
         yield infermux.Core()
 
 
-@pytest.mark.parametrize("device", ["CPU", "OPENVINO"])
+@pytest.mark.parametrize("device", ["RTEN", "OPENVINO"])
 @pytest.mark.parametrize("case", CASES)
 def test_the_answer_is_right_or_comes_from_the_next_device(tmp_path, core, case, device):
     graph, x, able = CASES[case]
@@ -230,7 +230,7 @@ def test_the_answer_is_right_or_comes_from_the_next_device(tmp_path, core, case,
         assert "panic" not in (model.stats().devices[0].last_error or "")
 
 
-@pytest.mark.parametrize("device", ["CPU", "ORT", "OPENVINO"])
+@pytest.mark.parametrize("device", ["RTEN", "ORT", "OPENVINO"])
 def test_an_index_out_of_range_gets_no_answer(tmp_path, core, device):
     path = from_text(tmp_path, "(int64[1] x) => (float[1] y) <float[2] w = {5, 6}> { y = Gather(w, x) }")
     model = core.compile_model(path, device)
@@ -241,7 +241,7 @@ def test_an_index_out_of_range_gets_no_answer(tmp_path, core, device):
 
 def test_sums_that_cancel_are_not_divided_into_nan(tmp_path, core):
     graph = "(float[1, 2] x) => (float[1, 1] y) <float[2, 1] w = {1, -1}> { m = MatMul(x, w) y = Div(m, m) }"
-    model = core.compile_model(from_text(tmp_path, graph), "CPU")
+    model = core.compile_model(from_text(tmp_path, graph), "RTEN")
     assert model([[3.0, 1.0]])[0] == 1
     with pytest.raises(infermux.UnsupportedError, match="0 / 0"):
         model([[3.0, 3.0]])
@@ -279,11 +279,11 @@ def test_products_of_bytes_do_not_saturate(tmp_path, core, kind, shapes):
         node = helper.make_node(kind, ["x", *weights], ["y"])
         ports = [tensor("x", x.dtype, x.shape)], [tensor("y", np.int32, ["a", "b", "c", "d"][: x.ndim])]
         path = save_model(tmp_path / "product.onnx", [node], *ports, weights)
-        with core.compile_model(path, "CPU") as model:
+        with core.compile_model(path, "RTEN") as model:
             np.testing.assert_array_equal(model(x)["y"], ReferenceEvaluator(str(path)).run(None, {"x": x})[0])
 
 
-@pytest.mark.parametrize("device", ["CPU", "OPENVINO"])
+@pytest.mark.parametrize("device", ["RTEN", "OPENVINO"])
 def test_a_quantised_layer_does_not_saturate(tmp_path, core, device):
     graph = f"""(float[8, 16] x) => (float[8, 4] y) <int8[16, 4] w = {{{", ".join(["127"] * 64)}}}, int8 none = {{0}},
         float step = {{0.5}}, uint8 zero = {{0}}> {{ q = QuantizeLinear(x, step, zero)
@@ -293,8 +293,8 @@ def test_a_quantised_layer_does_not_saturate(tmp_path, core, device):
 
 
 def test_random_graphs_get_the_answers_of_onnx_runtime():
-    for device, verdicts in compare(["CPU", "ORT", "OPENVINO"], 200).items():
+    for device, verdicts in compare(["RTEN", "ORT", "OPENVINO"], 200).items():
         assert [said for _, verdict, said in verdicts if verdict == "wrong"] == []
         # The single steps include what no engine has.
         are_right = [verdict == "right" for seed, verdict, _ in verdicts if not steps.is_single(seed)]
-        assert np.mean(are_right) >= {"CPU": 0.8, "ORT": 1, "OPENVINO": 0.5}[device]
+        assert np.mean(are_right) >= {"RTEN": 0.8, "ORT": 1, "OPENVINO": 0.5}[device]

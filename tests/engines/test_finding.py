@@ -61,7 +61,7 @@ def test_each_device_says_what_it_is_made_of(tmp_path, unruly):
     machine = Machine(tmp_path)
     machine.set(machine="cards")
     found = devices(machine.env | ENGINES)
-    assert [made_of(found[name]) for name in ("CPU", "ORT", "OPENVINO", "GPU.1")] == [
+    assert [made_of(found[name]) for name in ("RTEN", "ORT", "OPENVINO", "GPU.1")] == [
         ("rten", "cpu", "cpu"),
         ("ONNX Runtime", "cpu", "cpu"),
         ("OpenVINO", "cpu", "cpu"),
@@ -83,12 +83,12 @@ def test_gpu_and_npu_mean_other_families_unless_a_plugin_has_them(tmp_path, unru
     model = tmp_path / "relu.onnx"
     infermux("conform", "--write-model", model)
     gpu, npu = unruly("hardware"), unruly("hardware npu")
-    assert lineup(model, "MULTI:GPU,NPU,CPU", env=gpu) == ["UNRULY", "CPU", "NPU"]
-    assert lineup(model, "MULTI:GPU,NPU,CPU", env=npu) == ["UNRULY", "CPU", "GPU"]
+    assert lineup(model, "MULTI:GPU,NPU,RTEN", env=gpu) == ["UNRULY", "RTEN", "NPU"]
+    assert lineup(model, "MULTI:GPU,NPU,RTEN", env=npu) == ["UNRULY", "RTEN", "GPU"]
     assert lineup(model, "MULTI:GPU.0,UNRULY", env=gpu) == ["UNRULY"]
-    assert lineup(model, "MULTI:-GPU", env=gpu) == ["ORT", "CPU"]
+    assert lineup(model, "MULTI:-GPU", env=gpu) == ["ORT", "RTEN"]
     assert lineup(model, "MULTI:GPU", "--simulate", PROFILES / "unequal.toml", env=gpu) == ["GPU.0"]
-    assert lineup(model, "MULTI:-GPU,-DLA", "--simulate", PROFILES / "unequal.toml", env=gpu) == ["ORT", "CPU"]
+    assert lineup(model, "MULTI:-GPU,-DLA", "--simulate", PROFILES / "unequal.toml", env=gpu) == ["ORT", "RTEN"]
     assert "only UNRULY" in refusal("inspect", "-m", model, "-d", "GPU.1", env=gpu)
     assert "it means UNRULY here" in devices(gpu)["GPU"]["reason"]
     inspect = ["inspect", "-m", model, "-d", "GPU", "--set"]
@@ -130,8 +130,8 @@ def test_a_broken_engine_costs_only_itself_and_is_not_loaded_unless_named(tmp_pa
     )
     assert "is cut off" in found["OPENVINO"]["reason"] and "libabsent.so" in found["ABSENT"]["reason"]
     assert "libother.so" in found["OTHER"]["reason"]
-    assert json_lines("run", "-m", negate, "-i", array, "-d", "MULTI", env=env)[0]["device"] in ("CPU", "ORT")
-    loaded = infermux("run", "-m", negate, "-i", array, "-d", "MULTI:CPU,ORT", env=env | {"LD_DEBUG": "files"}).stderr
+    assert json_lines("run", "-m", negate, "-i", array, "-d", "MULTI", env=env)[0]["device"] in ("RTEN", "ORT")
+    loaded = infermux("run", "-m", negate, "-i", array, "-d", "MULTI:RTEN,ORT", env=env | {"LD_DEBUG": "files"}).stderr
     assert "libonnxruntime.so" in loaded and not any(
         word in loaded for word in ("libmine", "openvino", "vulkan", "libcuda")
     )

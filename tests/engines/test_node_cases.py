@@ -4,7 +4,7 @@ from tests.helpers.node_cases import agree, answers, judge
 
 
 def test_cpu_answers_rightly_or_refuses_by_name(cases, tmp_path):
-    right, wrong, nameless = judge(cases, tmp_path, "CPU")
+    right, wrong, nameless = judge(cases, tmp_path, "RTEN")
     assert (wrong, nameless) == ([], [])
     assert right >= 600
 

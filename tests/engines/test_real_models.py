@@ -10,19 +10,19 @@ from tests.helpers.reference import reference
 
 
 def test_the_demo_names_the_cat_and_the_espresso():
-    lines = json_lines("run", *CLASSIFY, "-d", "MULTI:ORT,CPU", "-i", *CAT_AND_COFFEE)
+    lines = json_lines("run", *CLASSIFY, "-d", "MULTI:ORT,RTEN", "-i", *CAT_AND_COFFEE)
     assert [(line["top"][0]["index"], line["top"][0]["label"]) for line in lines] == [
         (285, "Egyptian cat"),
         (967, "espresso"),
     ]
-    assert all(line["device"] in ("ORT", "CPU") and line["copied_bytes"] == 0 for line in lines)
+    assert all(line["device"] in ("ORT", "RTEN") and line["copied_bytes"] == 0 for line in lines)
 
 
 def test_so_does_the_engine_loaded_from_a_library_under_another_name(tmp_path):
     (tmp_path / "libanything.so").symlink_to(BUILD / "libtest_plugin_renamed.so")
     arguments = [
         "-d",
-        "MULTI:ALT,CPU",
+        "MULTI:ALT,RTEN",
         "--strict",
         "--policy",
         "round-robin",
@@ -31,7 +31,7 @@ def test_so_does_the_engine_loaded_from_a_library_under_another_name(tmp_path):
         PHOTOS / "coffee.png",
     ]
     lines = json_lines("run", *CLASSIFY, *arguments, env={"INFERMUX_PLUGIN_PATH": str(tmp_path)})
-    assert [(line["device"], line["top"][0]["index"]) for line in lines] == [("ALT", 285), ("CPU", 967), ("ALT", 967)]
+    assert [(line["device"], line["top"][0]["index"]) for line in lines] == [("ALT", 285), ("RTEN", 967), ("ALT", 967)]
 
 
 def feeds(name):
@@ -42,7 +42,7 @@ def feeds(name):
     return [{"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids} for ids in sentences]
 
 
-@pytest.mark.parametrize("devices", ["CPU", "ORT", "MULTI:ORT,CPU"])
+@pytest.mark.parametrize("devices", ["RTEN", "ORT", "MULTI:ORT,RTEN"])
 @pytest.mark.parametrize("name", ["resnet18", "minilm"])
 def test_results_agree_with_onnxruntime(tmp_path, name, devices):
     model = MODELS / f"{name}.onnx"
@@ -94,5 +94,5 @@ def test_the_samples(identity):
 def test_inspect_gives_dynamic_dimensions_by_name():
     (report,) = json_lines("inspect", "-m", MODELS / "minilm.onnx")
     assert report["inputs"][0] == {"name": "input_ids", "dtype": "int64", "shape": ["batch_size", "sequence_length"]}
-    assert [(device["name"], device["usable"]) for device in report["devices"]] == [("ORT", True), ("CPU", True)]
+    assert [(device["name"], device["usable"]) for device in report["devices"]] == [("ORT", True), ("RTEN", True)]
     assert "-data_shape" in infermux("bench", "-m", MODELS / "minilm.onnx", "-d", "ORT", status=2).stderr

@@ -13,7 +13,7 @@ LIMITED = """
 import pathlib, re, resource, tempfile
 from tests.helpers.models import from_text
 
-def compile(graph, device="CPU"):
+def compile(graph, device="RTEN"):
     with tempfile.TemporaryDirectory() as folder:
         return infermux.compile_model(from_text(pathlib.Path(folder), graph), device, strict=True)
 
@@ -79,7 +79,7 @@ for (model, is_column), answer in zip(models, first):
     assert limited(script).stdout.splitlines() == ["True True"] * len(SQUARES)
 
 
-@pytest.mark.parametrize("devices", ["ORT", "OPENVINO", "VULKAN", "MULTI:ORT,CPU"])
+@pytest.mark.parametrize("devices", ["ORT", "OPENVINO", "VULKAN", "MULTI:ORT,RTEN"])
 def test_no_device_is_blamed_for_a_request_that_is_too_large(limited, devices):
     script = f"""
 model = compile("(float[n, 1] x) => (float[n, n] y) {{ t = Transpose(x) y = Add(x, t) }}", {devices!r})
@@ -107,18 +107,18 @@ def test_a_long_chain_of_operators_does_not_overflow_the_stack(tmp_path):
     """An isolated device's threads have the smallest stacks."""
     nodes = " ".join(f"v{index + 1} = Neg(v{index})" for index in range(15_001))
     path = from_text(tmp_path, f"(float[1] v0) => (float[1] v15001) {{ {nodes} }}")
-    with infermux.compile_model(path, "CPU", {"CPU": {"isolate": True}}) as model:
+    with infermux.compile_model(path, "RTEN", {"RTEN": {"isolate": True}}) as model:
         assert [model(np.float32([1]))[0][0] for _ in range(2)] == [-1, -1]
 
 
 @pytest.mark.parametrize("body", ["y = Relu(x)", "t = Sigmoid(x) y = Add(t, x)"])
 def test_an_empty_tensor_is_not_too_large(tmp_path, body):
-    with infermux.compile_model(from_text(tmp_path, f"(float[a, b, c] x) => (float[] y) {{ {body} }}"), "CPU") as model:
+    with infermux.compile_model(from_text(tmp_path, f"(float[a, b, c] x) => (float[] y) {{ {body} }}"), "RTEN") as model:
         for shape in (0, 100_000, 100_000), (100_000, 100_000, 0):
             assert model(np.zeros(shape, np.float32))[0].shape == shape
 
 
-@pytest.mark.parametrize("device", ["CPU", "OPENVINO"])
+@pytest.mark.parametrize("device", ["RTEN", "OPENVINO"])
 def test_nodes_may_be_in_any_order(tmp_path, monkeypatch, device):
     monkeypatch.setenv("INFERMUX_ENGINE_PATH", environment_for(device)["INFERMUX_ENGINE_PATH"])
     path = from_text(tmp_path, "(float[2] x) => (float[2] y) { y = Relu(t) t = Neg(x) }")
@@ -142,7 +142,7 @@ def test_subgraphs_that_are_run_step_by_step_give_onnx_runtime_s_answers(tmp_pat
         }>
     }"""
     path, feed = from_text(tmp_path, graph), {"n": np.array(4), "x": np.float32([1, 2])}
-    with infermux.compile_model(path, "CPU") as model:
+    with infermux.compile_model(path, "RTEN") as model:
         result = model(feed)
         for name, wanted in reference(path, feed).items():
             np.testing.assert_array_equal(result[name], wanted)
@@ -152,6 +152,6 @@ def test_what_onnx_runtime_cannot_do_for_a_valid_request_goes_to_another_device(
     graph = """(float[1, 1, 3] x) => (float[1, 1, 3] y) <float[1, 1, 3] w = {1, 1, 1}> {
         y = Conv<auto_pad = "SAME_UPPER", dilations = [2]>(x, w)
     }"""
-    with infermux.compile_model(from_text(tmp_path, graph), "MULTI:ORT,CPU") as model:
+    with infermux.compile_model(from_text(tmp_path, graph), "MULTI:ORT,RTEN") as model:
         result = model(np.float32([[[1, 2, 4]]]))
-        assert (result.device, result[0].tolist()) == ("CPU", [[[5, 2, 5]]])
+        assert (result.device, result[0].tolist()) == ("RTEN", [[[5, 2, 5]]])

@@ -38,12 +38,12 @@ def run(*command, cwd="/", env=None):
     return result.stdout
 
 
-def check_command(command, devices="CPU"):
-    isolated = ["--set", "CPU:isolate=true"]
+def check_command(command, devices="RTEN"):
+    isolated = ["--set", "RTEN:isolate=true"]
     assert " cat" in run(command, "run", *CLASSIFY, "-d", devices, "--strict", *isolated, "-i", CAT)
 
 
-def check_sample(*program, devices="CPU"):
+def check_sample(*program, devices="RTEN"):
     assert " cat" in run(*program, devices, MODELS / "resnet18.onnx", MODELS / "labels.txt", CAT)
 
 
@@ -79,14 +79,14 @@ def test_the_tarball(tmp_path):
     check_command(prefix / "bin/infermux")
     devices = run(prefix / "bin/infermux", "devices", "--simulate", prefix / "share/infermux/profiles/unequal.toml")
     (prefix / "lib/infermux/engines").symlink_to(FOLDER)
-    check_command(prefix / "bin/infermux", "MULTI:OPENVINO,CPU")
+    check_command(prefix / "bin/infermux", "MULTI:OPENVINO,RTEN")
     assert "DLA.1" in devices and "no plugin for FPGA" not in devices
 
 
 def test_make_install_and_uninstall(tmp_path):
     places = [f"DESTDIR={tmp_path}/a stage", "PREFIX=/opt/infermux", "PROFILE=dev"]
     run("make", "install", *places, cwd=ROOT)
-    check_command(tmp_path / "a stage/opt/infermux/bin/infermux", "MULTI:ORT,CPU")
+    check_command(tmp_path / "a stage/opt/infermux/bin/infermux", "MULTI:ORT,RTEN")
     run("make", "uninstall", *places, cwd=ROOT)
     assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == []
 
@@ -161,7 +161,7 @@ def test_the_wheel_for_aarch64_runs_under_an_emulator(tmp_path, wheels):
     (libgcc,) = system.parent.glob(f"lib/gcc/{system.name}/*/libgcc_s.so.1")
     emulator = ["qemu-aarch64", "-L", system / "sysroot", "-E", f"LD_LIBRARY_PATH={libgcc.parent}"]
     command = [*emulator, tmp_path / "infermux/infermux"]
-    assert negate_on(tmp_path, command, "-d", "CPU") == {"CPU"}
+    assert negate_on(tmp_path, command, "-d", "RTEN") == {"RTEN"}
     simulated = ["-d", JETSON, "--simulate", PROFILES / "unequal.toml"]
     assert negate_on(tmp_path, command, *simulated) == {"GPU.0", "DLA.0", "DLA.1"}
     assert "libcuda.so.1 was not found" in run(*command, "devices")
@@ -171,7 +171,7 @@ def test_the_wheel(tmp_path, wheels):
     wheel = wheels[os.uname().machine]
     assert {Path(name).name for name in zipfile.ZipFile(wheel).namelist()} >= {"py.typed", "_native.pyi", PLUGIN}
     programs = pip_install(tmp_path, f"{wheel}[ort,vulkan,openvino]", "pillow")
-    check_command(programs / "infermux", "MULTI:ORT,CPU")
+    check_command(programs / "infermux", "MULTI:ORT,RTEN")
     check_sample(programs / "python", ROOT / "samples/python/classify.py", devices="ORT")
     script = f"""
 import infermux, numpy

@@ -123,7 +123,7 @@ fn kept(mut request: Request) -> DeviceTensor {
 #[test]
 fn data_stays_on_the_card_that_holds_it_from_one_request_to_the_next() {
     on_stand_in(&[CARDS], |bench| {
-        let model = bench.model_with("MULTI:GPU,CPU", patient().policy(Policy::RoundRobin));
+        let model = bench.model_with("MULTI:GPU,RTEN", patient().policy(Policy::RoundRobin));
         let (application, owner) = (Application::on(1), Arc::new(()));
         for tag in 0..20 {
             let once = kept(fed(&model, application.tensor(tag, 0, owner.clone())));
@@ -196,7 +196,7 @@ fn a_kept_output_may_be_dynamic_and_outlives_its_model() {
 #[test]
 fn a_request_whose_card_dies_under_its_data_fails_by_name() {
     on_stand_in(&[CARDS, ("STAND_IN_FAULT", "kernel:1:700")], |bench| {
-        let (model, application) = (bench.model_with("MULTI:GPU.0,CPU", patient()), Application::on(0));
+        let (model, application) = (bench.model_with("MULTI:GPU.0,RTEN", patient()), Application::on(0));
         let failed = fed(&model, application.tensor(1, 0, ())).run().unwrap_err();
         assert!(failed.kind() == ErrorKind::Lost && failed.to_string().contains("ILLEGAL_ADDRESS"), "{failed}");
         check(&tagged(model.request(), 2).run().unwrap(), 2);
@@ -235,7 +235,7 @@ fn a_long_build_shows_progress_and_stops_with_its_model() {
                 let _ = sender.send((step.clone(), *done));
             }
         });
-        let model = bench.core.compile_with(&bench.path, "MULTI:GPU,CPU", options).unwrap();
+        let model = bench.core.compile_with(&bench.path, "MULTI:GPU,RTEN", options).unwrap();
         check(&tagged(model.request(), 1).run().unwrap(), 1);
         let mut steps = std::iter::repeat_with(|| steps.recv_timeout(PATIENCE).unwrap());
         let (step, done) = steps.find(|(_, done)| *done > 0.0).unwrap();

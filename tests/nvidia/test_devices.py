@@ -68,7 +68,7 @@ def test_what_is_missing_is_named_and_multi_carries_on(machine, model, env, fami
     if "LD_LIBRARY_PATH" in env and "GPU.0" in devices:
         pytest.skip("this machine has NVIDIA's real software")
     assert reason in devices[family]["reason"]
-    assert served(machine.run(model, f"MULTI:{family},CPU", feeds(1))) == {"CPU"} and reason in machine.stderr
+    assert served(machine.run(model, f"MULTI:{family},RTEN", feeds(1))) == {"RTEN"} and reason in machine.stderr
 
 
 def test_cards_transfer_from_lent_memory_and_report_each_phase(machine, model):
@@ -156,8 +156,8 @@ def test_shapes_may_change_from_request_to_request(machine, kind):
 def test_a_shape_beyond_an_engine_goes_to_a_device_that_takes_it(machine):
     model = one_node(machine.folder / "m.onnx", "Sigmoid", shape=("batch", 8))
     inputs = feeds(2, (3, 8)) + feeds(1, (9, 8))
-    results = machine.run(model, "MULTI:DLA0,GPU,CPU", inputs, "--strict", "--policy", "priority")
-    assert "DLA.0" not in served(results) and results[2]["device"] == "CPU"
+    results = machine.run(model, "MULTI:DLA0,GPU,RTEN", inputs, "--strict", "--policy", "priority")
+    assert "DLA.0" not in served(results) and results[2]["device"] == "RTEN"
     (refused,) = machine.run(model, "GPU", inputs[2:], status=1)
     assert "has shape [9, 8], but its engine takes [1, 8] to [8, 8]" in refused["error"]
     assert served(machine.run(model, "DLA0", inputs[:2], "--shape", "[3,8]")) == {"DLA.0"}
@@ -189,8 +189,8 @@ def test_memory_that_cannot_be_locked_is_copied_and_counted(machine, model, kind
 @pytest.mark.parametrize("code", [700, 719, 226, 911])
 def test_a_sticky_error_loses_no_request_with_the_cpu_in_the_list(machine, model, code):
     machine.set(fault=f"kernel:9:{code}")
-    results = machine.run(model, JETSON + ",CPU", feeds(80), *SHARED_OUT)
-    assert max(result["attempts"] for result in results) > 1 and served(results[-10:]) == {"CPU"}
+    results = machine.run(model, JETSON + ",RTEN", feeds(80), *SHARED_OUT)
+    assert max(result["attempts"] for result in results) > 1 and served(results[-10:]) == {"RTEN"}
     assert f"({code})" in machine.stderr and "isolate=true" in machine.stderr
 
 
@@ -225,7 +225,7 @@ def test_a_passing_error_is_tried_again_on_the_same_card(machine, model, fault):
 
 def test_a_kernel_that_never_ends_loses_no_request(machine, model):
     machine.set(fault="kernel:3:0")
-    results = machine.run(model, "MULTI:GPU,CPU", feeds(12), *SHARED_OUT, *settings("GPU", hang_ms=200))
+    results = machine.run(model, "MULTI:GPU,RTEN", feeds(12), *SHARED_OUT, *settings("GPU", hang_ms=200))
     assert max(result["attempts"] for result in results) > 1
 
 

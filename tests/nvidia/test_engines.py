@@ -156,7 +156,7 @@ def test_a_fixed_engine_leaves_another_shape_to_another_device(machine, tmp_path
     model = one_node(tmp_path / "m.onnx", "Sigmoid", shape=("batch", 8))
     fixed = machine.engine(one_node(tmp_path / "fixed.onnx", "Sigmoid"), "GPU")
     for shape in ["[4,8]", "x[4,8]"]:
-        machine.run(model, "MULTI:GPU,CPU", feeds(1, (4, 8)), "-m", f"GPU={fixed}", "--shape", shape)
+        machine.run(model, "MULTI:GPU,RTEN", feeds(1, (4, 8)), "-m", f"GPU={fixed}", "--shape", shape)
         assert "the engine takes [1, 8]" in machine.refusal(fixed, "GPU", "--shape", shape)
 
 
@@ -253,7 +253,7 @@ def test_a_build_that_is_given_up_is_reported(machine, model, tmp_path):
     machine.set(build_ms=100_000)
     # Their lines overflow the pipe, so the command goes on until they are read.
     inputs = distinct_inputs(tmp_path / "in", 1500)
-    arguments = command("run", "-m", model, "-d", "MULTI:GPU,CPU", "-i", inputs, "--json")
+    arguments = command("run", "-m", model, "-d", "MULTI:GPU,RTEN", "-i", inputs, "--json")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(arguments, env=os.environ | machine.env, text=True, **pipes) as process:
         wait_until(lambda: machine.calls("build"))

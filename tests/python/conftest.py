@@ -38,7 +38,7 @@ def unequal(profile, negate):
 
 @pytest.fixture
 def paused(negate):
-    """A model that answers nothing until its CPU is resumed."""
-    with infermux.compile_model(negate) as model:
-        model.pause("CPU")
+    """A model that answers nothing until its RTEN is resumed."""
+    with infermux.compile_model(negate, "RTEN") as model:
+        model.pause("RTEN")
         yield model

@@ -75,7 +75,7 @@ def download(tensor):
 
 
 x = np.arange(8, dtype=np.float32).reshape(1, 8)
-model = infermux.compile_model(sys.argv[1], "MULTI:CPU,GPU0", strict=True)
+model = infermux.compile_model(sys.argv[1], "MULTI:RTEN,GPU0", strict=True)
 for is_old in (False, True):
     array = x + is_old
     result, lives = model(LateTensor(array, is_old)), weakref.ref(array)
@@ -127,4 +127,4 @@ for array, words in [
     with pytest.raises(infermux.BadRequestError, match=words):
         model(LateTensor(array))
 with pytest.raises(infermux.UnsupportedError, match="CUDA device 0"):
-    infermux.compile_model(sys.argv[1], "CPU")(LateTensor(x))
+    infermux.compile_model(sys.argv[1], "RTEN")(LateTensor(x))

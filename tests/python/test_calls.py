@@ -19,10 +19,10 @@ from tests.helpers.reference import reference
 def two_by_two(tmp_path):
     nodes = [helper.make_node("Add", ["a", "b"], ["sum"]), helper.make_node("Sub", ["a", "b"], ["difference"])]
     a, b, total, difference = (tensor(name, np.float32, ["batch", 2]) for name in ("a", "b", "sum", "difference"))
-    return infermux.compile_model(save_model(tmp_path / "two.onnx", nodes, [a, b], [total, difference]))
+    return infermux.compile_model(save_model(tmp_path / "two.onnx", nodes, [a, b], [total, difference]), "RTEN")
 
 
-@pytest.mark.parametrize("devices", ["CPU", "ORT", "MULTI:ORT,CPU"])
+@pytest.mark.parametrize("devices", ["RTEN", "ORT", "MULTI:ORT,RTEN"])
 def test_resnet_agrees_with_onnx_runtime(devices):
     x = np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(np.float32)
     model = infermux.compile_model(MODELS / "resnet18.onnx", devices, strict=True)
@@ -38,14 +38,14 @@ def test_inputs_and_outputs_go_by_name_index_or_spec(two_by_two):
         result = model(inputs)
         assert list(result) == ["sum", "difference"]
         assert result["difference"].tolist() == result[1].tolist() == result[model.outputs[1]].tolist() == [[4, 5]]
-    assert (result.device, result.simulated, result.attempts, result.copied_bytes) == ("CPU", False, 1, 16)
+    assert (result.device, result.simulated, result.attempts, result.copied_bytes) == ("RTEN", False, 1, 16)
     assert [each.tolist() for each in model.run(["difference", "sum"], {"a": a, "b": b})] == [[[4, 5]], [[6, 9]]]
     assert model.stats().copied_bytes == 16 * model.stats().completed == 80
     assert model([np.zeros((0, 2), np.float32)] * 2)[0].shape == (0, 2)
     with pytest.raises(KeyError, match='has no output "total"; it has "sum", "difference"'):
         result["total"]
     copy = pickle.loads(pickle.dumps(result))
-    assert (copy["sum"].tolist(), copy.device) == ([[6, 9]], "CPU")
+    assert (copy["sum"].tolist(), copy.device) == ([[6, 9]], "RTEN")
 
 
 class OnlyDLPack:
@@ -105,8 +105,8 @@ def test_a_bad_input_is_named_and_costs_nothing_else(tmp_path, dtype, inputs, me
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"devices": "MULTI:CPU,GUP"}, "GPU"),
-        ({"settings": {"CPU": {"wrokers": 1}}}, "wrokers"),
+        ({"devices": "MULTI:RTEN,GUP"}, "GPU"),
+        ({"settings": {"RTEN": {"wrokers": 1}}}, "wrokers"),
         ({"settings": {"PERFORMANCE_HINT": "LATENCY"}}, "settings go by device"),
         ({"policy": "best"}, "no policy"),
         ({"hint": "fast"}, "no hint"),
@@ -128,18 +128,18 @@ def test_a_missing_file_is_a_bad_model(tmp_path):
 
 def test_each_device_may_have_its_own_file_and_settings(tmp_path, negate, tagged):
     files, settings = {"ORT": one_node(tmp_path / "abs.onnx", "Abs")}, {"ORT": {"workers": 3}}
-    model = infermux.compile_model(negate, "MULTI:CPU,ORT", settings, files=files, cache_dir=tmp_path)
-    for device, sign in [("CPU", -1), ("ORT", 1)]:
+    model = infermux.compile_model(negate, "MULTI:RTEN,ORT", settings, files=files, cache_dir=tmp_path)
+    for device, sign in [("RTEN", -1), ("ORT", 1)]:
         request = model.request(device)
         request.set_input("x", tagged(1))
         np.testing.assert_array_equal(request.start().wait()[0], sign * tagged(1))
-    assert [(device.name, device.completed) for device in model.stats().devices] == [("CPU", 1), ("ORT", 1)]
+    assert [(device.name, device.completed) for device in model.stats().devices] == [("RTEN", 1), ("ORT", 1)]
     assert model.stats().devices[1].workers == 3
 
 
 def test_the_core_lists_what_is_here_and_why_not(profile):
     core = infermux.Core(simulate=profile({"DLA.0": 1}), plugin_paths=[BUILD / "libtest_plugin_stale.so"])
-    assert {"CPU", "ORT", "DLA.0"} <= set(core.available_devices)
+    assert {"RTEN", "ORT", "DLA.0"} <= set(core.available_devices)
     assert [device.name for device in core.devices() if device.simulated] == ["DLA.0"]
     assert all(device.description for device in core.devices())
     assert "libtest_plugin_stale.so" in core.refused_plugins()[0]
@@ -162,14 +162,14 @@ def test_a_device_that_is_left_out_is_a_warning_in_logging(profile, negate, capl
 
 def test_the_sample_classifies_photos():
     script, photos = ROOT / "samples/python/classify.py", [PHOTOS / "chelsea.png", PHOTOS / "coffee.png"]
-    command = [sys.executable, script, "MULTI:ORT,CPU", MODELS / "resnet18.onnx", MODELS / "labels.txt", *photos]
+    command = [sys.executable, script, "MULTI:ORT,RTEN", MODELS / "resnet18.onnx", MODELS / "labels.txt", *photos]
     cat, coffee = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert " cat" in cat and "espresso" in coffee
 
 
 def test_mistakes_that_would_pass_in_silence_are_refused(negate, tmp_path):
     model, texts = (
-        infermux.compile_model(negate),
+        infermux.compile_model(negate, "RTEN"),
         infermux.compile_model(one_node(tmp_path / "s.onnx", dtype=str, shape=[2]), "ORT"),
     )
     with pytest.raises(TypeError, match="result\\[0\\]"):
@@ -188,3 +188,15 @@ def test_mistakes_that_would_pass_in_silence_are_refused(negate, tmp_path):
 def test_a_model_needs_no_common_file_and_no_core(negate, profile, tagged):
     model = infermux.compile_model(None, "GPU", files={"GPU": negate}, simulate=profile({"GPU.0": 0.1}))
     np.testing.assert_array_equal(model(tagged(1))[0], -tagged(1))
+
+
+def test_with_no_device_a_model_is_on_multi_and_cpu_covers_its_engines(negate, tagged, profile):
+    with infermux.compile_model(negate, policy="priority", strict=True, simulate=profile({"GPU.0": 0.1})) as model:
+        assert [device.name for device in model.stats().devices] == ["GPU.0", "ORT", "RTEN"]
+        request = model.request("CPU")
+        request.set_input("x", tagged(1))
+        assert request.start().wait().device in ("ORT", "RTEN")
+        model.pause("CPU")
+        assert [device.state == "paused" for device in model.stats().devices] == [False, True, True]
+        model.resume("CPU")
+        assert all(device.state != "paused" for device in model.stats().devices)

@@ -86,10 +86,10 @@ def test_closing_does_not_wait_for_a_hung_device_to_release_its_memory(compile_m
 
 
 def test_a_device_that_cannot_lend_fails_over(compile_moody, moods, tagged):
-    model = compile_moody("MULTI:MOODY,CPU")
+    model = compile_moody("MULTI:MOODY,RTEN")
     (moods / "no-memory").touch()
     result = model(tagged(1))
-    assert (result.device, result[0].tolist()) == ("CPU", (-tagged(1)).tolist())
+    assert (result.device, result[0].tolist()) == ("RTEN", (-tagged(1)).tolist())
 
 
 def test_a_child_that_stops_importing_leaves_earlier_results_alone(compile_moody, moods, tagged):
@@ -103,10 +103,10 @@ def test_a_child_that_stops_importing_leaves_earlier_results_alone(compile_moody
 
 @pytest.mark.parametrize("mood", ["compile-hangs", "slot-hangs"])
 def test_a_child_that_hangs_while_it_is_restarted_is_replaced(compile_moody, moods, tagged, mood):
-    model = compile_moody("MULTI:MOODY,CPU", isolate=True, timeout_ms=500)
+    model = compile_moody("MULTI:MOODY,RTEN", isolate=True, timeout_ms=500)
     for name in ("aborts", mood):
         (moods / name).touch()
-    assert model(tagged(1)).device == "CPU"
+    assert model(tagged(1)).device == "RTEN"
     until((moods / "hung-0").exists)
     for name in ("aborts", mood):
         (moods / name).unlink()
@@ -114,14 +114,14 @@ def test_a_child_that_hangs_while_it_is_restarted_is_replaced(compile_moody, moo
 
 
 def test_a_child_that_writes_over_its_input_spoils_it_for_no_other_device(compile_moody, moods, tagged):
-    model = compile_moody("MULTI:MOODY,CPU", isolate=True)
+    model = compile_moody("MULTI:MOODY,RTEN", isolate=True)
     (moods / "spoils").touch()
     result = model(tagged(1))
-    assert (result.device, result[0].tolist()) == ("CPU", (-tagged(1)).tolist())
+    assert (result.device, result[0].tolist()) == ("RTEN", (-tagged(1)).tolist())
 
 
 def test_an_allocation_that_hangs_does_not_hold_the_caller(compile_moody, moods):
-    model = compile_moody("MULTI:MOODY,CPU", hang_ms=50)
+    model = compile_moody("MULTI:MOODY,RTEN", hang_ms=50)
     (moods / "allocation-hangs").touch()
     assert [start(model, number).wait()[0][0, 0] for number in (1, 2)] == [-1, -2]
 
@@ -134,17 +134,17 @@ def test_an_input_that_is_asked_for_again_stays_where_it_is(compile_moody, moods
     assert np.shares_memory(first, request.input(0))
 
 
-@pytest.mark.parametrize("devices", ["MULTI:MOODY,CPU", "MULTI:CPU,MOODY"])
+@pytest.mark.parametrize("devices", ["MULTI:MOODY,RTEN", "MULTI:RTEN,MOODY"])
 def test_the_models_tensors_are_its_files_whichever_device_is_first(compile_moody, moods, devices):
     (moods / "flat").touch()
     assert compile_moody(devices).inputs[0].shape == (1, 8)
 
 
 def test_a_device_that_is_kept_out_for_a_replaced_file_says_what_to_do(compile_moody, moods, negate, tagged, caplog):
-    model = compile_moody("MULTI:MOODY,CPU", isolate=True)
+    model = compile_moody("MULTI:MOODY,RTEN", isolate=True)
     negate.write_bytes(b"another model")
     (moods / "aborts").touch()
-    assert model(tagged(1)).device == "CPU"
+    assert model(tagged(1)).device == "RTEN"
     until(lambda: "compile the model again" in model.stats().devices[0].last_error)
     until(lambda: "MOODY stays out of service: " in caplog.text)
 
@@ -153,14 +153,14 @@ def test_a_device_is_kept_out_for_replaced_weights_too(compile_moody, moods, neg
     ends = [tensor("x", "f4", [1, 8])], [tensor("y", "f4", [1, 8])]
     external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
     save_model(negate, [make_node("Mul", ["x", "w"], ["y"])], *ends, {"w": np.float32([-1])}, **external)
-    model = compile_moody("MULTI:MOODY,CPU", isolate=True)
+    model = compile_moody("MULTI:MOODY,RTEN", isolate=True)
     (moods / "weights").write_bytes(bytes(8))
     (moods / "aborts").touch()
-    assert model(tagged(1)).device == "CPU"
+    assert model(tagged(1)).device == "RTEN"
     until(lambda: "weights has changed" in model.stats().devices[0].last_error)
 
 
-@pytest.mark.parametrize("device", ["CPU", "ORT", "OPENVINO"])
+@pytest.mark.parametrize("device", ["RTEN", "ORT", "OPENVINO"])
 def test_weights_that_change_or_vanish_after_compiling_change_no_answer(python, tmp_path, device):
     ends = [tensor("x", "f4", [1])], [tensor("y", "f4", [50_000])]
     node, external = make_node("Mul", ["x", "w"], ["y"]), {"save_as_external_data": True, "location": "weights"}

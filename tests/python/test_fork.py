@@ -25,6 +25,6 @@ def test_a_fork_waits_for_an_engine_that_is_joining(python, profile):
 
 
 def test_the_children_of_a_long_compile_are_refused_by_name(python, profile):
-    script = FORK.format(devices="MULTI:CPU,GPU", before="time.sleep(0.1)")
+    script = FORK.format(devices="MULTI:RTEN,GPU", before="time.sleep(0.1)")
     result = python(script, INFERMUX_SIMULATE=profile({"GPU.0": 1}, extra="compile_s = 600"))
     assert result.stdout == "True\n" * 3 + "[0, 0, 0] -8.0\n"

@@ -8,7 +8,7 @@ from tests.helpers.models import one_node
 
 
 def test_a_lent_buffer_is_filled_in_place_and_read_only_once_started(negate, tagged):
-    request = infermux.compile_model(negate).request()
+    request = infermux.compile_model(negate, "RTEN").request()
     lent = request.input("x")
     np.from_dlpack(lent)[...] = tagged(3)
     pending = request.start()
@@ -27,7 +27,7 @@ def test_a_lent_buffer_is_filled_in_place_and_read_only_once_started(negate, tag
 @pytest.mark.parametrize("ending", ["waited", "dropped", "cancelled", "never started"])
 @pytest.mark.parametrize("isolate", [False, True])
 def test_a_view_kept_too_long_shows_and_reaches_only_its_own_request(negate, tagged, ending, isolate):
-    model = infermux.compile_model(negate, "CPU", {"CPU": {"isolate": isolate}})
+    model = infermux.compile_model(negate, "RTEN", {"RTEN": {"isolate": isolate}})
     request = model.request()
     row = request.input()[0]
     row[:] = 7
@@ -50,7 +50,7 @@ def test_a_view_kept_too_long_shows_and_reaches_only_its_own_request(negate, tag
 
 
 def test_results_can_be_collected_past_the_limit_and_outlive_their_model(negate, tagged):
-    with infermux.compile_model(negate, max_requests=2) as model:
+    with infermux.compile_model(negate, "RTEN", max_requests=2) as model:
         outputs = [model(tagged(tag))[0] for tag in range(300)]
     with pytest.raises(infermux.CancelledError):
         model(tagged(0))
@@ -59,7 +59,7 @@ def test_results_can_be_collected_past_the_limit_and_outlive_their_model(negate,
 
 
 def test_views_that_hold_every_lease_give_an_error_and_no_deadlock(negate, tagged):
-    model = infermux.compile_model(negate, max_requests=2)
+    model = infermux.compile_model(negate, "RTEN", max_requests=2)
     views = [model.request().input() for _ in range(2)]
     with pytest.raises(infermux.ExhaustedError, match="max_requests"):
         model(tagged(0))
@@ -93,7 +93,7 @@ def test_a_pending_request_can_time_out_expire_or_be_cancelled(paused, tagged):
         with pytest.raises(error):
             pending.wait()
     assert not slow.done()
-    paused.resume("CPU")
+    paused.resume("RTEN")
     np.testing.assert_array_equal(slow.wait()[0], -tagged(1))
     stats = paused.stats()
     assert (stats.completed, stats.expired, stats.cancelled, stats.in_flight) == (1, 1, 1, 0)
@@ -102,7 +102,7 @@ def test_a_pending_request_can_time_out_expire_or_be_cancelled(paused, tagged):
 @pytest.mark.parametrize("isolate", [False, True])
 def test_a_lent_buffer_shows_nothing_of_an_earlier_request(tmp_path, isolate):
     path = one_node(tmp_path / "m.onnx", "Neg", shape=["n"])
-    model = infermux.compile_model(path, "CPU", {"CPU": {"isolate": isolate}})
+    model = infermux.compile_model(path, "RTEN", {"RTEN": {"isolate": isolate}})
     for size in (8, 3, 5000):
         model(np.full(8, 77, np.float32))
         request = model.request()

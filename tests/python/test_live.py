@@ -33,13 +33,13 @@ def test_the_newest_frame_takes_the_place_of_one_that_waits(paused, tagged):
         reader.start()
         for tag in range(50):
             stream.send(tagged(tag))
-        paused.resume("CPU")
+        paused.resume("RTEN")
     reader.join()
     assert [(number, -result[0][0, 0] / 8) for number, result in taken] == [(49, 49)] and stream.dropped == 49
 
 
 def test_a_stream_that_nobody_reads_keeps_few_results(negate, tagged):
-    with infermux.compile_model(negate, max_requests=4) as model:
+    with infermux.compile_model(negate, "RTEN", max_requests=4) as model:
         with model.stream("keep-newest") as stream:
             for tag in range(200):
                 stream.send(tagged(tag))
@@ -58,8 +58,8 @@ def test_a_bad_frame_costs_only_itself(paused, negate, tagged):
         with pytest.raises(infermux.BadRequestError, match="shape"):
             stream.send(tagged(0)[:, :2])
         with pytest.raises(infermux.BadRequestError, match="another model"):
-            stream.send(infermux.compile_model(negate).request())
-        paused.resume("CPU")
+            stream.send(infermux.compile_model(negate, "RTEN").request())
+        paused.resume("RTEN")
         stream.send(tagged(1))
     reader.join()
     assert [(number, type(it)) for number, it in taken] == [(0, infermux.ExpiredError), (1, infermux.Result)]
@@ -76,8 +76,8 @@ def test_events_come_in_order_though_the_listener_fails(negate, profile, tagged,
 
     machine = profile({"GPU.0": 1}, {"GPU.0": "lost"})
     options = {"simulate": machine, "policy": "priority", "strict": True, "on_event": listen}
-    with infermux.compile_model(negate, "MULTI:GPU,CPU", **options) as model:
-        assert model(tagged(0)).device == "CPU"
+    with infermux.compile_model(negate, "MULTI:GPU,RTEN", **options) as model:
+        assert model(tagged(0)).device == "RTEN"
         seen = []
         while not seen or seen[-1].change != "quarantined":
             seen += [event for event in [events.get(timeout=30)] if event.device == "GPU.0"]
@@ -107,7 +107,7 @@ def test_close_gives_requests_time(negate, profile, tagged, milliseconds, grace,
 
 
 def test_closing_a_model_ends_its_streams(negate):
-    with infermux.compile_model(negate) as model:
+    with infermux.compile_model(negate, "RTEN") as model:
         (reader := threading.Thread(target=list, args=(model.stream(),), daemon=True)).start()
     reader.join(30)
     assert not reader.is_alive()

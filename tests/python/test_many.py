@@ -84,8 +84,8 @@ def test_tasks_far_past_the_limit_each_get_their_own_answer(unequal, tagged):
 
 
 def test_a_cancelled_task_cancels_its_request_and_its_place_in_the_line(negate, tagged):
-    model = infermux.compile_model(negate, max_requests=2)
-    model.pause("CPU")
+    model = infermux.compile_model(negate, "RTEN", max_requests=2)
+    model.pause("RTEN")
 
     async def main():
         tasks = [asyncio.create_task(model.infer_async(tagged(tag))) for tag in range(5)]
@@ -95,7 +95,7 @@ def test_a_cancelled_task_cancels_its_request_and_its_place_in_the_line(negate, 
             task.cancel()
         await asyncio.wait(tasks)
         assert (model.stats().in_flight, model.stats().cancelled) == (0, 2)
-        model.resume("CPU")
+        model.resume("RTEN")
         first, second = model.request(), model.request()
         first.set_input(0, tagged(9))
         pending = first.start()
@@ -139,7 +139,7 @@ def test_no_exception_of_a_callback_is_swallowed(paused, tagged, caplog):
     for tag in range(3):
         queue.start_async(tagged(tag), tag)
     assert not queue.is_ready()
-    paused.resume("CPU")
+    paused.resume("RTEN")
     with pytest.raises(KeyError) as raised:
         queue.wait_all()
     assert sorted([raised.value.args, *(record.exc_info[1].args for record in caplog.records)]) == [(0,), (1,), (2,)]

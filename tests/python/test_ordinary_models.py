@@ -41,7 +41,7 @@ NESTED = {
 @pytest.mark.parametrize("kind", NESTED)
 def test_an_output_that_is_no_tensor_is_as_onnx_runtime_gives_it(tmp_path, kind, isolate):
     path = from_text(tmp_path, f"(float[2, 3] x) => ({kind} y, float[2, 3] z) {{ {NESTED[kind]} z = Neg(x) }}")
-    model = compile_for(path, "MULTI:CPU,ORT", isolate)
+    model = compile_for(path, "MULTI:RTEN,ORT", isolate)
     assert plain(model.run(None, {"x": X})) == plain(list(reference(path, {"x": X}).values()))
     assert '"y"' in model.stats().devices[0].last_error
 
@@ -72,7 +72,7 @@ def test_an_output_may_have_only_a_name(tmp_path):
     model = onnx.load(path := from_text(tmp_path, "(float[2, 3] x) => (float[2, 3] y) { s = Shape(x) y = Abs(x) }"))
     model.graph.output.add(name="s")
     onnx.save(model, path)
-    assert plain(compile_for(path, "MULTI:CPU,ORT")(X)["s"]) == plain(np.int64([2, 3]))
+    assert plain(compile_for(path, "MULTI:RTEN,ORT")(X)["s"]) == plain(np.int64([2, 3]))
 
 
 DEFAULTS = """(float[2] a, float[2, 3] x, float[3] b) => (float[2] s, float[2, 3] y)
@@ -81,10 +81,10 @@ DEFAULTS = """(float[2] a, float[2, 3] x, float[3] b) => (float[2] s, float[2, 3
 
 @pytest.mark.parametrize("isolate", [False, True])
 def test_an_input_with_a_default_may_be_left_out_or_given(tmp_path, isolate):
-    model = compile_for(path := from_text(tmp_path, DEFAULTS), "MULTI:CPU,ORT", isolate)
+    model = compile_for(path := from_text(tmp_path, DEFAULTS), "MULTI:RTEN,ORT", isolate)
     assert [spec.name for spec in model.inputs + model.optional_inputs] == ["x", "a", "b"]
     alone, a, b = compile_for(path, "ORT", isolate), np.float32([5, 6]), X[0]
-    for given, device in [({}, "CPU"), ({"b": b}, "ORT"), ({"a": a}, "ORT"), ({"a": a, "b": b}, "ORT"), ({}, "CPU")]:
+    for given, device in [({}, "RTEN"), ({"b": b}, "ORT"), ({"a": a}, "ORT"), ({"a": a, "b": b}, "ORT"), ({}, "RTEN")]:
         wanted = plain(list(reference(path, feed := {"x": X} | given).values()))
         assert (plain(model.run(None, feed)), plain(alone.run(None, feed)), model(feed).device) == (
             wanted,
@@ -92,7 +92,7 @@ def test_an_input_with_a_default_may_be_left_out_or_given(tmp_path, isolate):
             device,
         )
     with pytest.raises(infermux.UnsupportedError, match='input "b" was given'):
-        infermux.compile_model(path, "CPU")({"x": X, "b": b})
+        infermux.compile_model(path, "RTEN")({"x": X, "b": b})
     assert evaluate(tmp_path, path, {"x": X, "b": b}, "ORT")["y"].tolist() == (X + b).tolist()
 
 
@@ -104,7 +104,7 @@ def test_a_file_in_onnx_runtimes_own_format(tmp_path):
     assert (result.device, result["y"].tolist()) == ("ORT", abs(X).tolist())
 
 
-@pytest.mark.parametrize("device", ["CPU", "ORT"])
+@pytest.mark.parametrize("device", ["RTEN", "ORT"])
 def test_sparse_weights_and_a_scalar_in_one_element(tmp_path, device):
     model = onnx.load(path := from_text(tmp_path, "(float x) => (float[4] y) { y = Mul(x, w) }"))
     values, places = numpy_helper.from_array(np.float32([5, 7]), "w"), numpy_helper.from_array(np.int64([1, 3]))
@@ -119,7 +119,7 @@ def doubling(tmp_path):
 
 
 def test_a_library_of_custom_operators(doubling, tmp_path):
-    model = compile_for(doubling, "MULTI:CPU,ORT", custom_ops=BUILD / "libtest_operators.so")
+    model = compile_for(doubling, "MULTI:RTEN,ORT", custom_ops=BUILD / "libtest_operators.so")
     assert model(np.float32([4]))[0] == 8 and "Double" in model.stats().devices[0].last_error
     with pytest.raises(infermux.BadConfigError, match="custom_ops: cannot load .*absent.so"):
         compile_for(doubling, "ORT", custom_ops=tmp_path / "absent.so")

@@ -36,15 +36,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 )
 def test_ctrl_c_ends_any_wait(python, wait):
     script = f"""
-model = infermux.compile_model(path, max_requests=1)
+model = infermux.compile_model(path, "RTEN", max_requests=1)
 queue = infermux.AsyncInferQueue(model)
 model(x)
-model.pause("CPU")
+model.pause("RTEN")
 interrupt_once(lambda: model.stats().in_flight)
 try:
     {wait}
 except KeyboardInterrupt:
-    model.resume("CPU")
+    model.resume("RTEN")
     print(model(x)[0][0, 0])
 """
     assert python(INTERRUPT + script).stdout == "-1.0\n"
@@ -52,21 +52,21 @@ except KeyboardInterrupt:
 
 def test_ctrl_c_in_a_full_queue_loses_none_of_its_places(python):
     script = """
-model = infermux.compile_model(path)
+model = infermux.compile_model(path, "RTEN")
 queue, done = infermux.AsyncInferQueue(model, 2), []
 queue.set_callback(lambda result, tag: done.append((tag, float(result[0][0, 0]))))
-model.pause("CPU")
+model.pause("RTEN")
 interrupt_once(lambda: model.stats().in_flight == 2)
 try:
     for tag in range(3):
         queue.start_async(x * tag, tag)
 except KeyboardInterrupt:
-    model.resume("CPU")
+    model.resume("RTEN")
     queue.wait_all()
-model.pause("CPU")
+model.pause("RTEN")
 for tag in (5, 6):
     queue.start_async(x * tag, tag)
-model.resume("CPU")
+model.resume("RTEN")
 queue.wait_all()
 print(sorted(done))
 """
@@ -122,7 +122,7 @@ except KeyboardInterrupt:
     assert python(INTERRUPT + script, INFERMUX_SIMULATE=machine).stdout == "stopped\n"
 
 
-@pytest.mark.parametrize("devices", ["'GPU'", "'MULTI:ORT,CPU'", "'ORT', {'ORT': {'isolate': True}}"])
+@pytest.mark.parametrize("devices", ["'GPU'", "'MULTI:ORT,RTEN'", "'ORT', {'ORT': {'isolate': True}}"])
 def test_exiting_with_requests_in_flight_is_clean(python, profile, devices):
     script = f"""
         import contextlib, threading
@@ -147,7 +147,7 @@ def test_exiting_with_requests_in_flight_is_clean(python, profile, devices):
 def test_an_exception_that_nobody_collects_is_logged_at_exit(python):
     script = """
         import threading
-        queue, called = infermux.AsyncInferQueue(infermux.compile_model(path)), threading.Event()
+        queue, called = infermux.AsyncInferQueue(infermux.compile_model(path, "RTEN")), threading.Event()
         queue.set_callback(lambda *_: called.set() or 1 / 0)
         queue.start_async(x)
         called.wait()
@@ -158,19 +158,19 @@ def test_an_exception_that_nobody_collects_is_logged_at_exit(python):
 def test_an_isolated_abort_costs_no_request_and_is_logged(python, profile):
     script = """
         settings = {"GPU": {"isolate": True}}
-        model = infermux.compile_model(path, "MULTI:GPU,CPU", settings, policy="priority", strict=True)
+        model = infermux.compile_model(path, "MULTI:GPU,RTEN", settings, policy="priority", strict=True)
         result = model(x)
         print(result.device, result.attempts, result[0][0, 0], model.stats().devices[0].isolated)
     """
     result = python(script, INFERMUX_SIMULATE=profile({"GPU.0": 1}, {"GPU.0": "abort"}))
-    assert result.stdout == "CPU 2 -1.0 True\n"
+    assert result.stdout == "RTEN 2 -1.0 True\n"
     assert "GPU.0 is out of service" in result.stderr
 
 
 def test_a_forked_child_is_refused_the_old_model_and_can_make_its_own(python, profile):
     script = """
         import os, sys
-        model = infermux.compile_model(path)
+        model = infermux.compile_model(path, "RTEN")
         queue, kept = infermux.AsyncInferQueue(model), model(x)
         if os.fork() == 0:
             for call in (model, queue.start_async):
@@ -190,7 +190,7 @@ def test_a_forked_child_is_refused_the_old_model_and_can_make_its_own(python, pr
 def test_memory_and_descriptors_do_not_grow(python):
     script = """
         import asyncio, gc, os
-        model = infermux.compile_model(path)
+        model = infermux.compile_model(path, "RTEN")
         queue = infermux.AsyncInferQueue(model, 2)
         async def tasks():
             for _ in range(1000):
@@ -202,7 +202,7 @@ def test_memory_and_descriptors_do_not_grow(python):
             queue.wait_all()
             sum(1 for _ in model.map([x] * 1000))
             asyncio.run(tasks())
-            infermux.compile_model(path)(x)
+            infermux.compile_model(path, "RTEN")(x)
             gc.collect()
             pages = int(open("/proc/self/statm").read().split()[1])
             return pages * os.sysconf("SC_PAGESIZE"), len(os.listdir("/dev/fd"))
@@ -216,7 +216,7 @@ def test_memory_and_descriptors_do_not_grow(python):
 def test_a_forked_child_keeps_the_answers_of_an_isolated_device(python):
     script = """
         import multiprocessing
-        model = infermux.compile_model(path, "CPU", {"CPU": {"isolate": True}})
+        model = infermux.compile_model(path, "RTEN", {"RTEN": {"isolate": True}})
         forks = multiprocessing.get_context("fork")
         closed = forks.Event()
         def show(array, turn):
@@ -272,7 +272,7 @@ def test_a_shortage_of_threads_costs_cpu_no_later_compile(python):
         for limit in used + (7 << 28), soft:
             resource.setrlimit(resource.RLIMIT_AS, (limit, hard))
             try:
-                print(core.compile_model(path, "CPU")(x)[0].sum())
+                print(core.compile_model(path, "RTEN")(x)[0].sum())
             except infermux.Error as error:
                 print(error)
     """

@@ -48,11 +48,11 @@ def times(factor, x=X):
 
 @pytest.fixture
 def rivals(tmp_path):
-    """`CPU` has far less to do than `ORT`, and a factor of its own."""
+    """`RTEN` has far less to do than `ORT`, and a factor of its own."""
 
     def compile_with(factor, **options):
-        files = {"ORT": scaling(tmp_path / "slow.onnx", 2, burden=8), "CPU": scaling(tmp_path / "fast.onnx", factor)}
-        return infermux.compile_model(None, "MULTI:ORT,CPU", files=files, cache_dir=tmp_path, **options)
+        files = {"ORT": scaling(tmp_path / "slow.onnx", 2, burden=8), "RTEN": scaling(tmp_path / "fast.onnx", factor)}
+        return infermux.compile_model(None, "MULTI:ORT,RTEN", files=files, cache_dir=tmp_path, **options)
 
     return compile_with
 
@@ -62,24 +62,24 @@ def test_a_faster_engine_that_differs_answers_nobody(rivals, caplog, x):
     with caplog.at_level(logging.WARNING), rivals(2.02) as model:
         devices = until_decided(model, x, times(2, x))
         assert {result.device for result in model.map([X] * 20)} == {"ORT"}
-    assert (devices["CPU"].race, devices["CPU"].state, devices["CPU"].completed) == ("differs", "idle", 0)
-    assert devices["CPU"].difference == pytest.approx(0.01, rel=1e-3)
-    assert "ORT" in devices["CPU"].idle_reason
-    assert caplog.text.count("CPU is left out") == 1
+    assert (devices["RTEN"].race, devices["RTEN"].state, devices["RTEN"].completed) == ("differs", "idle", 0)
+    assert devices["RTEN"].difference == pytest.approx(0.01, rel=1e-3)
+    assert "ORT" in devices["RTEN"].idle_reason
+    assert caplog.text.count("RTEN is left out") == 1
 
 
 @pytest.mark.parametrize("factor,options", [(2, {}), (2.02, {"tolerance": 0.02})])
 def test_one_that_matches_wins(rivals, factor, options):
     with rivals(factor, **options) as model:
         devices = until_decided(model)
-        assert (devices["CPU"].race, devices["ORT"].race, model(X).device) == ("won", "lost", "CPU")
-        assert devices["CPU"].race_rate > devices["ORT"].race_rate
+        assert (devices["RTEN"].race, devices["ORT"].race, model(X).device) == ("won", "lost", "RTEN")
+        assert devices["RTEN"].race_rate > devices["ORT"].race_rate
 
 
 @pytest.mark.parametrize("tolerance", [None, 0.1])
 def test_a_fixed_policy_leaves_out_an_engine_that_differs_too(rivals, tolerance):
     with rivals(3, policy="round-robin", tolerance=tolerance) as model:
-        while standings(model)["CPU"].race != "differs":
+        while standings(model)["RTEN"].race != "differs":
             times(2)(model(X))
 
 
@@ -93,7 +93,7 @@ def test_the_choice_is_remembered_until_anything_changes(tmp_path):
     path = scaling(tmp_path / "model.onnx", 2)
 
     def is_recalled(**options):
-        with infermux.compile_model(path, "MULTI:ORT,CPU", cache_dir=tmp_path, **options) as model:
+        with infermux.compile_model(path, "MULTI:ORT,RTEN", cache_dir=tmp_path, **options) as model:
             was_decided = any(device.race == "won" for device in model.stats().devices)
             until_decided(model)
             return was_decided
@@ -112,14 +112,14 @@ def test_the_choice_is_remembered_until_anything_changes(tmp_path):
 
 def test_a_standby_gets_the_same_weights_though_the_file_is_replaced(tmp_path):
     path = scaling(tmp_path / "model.onnx", 2)
-    with infermux.compile_model(path, "MULTI:ORT,CPU", cache_dir=tmp_path) as model:
+    with infermux.compile_model(path, "MULTI:ORT,RTEN", cache_dir=tmp_path) as model:
         # Retrained weights are of the same length, and a reproducible build gives every file one date.
         new, old = scaling(tmp_path / "new.onnx", 3), path.stat()
         os.utime(new, ns=(old.st_atime_ns, old.st_mtime_ns))
         new.replace(path)
         model.pause("ORT")
         result = model(X)
-        assert result.device == "CPU"
+        assert result.device == "RTEN"
         times(2)(result)
 
 
@@ -133,7 +133,7 @@ def test_a_rare_shape_is_answered_while_engines_are_tried_for_the_usual_one(pyth
         print(json.dumps([(device.name, device.difference) for device in model.stats().devices]))
     """
     differences = json.loads(python(script, XDG_CACHE_HOME=tmp_path, **ENGINES).stdout)
-    assert differences == [["ORT", None], ["OPENVINO", 0], ["CPU", 0]]
+    assert differences == [["ORT", None], ["OPENVINO", 0], ["RTEN", 0]]
 
 
 def test_a_match_with_other_hardware_is_not_remembered(tmp_path, profile):
@@ -141,5 +141,5 @@ def test_a_match_with_other_hardware_is_not_remembered(tmp_path, profile):
     options = {"simulate": profile({"GPU.0": 5}), "tolerance": 0.01, "cache_dir": tmp_path}
     for factor, races in [(2, {"won", "lost"}), (3, {"differs"})]:
         files = {"GPU": scaling(tmp_path / "gpu.onnx", factor)}
-        with infermux.compile_model(path, "MULTI:GPU,ORT,CPU", files=files, **options) as model:
+        with infermux.compile_model(path, "MULTI:GPU,ORT,RTEN", files=files, **options) as model:
             assert until_decided(model, X, times(factor))["ORT"].race in races

@@ -148,7 +148,7 @@ def test_free_dimensions(tmp_path):
     options = ort.SessionOptions()
     options.add_free_dimension_override_by_name("batch", 2)
     for shape in ([2, "width", "other"], [2, 3, "other"]):
-        ours = InferenceSession(path, options, devices="CPU")
+        ours = InferenceSession(path, options, devices="RTEN")
         assert described(ours)[0] == described(ort.InferenceSession(path, options))[0]
         assert ours.get_inputs()[0].shape == shape and ours.run(None, {"x": np.ones((2, 3, 1), "f4")})[0].sum() == -6
         with pytest.raises(ort.capi.onnxruntime_pybind11_state.InvalidArgument):
@@ -199,7 +199,7 @@ def test_an_option_that_would_be_left_out_is_refused_by_name(negate):
         ("optimization.enable_gelu_approximation", "1", ["ORT"]),
         ("use_deterministic_compute", True, ["ORT"]),
         ("graph_optimization_level", ort.GraphOptimizationLevel.ORT_DISABLE_ALL, ["ORT"]),
-        ("session.intra_op.allow_spinning", "0", ["ORT", "CPU"]),
+        ("session.intra_op.allow_spinning", "0", ["ORT", "RTEN"]),
     ],
 )
 def test_an_option_that_changes_results_keeps_the_session_on_engines_that_follow_it(negate, key, value, devices):
@@ -242,22 +242,22 @@ def test_the_thread_limit_is_kept(python):
 
 
 def test_providers_name_hardware(negate, profile, monkeypatch, caplog):
-    assert devices_of(InferenceSession(negate, providers=[CUDA])) == ["ORT", "CPU"] and CUDA in caplog.text
+    assert devices_of(InferenceSession(negate, providers=[CUDA])) == ["ORT", "RTEN"] and CUDA in caplog.text
     monkeypatch.setenv("INFERMUX_SIMULATE", str(profile({"GPU.0": 1, "GPU.1": 1, "DLA.0": 1})))
     for arguments, devices, providers in [
-        ([None], ["GPU.0", "GPU.1", "DLA.0", "ORT", "CPU"], [CPU]),
-        ([[CPU]], ["ORT", "CPU"], [CPU]),
+        ([None], ["GPU.0", "GPU.1", "DLA.0", "ORT", "RTEN"], [CPU]),
+        ([[CPU]], ["ORT", "RTEN"], [CPU]),
         ([[CUDA]], ["GPU.0", "GPU.1"], [CUDA, CPU]),
         ([[(CUDA, {"device_id": 1})]], ["GPU.1"], [CUDA, CPU]),
-        ([[CUDA, CPU], [{"device_id": "0"}, {}]], ["GPU.0", "ORT", "CPU"], [CUDA, CPU]),
+        ([[CUDA, CPU], [{"device_id": "0"}, {}]], ["GPU.0", "ORT", "RTEN"], [CUDA, CPU]),
     ]:
         session = InferenceSession(negate, None, *arguments)
         assert (devices_of(session), session.get_providers()) == (devices, providers)
     session.set_providers([CPU])
-    assert (devices_of(session), session.get_providers()) == (["ORT", "CPU"], [CPU])
+    assert (devices_of(session), session.get_providers()) == (["ORT", "RTEN"], [CPU])
     monkeypatch.setenv("INFERMUX_DEVICES", "MULTI:DLA")
     assert devices_of(InferenceSession(negate, providers=[CUDA])) == ["DLA.0"]
-    assert devices_of(InferenceSession(negate, providers=[CUDA], devices="CPU")) == ["CPU"]
+    assert devices_of(InferenceSession(negate, providers=[CUDA], devices="RTEN")) == ["RTEN"]
 
 
 def test_threads_get_every_gpu_and_lose_no_call_with_one_of_them(negate, profile, tagged):
@@ -284,9 +284,9 @@ def test_run_async(negate, tagged):
 
 
 def test_terminate_ends_a_run_that_is_waiting(negate, tagged):
-    session, options = InferenceSession(negate, devices="CPU"), ort.RunOptions()
+    session, options = InferenceSession(negate, devices="RTEN"), ort.RunOptions()
     same(session.run(None, {"x": tagged(1)}, options), [-tagged(1)])
-    session.model.pause("CPU")
+    session.model.pause("RTEN")
     threading.Timer(0.05, setattr, (options, "terminate", True)).start()
     for _ in range(2):
         with pytest.raises(ort.capi.onnxruntime_pybind11_state.Fail, match="terminate"):
@@ -364,11 +364,11 @@ def test_a_binding_gives_values_of_every_kind(mixed):
 def test_a_standby_gets_a_model_that_was_bytes(negate, tagged, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(folder := tmp_path / "temporary"))
     folder.mkdir()
-    model = infermux.compile_model(negate.read_bytes(), "MULTI:ORT,CPU")
+    model = infermux.compile_model(negate.read_bytes(), "MULTI:ORT,RTEN")
     assert os.listdir(folder) == []
     model.pause("ORT")
     result = model(tagged(1))
-    assert result.device == "CPU" and (result[0] == -tagged(1)).all()
+    assert result.device == "RTEN" and (result[0] == -tagged(1)).all()
 
 
 def test_a_short_program_pays_for_no_race(negate, tagged):
@@ -383,7 +383,7 @@ def test_it_needs_no_onnx_runtime(python):
     script = """
         import sys
         sys.modules["onnxruntime"] = None
-        session = infermux.InferenceSession(path, devices="CPU")
+        session = infermux.InferenceSession(path, devices="RTEN")
         print(session.run(None, {"x": x})[0].sum(), session.get_outputs(), session.get_modelmeta().graph_name)
     """
     assert python(script).stdout == "-8.0 [NodeArg(name='y', type='tensor(float)', shape=[1, 8])] test\n"

@@ -59,7 +59,7 @@ def moody(tmp_path, monkeypatch):
 
 def test_a_device_that_comes_up_later_is_found_while_another_model_is_open(moody, tmp_path, negate, tagged):
     (tmp_path / "absent").touch()
-    with infermux.compile_model(negate, "MULTI:MOODY,CPU", **moody):
+    with infermux.compile_model(negate, "MULTI:MOODY,RTEN", **moody):
         (tmp_path / "absent").unlink()
         assert infermux.compile_model(negate, "MOODY", **moody)(tagged(1)).device == "MOODY"
 

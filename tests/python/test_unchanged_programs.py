@@ -49,7 +49,7 @@ def test_a_program_runs_as_python_would_run_it(unchanged, command):
     """
     result = unchanged(script, *command, "-m", "é", status=3)
     assert result.stdout == "__main__ program.py ['-m', 'é'] True\ninfermux True\n"
-    assert result.stderr == "infermux: negate.onnx runs on ORT; standing by: CPU\n"
+    assert result.stderr == "infermux: negate.onnx runs on ORT; standing by: RTEN\n"
 
 
 def test_install_reaches_names_from_before_it(python):

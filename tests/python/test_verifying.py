@@ -156,7 +156,7 @@ def test_scores_that_are_all_near_zero_leave_no_engine_out(tmp_path):
     graph = "(float[1, 8] x) => (float[1, 8] y) <float bias = {20}> { logits = Sub(x, bias)  y = Sigmoid(logits) }"
     x = np.linspace(0, 4, 8, dtype=np.float32)[None]
     with infermux.compile_model(
-        from_text(tmp_path, graph), "MULTI:ORT,CPU", policy="round-robin", strict=True
+        from_text(tmp_path, graph), "MULTI:ORT,RTEN", policy="round-robin", strict=True
     ) as model:
         until(lambda: model.stats().devices[1].completed or left_out(model), lambda: model(x))
         assert not left_out(model)
@@ -164,9 +164,9 @@ def test_scores_that_are_all_near_zero_leave_no_engine_out(tmp_path):
 
 def test_a_random_model_leaves_no_engine_out(tmp_path):
     path = from_text(tmp_path, "(float[1, 8] x) => (float[1, 8] y) { y = RandomUniformLike(x) }")
-    options = {"files": {"CPU": one_node(tmp_path / "other.onnx")}, "policy": "round-robin"}
-    with infermux.compile_model(path, "MULTI:ORT,CPU", **options) as model:
-        assert {model(np.ones((1, 8), np.float32)).device for _ in range(2)} == {"ORT", "CPU"}
+    options = {"files": {"RTEN": one_node(tmp_path / "other.onnx")}, "policy": "round-robin"}
+    with infermux.compile_model(path, "MULTI:ORT,RTEN", **options) as model:
+        assert {model(np.ones((1, 8), np.float32)).device for _ in range(2)} == {"ORT", "RTEN"}
 
 
 @pytest.mark.parametrize(("mixes", "most_rows", "is_answered"), [(0, 8, True), (1, 8, False), (1, 1, False)])

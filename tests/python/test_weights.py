@@ -12,7 +12,7 @@ from tests.helpers.engines import ENGINES
 from tests.helpers.models import parse
 
 X, WEIGHTS = np.ones(2, "f4"), np.float32([3, 4])
-DEVICES = ["CPU", "ORT", "OPENVINO"]
+DEVICES = ["RTEN", "ORT", "OPENVINO"]
 
 
 def model_with_weights(place="initializer", location="w"):
@@ -82,7 +82,7 @@ def test_a_link_must_stay_in_the_models_folder(folder, place):
     (folder / "w").unlink()
     (folder / "w").symlink_to("inside")
     (folder / "inside").write_bytes(WEIGHTS.tobytes())
-    assert answer(path, "CPU") == answer(path, "ORT") == [3, 4]
+    assert answer(path, "RTEN") == answer(path, "ORT") == [3, 4]
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -29,7 +29,7 @@ fn resources() -> (usize, usize) {
 
 /// What is in use once the engines have made what they keep for the whole process.
 fn resources_at_rest(bench: &Bench) -> (usize, usize) {
-    drop(tagged(bench.model("MULTI:ORT,CPU").request(), 0).run());
+    drop(tagged(bench.model("MULTI:ORT,RTEN").request(), 0).run());
     std::thread::sleep(Duration::from_millis(200));
     resources()
 }
@@ -115,7 +115,7 @@ fn an_isolated_device_lends_shared_memory_and_leaves_nothing_behind() {
     let isolating = |name| CompileOptions::new().set(name, "isolate", true);
     let model = bench.model_with("MULTI:GPU,DLA", isolating("GPU"));
     assert!(stats_of(&model, "DLA.0").isolated, "a fault domain is isolated as one");
-    for (name, copied) in [("GPU", 0), ("ORT", 0), ("CPU", 32)] {
+    for (name, copied) in [("GPU", 0), ("ORT", 0), ("RTEN", 32)] {
         let done = tagged(bench.model_with(name, isolating(name)).request(), 4).run().unwrap();
         check(&done, 4);
         assert_eq!(done.copied_bytes(), copied, "{name}");
@@ -174,7 +174,7 @@ fn an_inherited_handle_fails_at_once_and_the_parent_is_unharmed() {
             model.request().map(drop),
             model.stats().map(drop),
             done.output::<f32>(0).map(drop),
-            bench.core.compile(&bench.path, "CPU").map(drop),
+            bench.core.compile(&bench.path, "RTEN").map(drop),
             unstarted.run().map(drop).map_err(Error::from),
             pending.wait().map(drop).map_err(Error::from),
         ];
@@ -198,7 +198,7 @@ fn fifty_idle_models_hold_no_threads_of_their_own() {
     let _turn = alone();
     let bench = Bench::new(&[device("GPU.0", 0.1, ""), device("DLA.0", 0.1, ""), device("DLA.1", 0.1, "")]);
     let (threads, _) = resources_at_rest(&bench);
-    let models = Vec::from_iter((0..50).map(|_| bench.model("MULTI:GPU,DLA,CPU")));
+    let models = Vec::from_iter((0..50).map(|_| bench.model("MULTI:GPU,DLA,RTEN")));
     for model in &models {
         let started = Vec::from_iter((0..8).map(|tag| tagged(model.request(), tag).start()));
         started.into_iter().zip(0..).for_each(|(pending, tag)| check(&pending.wait().unwrap(), tag));
@@ -242,7 +242,7 @@ fn what_a_burst_took_is_given_back_whether_small_requests_follow_or_none() {
     let _turn = alone();
     let bench = Bench::new(&[]);
     write_model(&bench.path, "Neg", None);
-    let models = ["CPU", "ORT", "CPU"].map(|name| bench.model(name));
+    let models = ["RTEN", "ORT", "RTEN"].map(|name| bench.model(name));
     let filled = |model: &Model, width| {
         let mut request = model.request().unwrap();
         request.input_mut_shaped("x", &[1, width]).unwrap().fill(2f32);
@@ -279,7 +279,7 @@ fn isolated_models_share_a_child_until_the_last_is_closed() {
     let _turn = alone();
     let bench = Bench::new(&[device("GPU.0", 0.0, "")]);
     eventually(|| children() == 0);
-    let _in_this_process = bench.model("CPU");
+    let _in_this_process = bench.model("RTEN");
     let [first, second] = [(); 2].map(|()| bench.model_with("GPU", CompileOptions::new().set("GPU", "isolate", true)));
     assert_eq!(children(), 1);
     drop(first);

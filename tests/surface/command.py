@@ -36,7 +36,7 @@ def outputs(folder):
     (folder / "workload.toml").write_text('[[model]]\npath = "m.onnx"\ndevices = "MULTI:GPU,DLA"')
     for name, *arguments in [
         ["devices"],
-        ["inspect", *model, "-d", "MULTI:CPU,DLA"],
+        ["inspect", *model, "-d", "MULTI:RTEN,DLA"],
         [
             "run",
             *model,
@@ -51,8 +51,8 @@ def outputs(folder):
         ["bench", *model, "-d", "MULTI:GPU,DLA", "-niter", "20", "--solo", "-latency_percentile", "75"],
         ["bench", "--workload", folder / "workload.toml", "-niter", "20"],
         ["compare", *model, "-m", f"ORT={folder / 'labels'}"],
-        ["check", *model, "-d", "MULTI:CPU,ORT", "-t", "0.01", "-o", folder / "report.json"],
-        ["conform", "CPU", "--rule", "device-memory"],
+        ["check", *model, "-d", "MULTI:RTEN,ORT", "-t", "0.01", "-o", folder / "report.json"],
+        ["conform", "RTEN", "--rule", "device-memory"],
     ]:
         for line in machine.command(name, *arguments, "--json", status=None).splitlines():
             # Whether there is any advice depends on the timing, and which versions on the machine.

@@ -27,7 +27,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy  # noq
 import infermux  # noqa: E402
 from infermux.ray import Predictor, deployment  # noqa: E402
 
-DEVICES = "MULTI:-CPU,-ORT"
+DEVICES = "MULTI:-CPU"
 MEMORY = 80 << 20
 
 

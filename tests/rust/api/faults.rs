@@ -31,7 +31,7 @@ fn a_lost_device_is_marked_raises_events_and_rejoins() {
 #[test]
 fn a_device_does_not_come_back_with_other_weights() {
     let bench = Bench::new(&[device("GPU.0", 1.0, ""), event("GPU", "lost", 0.0, "until_s = 0.1")]);
-    let model = bench.model_with("MULTI:GPU,CPU", by_priority());
+    let model = bench.model_with("MULTI:GPU,RTEN", by_priority());
     write_model(&bench.path, "Relu", Some(8));
     check(&tagged(model.request(), 1).run().unwrap(), 1);
     eventually(|| stats_of(&model, "GPU.0").last_error.unwrap().to_string().contains("compile the model again"));
@@ -109,6 +109,6 @@ fn with_every_device_lost_requests_fail_by_name_and_health_can_be_read() {
 #[test]
 fn a_request_kept_on_one_device_does_not_leave_it() {
     let bench = Bench::new(&[device("GPU.0", 0.0, ""), event("GPU", "error", 0.0, "")]);
-    let failed = tagged(bench.model("MULTI:GPU,CPU").request_on("GPU"), 1).run().unwrap_err();
+    let failed = tagged(bench.model("MULTI:GPU,RTEN").request_on("GPU"), 1).run().unwrap_err();
     assert_eq!((failed.kind(), failed.attempts()), (ErrorKind::Transient, 8));
 }

@@ -8,11 +8,11 @@ use std::time::Duration;
 #[test]
 fn copied_bytes_are_exact() {
     let shared_memory = "[[device]]\nname = 'DLA.0'\nservice_ms = 0\n".to_owned();
-    let model = Bench::new(&[device("GPU.0", 0.0, ""), shared_memory]).model("MULTI:GPU,DLA,ORT,CPU");
+    let model = Bench::new(&[device("GPU.0", 0.0, ""), shared_memory]).model("MULTI:GPU,DLA,ORT,RTEN");
     let input = Arc::new(Tensor::new(&[1, 8], values(3).into()).unwrap());
     let mut total = 0;
     // A device that can hang never writes to the application's buffer, and rten makes its own outputs.
-    for (name, for_own_input, for_own_output) in [("GPU", 32, 32), ("DLA", 0, 32), ("ORT", 0, 0), ("CPU", 0, 32)] {
+    for (name, for_own_input, for_own_output) in [("GPU", 32, 32), ("DLA", 0, 32), ("ORT", 0, 0), ("RTEN", 0, 32)] {
         let lent = tagged(model.request_on(name), 3).run().unwrap();
 
         let mut request = model.request_on(name).unwrap();
@@ -42,7 +42,7 @@ fn an_application_that_holds_results_stalls_no_device() {
 
 #[test]
 fn an_application_that_holds_every_lease_gets_exhausted_in_each_form() {
-    let model = Bench::new(&[]).model_with("CPU", CompileOptions::new().max_requests(3));
+    let model = Bench::new(&[]).model_with("RTEN", CompileOptions::new().max_requests(3));
     let held =
         (model.request().unwrap(), tagged(model.request(), 1).start(), tagged(model.request(), 2).run().unwrap());
     let attempts = [
@@ -90,7 +90,7 @@ fn a_lent_buffer_starts_as_zeros_in_each_shape_unless_that_is_turned_off() {
 
 #[test]
 fn a_benchmark_can_fill_each_buffer_once() {
-    let model = Bench::new(&[]).model("CPU");
+    let model = Bench::new(&[]).model("RTEN");
     assert!(!model.request().unwrap().reuse_inputs());
     drop(tagged(model.request(), 9));
     let mut request = model.request().unwrap();

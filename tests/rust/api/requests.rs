@@ -10,7 +10,7 @@ use std::time::Duration;
 fn sixteen_threads_sending_a_hundred_thousand_requests_each_get_their_own_answers() {
     let bench = Bench::new(&[]);
     for policy in [Policy::Adaptive, Policy::Priority, Policy::RoundRobin] {
-        let model = &bench.model_with("MULTI:ORT,CPU", CompileOptions::new().policy(policy));
+        let model = &bench.model_with("MULTI:ORT,RTEN", CompileOptions::new().policy(policy));
         thread::scope(|scope| {
             for sender in 0..16 {
                 scope.spawn(move || {
@@ -62,7 +62,7 @@ fn one_handle_reaches_all_four_gpus_and_each_result_names_its_own() {
 
 #[test]
 fn a_wrong_name_type_or_shape_is_refused_and_harms_nothing() {
-    let model = Bench::new(&[]).model("CPU");
+    let model = Bench::new(&[]).model("RTEN");
     let mut request = model.request().unwrap();
     let errors = [
         request.input_mut::<f32>("image").map(drop),
@@ -83,14 +83,14 @@ fn a_wrong_name_type_or_shape_is_refused_and_harms_nothing() {
     assert_eq!(errors, expected.map(|message| Err(Error::new(ErrorKind::BadRequest, message))));
     check(&tagged(model.request(), 1).run().unwrap(), 1);
     assert!(model.request().unwrap().run().is_err(), "what the last request left in the buffer is not an input");
-    assert_eq!(stats_of(&model, "CPU").errors, 0);
+    assert_eq!(stats_of(&model, "RTEN").errors, 0);
 }
 
 #[test]
 fn dynamic_shapes_may_change_with_each_request_and_results_stay_whole() {
     let bench = Bench::new(&[device("GPU.0", 0.0, "")]);
     write_model(&bench.path, "Neg", None);
-    for devices in ["CPU", "ORT", "GPU"] {
+    for devices in ["RTEN", "ORT", "GPU"] {
         let model = bench.model(devices);
         let fill = |width: usize, request: &mut Request| {
             request.input_mut_shaped("x", &[1, width]).map(|x| x.fill(width as f32))
@@ -147,7 +147,7 @@ fn map_gives_finished_results_before_it_asks_a_live_source_for_more() {
 
 #[test]
 fn a_callback_may_block_panic_or_run_requests_without_delaying_others() {
-    let model = Bench::new(&[]).model("CPU(1)");
+    let model = Bench::new(&[]).model("RTEN(1)");
     tagged(model.request(), 0).start().on_done(|_| panic!("on purpose"));
     // Each callback waits for all the others, so they finish only if none waits for a thread.
     let (meeting, (finished, finishes)) = (Arc::new(Barrier::new(20)), mpsc::channel());
@@ -182,7 +182,7 @@ fn dropping_the_model_finishes_what_was_started() {
 #[test]
 fn serving_starts_with_the_first_device_and_the_others_join() {
     let bench = Bench::new(&[device("GPU.0", 1.0, "compile_s = 3600"), device("DLA.0", 1.0, "compile_s = 0.3")]);
-    let model = bench.core.compile(&bench.path, "MULTI:GPU,DLA,CPU").unwrap();
+    let model = bench.core.compile(&bench.path, "MULTI:GPU,DLA,RTEN").unwrap();
     check(&tagged(model.request(), 1).run().unwrap(), 1);
     assert_eq!(tagged(model.request_on("DLA"), 1).run().unwrap().device(), "DLA.0");
     assert_eq!(stats_of(&model, "GPU.0").state, DeviceState::Compiling);
@@ -190,13 +190,13 @@ fn serving_starts_with_the_first_device_and_the_others_join() {
 
 #[test]
 fn devices_can_be_paused_resumed_and_reordered_while_requests_run() {
-    let model = Bench::new(&[]).model_with("MULTI:CPU,ORT", CompileOptions::new().policy(Policy::Priority));
+    let model = Bench::new(&[]).model_with("MULTI:RTEN,ORT", CompileOptions::new().policy(Policy::Priority));
     let serving = || tagged(model.request(), 0).run().unwrap().device().to_owned();
-    assert_eq!(serving(), "CPU");
+    assert_eq!(serving(), "RTEN");
     model.reorder(&["ort"]).unwrap();
     assert_eq!(serving(), "ORT");
     model.pause("ORT").unwrap();
-    assert_eq!(serving(), "CPU");
+    assert_eq!(serving(), "RTEN");
     let kept = tagged(model.request_on("ORT"), 5).start();
     assert!(!kept.wait_timeout(Duration::from_millis(50)));
     model.resume("ORT").unwrap();

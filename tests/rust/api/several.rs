@@ -75,7 +75,7 @@ fn loading_closing_and_bad_requests_cost_the_other_models_no_request() {
 #[test]
 fn the_cores_page_has_each_family_once_and_no_series_twice() {
     let bench = Bench::new(&[]);
-    let [first, second, closed] = [(); 3].map(|()| bench.model("CPU"));
+    let [first, second, closed] = [(); 3].map(|()| bench.model("RTEN"));
     closed.shutdown(Duration::ZERO);
     for model in [&first, &second, &second] {
         check(&tagged(model.request(), 1).run().unwrap(), 1);
@@ -98,7 +98,7 @@ fn the_cores_page_has_each_family_once_and_no_series_twice() {
 #[test]
 fn callbacks_that_block_take_64_threads_and_hold_up_no_other_model() {
     let bench = Bench::new(&[]);
-    let [blocked, free] = [(); 2].map(|()| bench.model("CPU"));
+    let [blocked, free] = [(); 2].map(|()| bench.model("RTEN"));
     let gate = Arc::new(RwLock::new(()));
     let shut = gate.write().unwrap();
     let entered = Arc::new(AtomicUsize::new(0));
@@ -123,7 +123,7 @@ fn callbacks_that_block_take_64_threads_and_hold_up_no_other_model() {
 #[test]
 fn callbacks_that_wait_for_a_lease_let_those_that_hold_them_run() {
     let bench = Bench::new(&[]);
-    let model = bench.model_with("CPU", CompileOptions::new().max_requests(100));
+    let model = bench.model_with("RTEN", CompileOptions::new().max_requests(100));
     let gate = Arc::new(RwLock::new(()));
     let shut = gate.write().unwrap();
     let (sender, answers) = std::sync::mpsc::channel();
@@ -152,7 +152,7 @@ impl Wake for Counter {
 fn a_lease_that_comes_back_wakes_one_waiting_task_and_not_all() {
     const TASKS: usize = 1000;
     let bench = Bench::new(&[]);
-    let model = bench.model_with("CPU", CompileOptions::new().max_requests(1));
+    let model = bench.model_with("RTEN", CompileOptions::new().max_requests(1));
     let wakes = Arc::new(Counter(0.into()));
     let waker = Waker::from(wakes.clone());
     let mut context = Context::from_waker(&waker);

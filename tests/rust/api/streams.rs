@@ -60,7 +60,7 @@ fn every_frame_is_answered_or_counted_even_if_the_reader_is_late() {
 
 #[test]
 fn a_sender_learns_that_nobody_listens() {
-    let model = Bench::new(&[]).model("CPU");
+    let model = Bench::new(&[]).model("RTEN");
     let (mut sender, _) = model.stream(Overflow::Wait);
     assert_eq!(sender.send(tagged(model.request(), 0)).unwrap_err().kind(), ErrorKind::Cancelled);
 }

@@ -1,4 +1,4 @@
-//! The model evaluator of the TensorRT stand-in: the CPU engine, behind the C interface in `tensorrt/graph.cpp`.
+//! The model evaluator of the TensorRT stand-in: rten, behind the C interface in `tensorrt/graph.cpp`.
 
 #![allow(unsafe_code, reason = "this crate is the edge to the stand-in")]
 

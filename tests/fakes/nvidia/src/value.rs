@@ -1,4 +1,4 @@
-//! Moves tensors between TensorRT's element types and the four that the CPU engine has.
+//! Moves tensors between TensorRT's element types and the four that rten has.
 
 use bytemuck::Pod;
 use half::f16;

@@ -142,7 +142,7 @@ struct Context : IExecutionContext, apiv::StubExecutionContext {
         compute.run = [values, graph = engine.graph, shapes = input_shapes, alive = std::weak_ptr(state)](auto const& bytes) {
             require(!alive.expired(), "a launch outlived its context, or its context's shapes");
             *values = graph->evaluate(shapes, bytes);
-            require(!values->empty(), "the CPU engine cannot evaluate this model on these inputs");
+            require(!values->empty(), "rten cannot evaluate this model on these inputs");
         };
         if (CUresult failed = standInLaunch(stream, &compute)) return failed;
         return deliver(stream, values);

@@ -16,7 +16,7 @@ impl Plugin for Faulty {
     type Model = Self;
 
     fn families(&self) -> Vec<String> {
-        vec![if is("name") { "CPU" } else { "FAULTY" }.into()]
+        vec![if is("name") { "RTEN" } else { "FAULTY" }.into()]
     }
 
     fn devices(&self, _family: &str) -> Result<Vec<Device>> {
