@@ -11,7 +11,8 @@ from pathlib import Path
 
 CRATE = Path(__file__).parent
 # In C, a type comes before its first use.
-MODULES = ["lib", "status", "tensor", "device", "model", "memory", "batch", "submit", "hardware", "stop", "plugin"]
+MODULES = ["lib", "status", "tensor", "device", "model", "memory", "batch", "submit", "hardware", "stop"]
+MODULES += ["capabilities", "plugin"]
 WIDTH = 120
 SCALARS = {
     "u32": "uint32_t",

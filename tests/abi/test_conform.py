@@ -22,9 +22,9 @@ def unruly(tmp_path_factory):
 @pytest.mark.parametrize(
     "subject,more",
     [
-        ("RTEN", {"answer", "bad-model", "bad-setting", "alignment", "stop"}),
-        ("ORT", {"answer", "bad-model", "bad-setting", "alignment", "stop"}),
-        (SAMPLES / "libinfermux_plugin_relu.so", {"bad-setting", "alignment"}),
+        ("RTEN", {"answer", "bad-model", "bad-setting", "alignment", "stop", "capabilities"}),
+        ("ORT", {"answer", "bad-model", "bad-setting", "alignment", "stop", "capabilities"}),
+        (SAMPLES / "libinfermux_plugin_relu.so", {"bad-setting", "alignment", "capabilities"}),
         (SAMPLES / "libinfermux_plugin_jpeg.so", {"bad-setting", "lending"}),
     ],
 )
@@ -42,6 +42,7 @@ def test_the_nvidia_plugin_passes_on_its_stand_ins(tmp_path, kind, device):
         "lending",
         "import",
         "device-memory",
+        "capabilities",
     }
 
 
@@ -49,7 +50,7 @@ def test_the_nvidia_plugin_passes_on_its_stand_ins(tmp_path, kind, device):
 @pytest.mark.parametrize("batch,more", [(1, set()), (3, {"batch"})])
 def test_the_dpu_plugin_passes_on_its_software_card(tmp_path, batch, more):
     results = conform("DPU1", "-m", TINY, env=Card(tmp_path, batch=batch).env)
-    assert rules_that("passed", results) >= ALWAYS | {"lending"} | more
+    assert rules_that("passed", results) >= ALWAYS | {"lending", "capabilities"} | more
 
 
 def test_simulated_devices_pass_and_are_labelled(tmp_path):
@@ -74,7 +75,7 @@ def test_outputs_whose_size_depends_on_the_data(tmp_path, device):
 
 
 def test_with_no_fault_the_unruly_plugin_passes_every_rule_that_the_suite_can_try(unruly):
-    results = conform(unruly, env={"UNRULY": "memory batch submit give location hardware stop"})
+    results = conform(unruly, env={"UNRULY": "memory batch submit give location hardware stop capabilities"})
     assert rules_that("skipped", results) == {"alignment"}
     assert {rule for rule, _ in results} == {rule for _, rule, _ in FAULTS}
     assert "alignment" in rules_that("passed", conform(unruly))
@@ -98,6 +99,12 @@ FAULTS = [
     ("latin1-name", "compile", "a name in output 0 is not UTF-8"),
     ("bad-type", "compile", "unknown element type 99"),
     ("batch-only", "compile", 'lacks "batch.v1"'),
+    ("capabilities unknown-offer", "capabilities", "offers unknown precisions, in 0x401"),
+    ("capabilities unlisted-key", "capabilities", '"temper", which is not among its settings'),
+    ("capabilities endless-key", "capabilities", "is not UTF-8 that ends in NUL"),
+    ("capabilities no-choice", "capabilities", "no setting to choose one"),
+    ("capabilities unknown-precision", "capabilities", "the unknown precision 3"),
+    ("capabilities unoffered", "capabilities", "in int8, which UNRULY does not offer"),
     ("cancel-sticks", "cancel", "after a cancelled compile, compile failed with TRANSIENT"),
     ("model-is-lost", "bad-model", "failed with LOST: not a model; the status for that is BAD_REQUEST or UNSUPPORTED"),
     ("mute", "bad-model", "gave no reason"),

@@ -113,7 +113,9 @@ def test_a_long_chain_of_operators_does_not_overflow_the_stack(tmp_path):
 
 @pytest.mark.parametrize("body", ["y = Relu(x)", "t = Sigmoid(x) y = Add(t, x)"])
 def test_an_empty_tensor_is_not_too_large(tmp_path, body):
-    with infermux.compile_model(from_text(tmp_path, f"(float[a, b, c] x) => (float[] y) {{ {body} }}"), "RTEN") as model:
+    with infermux.compile_model(
+        from_text(tmp_path, f"(float[a, b, c] x) => (float[] y) {{ {body} }}"), "RTEN"
+    ) as model:
         for shape in (0, 100_000, 100_000), (100_000, 100_000, 0):
             assert model(np.zeros(shape, np.float32))[0].shape == shape
 

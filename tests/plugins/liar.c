@@ -7,7 +7,8 @@
  *           rubbish                   what a wrong answer is filled with; 12345 by default, and it may be nan
  *           refuse_longer             an input of more elements than this is refused, as Unsupported
  *           wobble                    the share by which answers vary from run to run, as atomic sums on a GPU do
- *           mixes                     1 adds the first element to each other one, which no reading of the file shows */
+ *           mixes                     1 adds the first element to each other one, which no reading of the file shows
+ *           states                    the InfermuxPrecision that a model states, which changes no answer */
 #define _DEFAULT_SOURCE
 #include "../../core/abi/include/infermux_plugin.h"
 
@@ -20,7 +21,7 @@
 
 typedef struct {
     InfermuxTensorInfo x, y;
-    double wrong_after, wrong_until, wrong_longer, rubbish, refuse_longer, wobble, mixes;
+    double wrong_after, wrong_until, wrong_longer, rubbish, refuse_longer, wobble, mixes, states;
     long runs;
 } Model;
 
@@ -37,7 +38,7 @@ static InfermuxStatus list_devices(void *state, const char *family, const Inferm
             .index = index,
             .flags = INFERMUX_DEVICE_CAN_HANG,
             .description = "a mock that may be wrong",
-            .settings = "wrong_after,wrong_until,wrong_longer,rubbish,refuse_longer,wobble,mixes"};
+            .settings = "wrong_after,wrong_until,wrong_longer,rubbish,refuse_longer,wobble,mixes,states"};
         sink->add(sink->context, &device);
     }
     return INFERMUX_STATUS_OK;
@@ -52,6 +53,7 @@ static InfermuxStatus compile(void *state, const InfermuxCompileArgs *args, Infe
     model->y = model->x;
     model->y.name = "y";
     model->mixes = setting(args, "mixes", 0);
+    model->states = setting(args, "states", INFERMUX_PRECISION_UNKNOWN);
     model->wrong_after = setting(args, "wrong_after", 1e18);
     model->wrong_until = setting(args, "wrong_until", 1e18);
     model->wrong_longer = setting(args, "wrong_longer", 1e18);
@@ -98,7 +100,16 @@ static InfermuxStatus describe(void *state, const char *family, int32_t index, I
     return INFERMUX_STATUS_OK;
 }
 
+static InfermuxStatus state_nothing(void *state, const char *family, int32_t index, InfermuxCapabilitiesInfo *info,
+                                    InfermuxErrorText *error) {
+    return INFERMUX_STATUS_OK;
+}
+
+static InfermuxPrecision precision_of(void *model) { return ((Model *)model)->states; }
+
 static const void *get_extension(void *state, const char *name) {
+    static const InfermuxCapabilities capabilities = {.describe = state_nothing, .precision_of = precision_of};
+    if (strcmp(name, INFERMUX_CAPABILITIES_EXTENSION) == 0) return &capabilities;
     static const InfermuxHardware hardware = {.describe = describe};
     return strcmp(name, INFERMUX_HARDWARE_EXTENSION) == 0 ? &hardware : NULL;
 }

@@ -1,5 +1,6 @@
 /* The device UNRULY computes the Relu of the conformance suite's model. The words in the variable UNRULY give it
- * abilities (memory, batch, submit, give, location, hardware, stop) and faults. With no fault it keeps every rule. */
+ * abilities (memory, batch, submit, give, location, hardware, stop, capabilities) and faults. With no fault it keeps
+ * every rule. */
 
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -241,6 +242,18 @@ static InfermuxStatus describe(void *state, const char *family, int32_t index, I
     return OK;
 }
 
+static InfermuxStatus state_capabilities(void *state, const char *family, int32_t index, InfermuxCapabilitiesInfo *info,
+                                         InfermuxErrorText *error) {
+    info->precisions = INFERMUX_PRECISION_FP32 | (is("unknown-offer") ? 1024 : INFERMUX_PRECISION_FP16);
+    strcpy(info->precision_setting, is("no-choice") ? "" : is("unlisted-key") ? "temper" : "mood");
+    if (is("endless-key")) memset(info->threads_setting, 't', sizeof info->threads_setting);
+    return OK;
+}
+
+static InfermuxPrecision precision_of(void *model) {
+    return is("unknown-precision") ? 3 : is("unoffered") ? INFERMUX_PRECISION_INT8 : INFERMUX_PRECISION_FP32;
+}
+
 static void *create_stopper(void *slot) { return slot; }
 
 static void set_stopped(void *slot, uint32_t is_stopped) {
@@ -258,11 +271,13 @@ static const void *get_extension(void *state, const char *name) {
     static const InfermuxSubmit submission = {submit};
     static const InfermuxHardware hardware = {describe};
     static const InfermuxStop stop = {create_stopper, set_stopped, NULL};
+    static const InfermuxCapabilities capabilities = {state_capabilities, precision_of};
     if (is("hollow-extension")) return &hollow;
     if (is("any-version") && !strncmp(name, "memory", 6)) return &memory;
     if (is("memory") && !strcmp(name, INFERMUX_MEMORY_EXTENSION)) return &memory;
     if (is("hardware") && !strcmp(name, INFERMUX_HARDWARE_EXTENSION)) return &hardware;
     if (is("stop") && !strcmp(name, INFERMUX_STOP_EXTENSION)) return &stop;
+    if (is("capabilities") && !strcmp(name, INFERMUX_CAPABILITIES_EXTENSION)) return &capabilities;
     if (is("batch") && !strcmp(name, INFERMUX_BATCH_EXTENSION)) return &batch;
     return is("submit") && !strcmp(name, INFERMUX_SUBMIT_EXTENSION) ? &submission : NULL;
 }

@@ -23,6 +23,7 @@ def liars(tmp_path_factory):
     folder = tmp_path_factory.mktemp("liars")
     core = infermux.Core(plugin_paths=[build_plugin(ROOT / "tests/plugins/liar.c", folder)])
     one_node(folder / "relu.onnx", "Relu", shape=["n"])
+    from_text(folder, "(float[n] x) => (float[n] y) <float16 w = {1}> { y = Relu(x) }").rename(folder / "relu.half")
     (folder / "relu.engine").write_text("not ONNX")
 
     def compile_on(settings, suffix="onnx", **options):
@@ -150,6 +151,25 @@ def test_a_detector_in_lower_precision_serves_though_its_rows_change_places(tmp_
         first, results = model(x), []
         until(lambda: results[-1].device == "GPU.0" or left_out(model), lambda: results.append(model(x)))
         assert not left_out(model) and (results[-1]["indices"] != first["indices"]).sum() > 5
+
+
+FP32, FP16 = 1, 4
+
+
+@pytest.mark.parametrize(
+    ("own", "suffix", "expected"),
+    [
+        ({"states": FP32}, "onnx", ["TWO.0"]),
+        ({"states": FP16}, "onnx", []),
+        ({"states": FP16, "isolate": True}, "onnx", []),
+        ({"states": FP32}, "half", []),
+    ],
+)
+def test_the_limit_follows_the_stated_precision_but_is_no_tighter_than_the_files(liars, own, suffix, expected):
+    x = np.ones(16, np.float32)
+    with liars({"ONE.0": {"states": FP32}, "TWO.0": own | {"mixes": 0.005}}, suffix, policy="round-robin") as model:
+        until(lambda: model.stats().devices[1].completed or left_out(model), lambda: model(x))
+        assert left_out(model) == expected
 
 
 def test_scores_that_are_all_near_zero_leave_no_engine_out(tmp_path):

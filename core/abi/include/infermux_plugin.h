@@ -172,7 +172,7 @@ typedef struct InfermuxTensor {
     void *ready;
 } InfermuxTensor;
 
-/* The index of a device that is alone in its family and is written without one, as `CPU` is. */
+/* The index of a device that is alone in its family and is written without one, as `ORT` is. */
 #define INFERMUX_NO_INDEX (-1)
 
 /* A run may never return. The host watches such runs, and keeps the application's threads and buffers out of them. */
@@ -465,6 +465,67 @@ typedef struct InfermuxStop {
     /* Called once, just before `release_slot`. It may be null. */
     void (*release_stopper)(void *stopper);
 } InfermuxStop;
+
+/* The name of the InfermuxCapabilities extension. */
+#define INFERMUX_CAPABILITIES_EXTENSION "capabilities.v1"
+
+/* The room for each key in an InfermuxCapabilitiesInfo, with its NUL. */
+#define INFERMUX_SETTING_KEY_BYTES 64
+
+/* A type that a model is computed in. Each is one bit. Treat an unknown value as INFERMUX_PRECISION_UNKNOWN. */
+typedef uint32_t InfermuxPrecision;
+/* The plugin cannot tell. */
+#define INFERMUX_PRECISION_UNKNOWN 0
+/* 32-bit floats, or wider. As a setting's value it is `fp32`. */
+#define INFERMUX_PRECISION_FP32 1
+/* NVIDIA's TensorFloat-32: `tf32`. */
+#define INFERMUX_PRECISION_TF32 2
+/* IEEE's 16-bit floats: `fp16`. */
+#define INFERMUX_PRECISION_FP16 4
+/* bfloat16: `bf16`. */
+#define INFERMUX_PRECISION_BF16 8
+/* 8-bit integers, or narrower: `int8`. */
+#define INFERMUX_PRECISION_INT8 16
+
+/* What a device can do. The host zeroes it and `describe` fills it. Each key is one of those that the device listed,
+ * or is empty if the device has no such setting. */
+typedef struct InfermuxCapabilitiesInfo {
+    /* The sum of each InfermuxPrecision in which it can compute a model of 32-bit floats, with no other help than
+     * `precision_setting`. The host ignores other bits. */
+    uint32_t precisions;
+    /* The key whose value names the narrowest precision that the device may use. */
+    char precision_setting[INFERMUX_SETTING_KEY_BYTES];
+    /* The key for each worker's number of threads. Unless the user sets it, the device divides the processor's cores
+     * among its workers, so the host may try other numbers of workers. */
+    char threads_setting[INFERMUX_SETTING_KEY_BYTES];
+    /* The key that gives all its workers one pool of threads. With it set, the device suits any number of requests
+     * in flight. */
+    char shared_threads_setting[INFERMUX_SETTING_KEY_BYTES];
+    /* The key of a device that is faster when it is promised `shapes`. Unless the user sets it to `false`, the host
+     * may also compile a model for its commonest shapes. */
+    char fix_shapes_setting[INFERMUX_SETTING_KEY_BYTES];
+    /* The key for the most rows that a model is built for. The host sets it when batching is on. */
+    char max_batch_setting[INFERMUX_SETTING_KEY_BYTES];
+    /* The key of a device that can take the inputs which have defaults in the model's file. The host sets it to
+     * `true` for such a file, and the model then lists those inputs after the others. */
+    char overridable_inputs_setting[INFERMUX_SETTING_KEY_BYTES];
+} InfermuxCapabilitiesInfo;
+
+/* The extension of a plugin that says what its devices can do. `get_extension` gives it for
+ * INFERMUX_CAPABILITIES_EXTENSION. Without it, the host knows the keys `precision`, `fix_shapes` and
+ * `overridable_inputs` by their names, and no model's precision. */
+typedef struct InfermuxCapabilities {
+    /* Fills `info` for a device that `list_devices` has reported.
+     *
+     * Any thread, several at once; may block. After a failure the host offers none of the family's devices. */
+    InfermuxStatus (*describe)(void *state, const char *family, int32_t index, InfermuxCapabilitiesInfo *info,
+                               InfermuxErrorText *error);
+    /* Optional. The narrowest type that a compiled model computes in, whether its file or the device chose that. The
+     * host allows for that type's rounding when it compares answers.
+     *
+     * Any thread, several at once; must not block. */
+    InfermuxPrecision (*precision_of)(void *model);
+} InfermuxCapabilities;
 
 /* The name under which a plugin exports its infermux_plugin_entry. */
 #define INFERMUX_ENTRY_SYMBOL "infermux_plugin_entry"

@@ -12,6 +12,7 @@
 //! `include/infermux_plugin.h`, which `make header` generates from these files, comments and all.
 
 mod batch;
+mod capabilities;
 mod device;
 mod hardware;
 #[cfg(feature = "layout")]
@@ -25,6 +26,7 @@ mod submit;
 mod tensor;
 
 pub use batch::*;
+pub use capabilities::*;
 pub use device::*;
 pub use hardware::*;
 pub use memory::*;

@@ -73,6 +73,11 @@ fn pins() -> Vec<Pin> {
         HardwareInfo 260 align 4 { kind 0 + 4, engine 4 + 128, hardware 132 + 128 }
         Hardware 8 align 8 { describe 0 + 8 }
         Stop 24 align 8 { create_stopper 0 + 8, set_stopped 8 + 8, release_stopper 16 + 8 }
+        CapabilitiesInfo 388 align 4 {
+            precisions 0 + 4, precision_setting 4 + 64, threads_setting 68 + 64, shared_threads_setting 132 + 64,
+            fix_shapes_setting 196 + 64, max_batch_setting 260 + 64, overridable_inputs_setting 324 + 64
+        }
+        Capabilities 16 align 8 { describe 0 + 8, precision_of 8 + 8 }
         Host 32 align 8 { abi_version 0 + 4, log_enabled 8 + 8, log 16 + 8, get_extension 24 + 8 }
         Plugin 96 align 8 {
             abi_version 0 + 4, size 4 + 4, flags 8 + 8, families 16 + 8, state 24 + 8, list_devices 32 + 8,

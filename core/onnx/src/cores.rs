@@ -1,4 +1,4 @@
-use infermux_sdk::{CompileArgs, Hint, Result, bail};
+use infermux_sdk::{CompileArgs, Device, Hint, Result, bail};
 use std::num::NonZero;
 
 const MAX_THREADS: usize = 1024;
@@ -19,7 +19,13 @@ pub struct Cores {
 
 impl Cores {
     /// The setting that [`Cores::choose`] reads.
-    pub const SETTING: &str = "threads";
+    const SETTING: &str = "threads";
+
+    /// Gives a device that setting, and states that it divides the cores.
+    pub fn offer_on(device: &mut Device) {
+        device.settings.push(Self::SETTING.into());
+        device.capabilities.threads_setting = Some(Self::SETTING.into());
+    }
 
     /// Follows the user's `workers` and `threads`, and fills the cores with whichever they left open.
     pub fn choose(args: &CompileArgs) -> Result<Self> {

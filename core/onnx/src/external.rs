@@ -1,6 +1,6 @@
 //! Weights in other files. They are read into the model, so that no later change to a file can reach an engine.
 
-use crate::proto::{Attribute, Graph, Model, SparseTensor, Tensor};
+use crate::proto::{Model, Tensor};
 use infermux_sdk::{Result, bail, error};
 use prost::bytes::Bytes;
 use std::collections::HashMap;
@@ -53,15 +53,14 @@ fn read_in(tensor: &mut Tensor, model: &Path, files: &mut HashMap<PathBuf, Bytes
     if !tensor.is_external {
         return Ok(());
     }
-    let entry = |key: &str| tensor.external.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
-    let path = locate_weights(model, entry("location").map_or("", String::as_str).as_ref())?;
+    let path = locate_weights(model, tensor.location().as_ref())?;
     if !files.contains_key(&path) {
         let bytes = std::fs::read(&path)
             .map_err(|why| error!(BadModel, "cannot read the weights in {}: {why}", path.display()))?;
         files.insert(path.clone(), bytes.into());
     }
     let bytes = &files[&path];
-    let number = |key| entry(key).map(|text| text.parse().unwrap_or(usize::MAX));
+    let number = |key| tensor.entry(key).map(|text| text.parse().unwrap_or(usize::MAX));
     let offset = number("offset").unwrap_or(0);
     let elements = tensor.dims.iter().fold(1usize, |count, &size| count.saturating_mul(size as usize));
     let by_shape = bits_of(tensor).map(|bits| elements.saturating_mul(bits).div_ceil(8));
@@ -80,32 +79,17 @@ impl Model {
     /// `path` is the model's own.
     pub fn read_external_weights(&mut self, path: &Path) -> Result<()> {
         let mut files = HashMap::new();
-        let read = &mut |tensor: &mut Tensor| read_in(tensor, path, &mut files);
-        for function in &mut self.functions {
-            let attributes = function.nodes.iter_mut().flat_map(|node| &mut node.attributes);
-            attributes.chain(&mut function.defaults).try_for_each(|attribute| in_attribute(attribute, read))?;
-        }
-        self.graph.iter_mut().try_for_each(|graph| in_graph(graph, read))
+        self.each_tensor(&mut |tensor| read_in(tensor, path, &mut files))
     }
 }
 
-type Visit<'a> = &'a mut dyn FnMut(&mut Tensor) -> Result<()>;
+impl Tensor {
+    fn entry(&self, key: &str) -> Option<&str> {
+        self.external.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+    }
 
-fn parts(sparse: &mut SparseTensor) -> impl Iterator<Item = &mut Tensor> {
-    sparse.values.iter_mut().chain(&mut sparse.indices)
-}
-
-fn in_graph(graph: &mut Graph, visit: Visit) -> Result<()> {
-    graph.weights.iter_mut().chain(graph.sparse_weights.iter_mut().flat_map(parts)).try_for_each(&mut *visit)?;
-    graph
-        .nodes
-        .iter_mut()
-        .flat_map(|node| &mut node.attributes)
-        .try_for_each(|attribute| in_attribute(attribute, visit))
-}
-
-fn in_attribute(attribute: &mut Attribute, visit: Visit) -> Result<()> {
-    let sparse = attribute.sparse_tensor.as_deref_mut().into_iter().flat_map(parts);
-    sparse.chain(attribute.tensor.as_deref_mut()).try_for_each(&mut *visit)?;
-    attribute.graph.as_deref_mut().map_or(Ok(()), |graph| in_graph(graph, visit))
+    /// The file that it names for its elements.
+    pub(crate) fn location(&self) -> &str {
+        self.entry("location").unwrap_or_default()
+    }
 }

@@ -1,11 +1,9 @@
-//! Reading and writing an ONNX file whole, and the nodes of its graphs.
+//! Writing an ONNX file, and working with its graphs and their nodes.
 
-use crate::proto::{Attribute, Graph, Model, Node, Opset, Shape, Tensor, TensorType, Type, Value};
+use crate::proto::{Attribute, Graph, Model, Node, Opset, Shape, SparseTensor, Tensor, TensorType, Type, Value};
 use crate::tensor::{code_of, dtype_of};
-use infermux_sdk::{DType, Result, bail, error, text};
+use infermux_sdk::{DType, Result, bail};
 use prost::Message;
-use prost::bytes::Bytes;
-use std::path::Path;
 
 /// The most that the parser of Protocol Buffers, in the engines that use it, takes.
 pub const MAX_FILE_BYTES: usize = i32::MAX as usize;
@@ -16,12 +14,6 @@ const INT: i32 = 2;
 const INTS: i32 = 7;
 
 impl Model {
-    /// Its weights stay in the one buffer that the file is read into.
-    pub fn read(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).map_err(|why| error!(BadModel, "cannot read {}: {why}", path.display()))?;
-        Self::decode(Bytes::from(bytes)).map_err(|why| error!(Unsupported, "{}: {why}", text::file_name(path)))
-    }
-
     /// Its file, of any size.
     pub fn into_bytes(self) -> Vec<u8> {
         self.encode_to_vec()
@@ -50,18 +42,37 @@ impl Model {
     }
 
     /// Visits every constant tensor, wherever it is.
-    pub fn each_tensor(&mut self, visit: &mut dyn FnMut(&mut Tensor) -> Result<()>) -> Result<()> {
-        let mut nodes = self.functions.iter_mut().flat_map(|function| &mut function.nodes);
-        nodes.try_for_each(|node| node.each_tensor(visit))?;
+    pub fn each_tensor(&mut self, visit: VisitTensor) -> Result<()> {
+        for function in &mut self.functions {
+            let attributes = function.nodes.iter_mut().flat_map(|node| &mut node.attributes);
+            attributes.chain(&mut function.defaults).try_for_each(|attribute| attribute.each_tensor(visit))?;
+        }
         self.graph.iter_mut().try_for_each(|graph| graph.each_tensor(visit))
+    }
+
+    /// Visits every node, wherever it is.
+    pub(crate) fn each_node(&self, visit: &mut dyn FnMut(&Node)) {
+        let defaults = self.functions.iter().flat_map(|function| &function.defaults).flat_map(Attribute::subgraphs);
+        let of_graphs = self.graph.iter().chain(defaults).flat_map(|graph| &graph.nodes);
+        let mut nodes = Vec::from_iter(of_graphs.chain(self.functions.iter().flat_map(|function| &function.nodes)));
+        while let Some(node) = nodes.pop() {
+            visit(node);
+            nodes.extend(node.subgraphs().flat_map(|graph| &graph.nodes));
+        }
     }
 }
 
+type VisitTensor<'a> = &'a mut dyn FnMut(&mut Tensor) -> Result<()>;
+
+fn parts(sparse: &mut SparseTensor) -> impl Iterator<Item = &mut Tensor> {
+    sparse.values.iter_mut().chain(&mut sparse.indices)
+}
+
 impl Graph {
-    fn each_tensor(&mut self, visit: &mut dyn FnMut(&mut Tensor) -> Result<()>) -> Result<()> {
-        let sparse = self.sparse_weights.iter_mut().flat_map(|it| it.values.iter_mut().chain(&mut it.indices));
-        self.weights.iter_mut().chain(sparse).try_for_each(&mut *visit)?;
-        self.nodes.iter_mut().try_for_each(|node| node.each_tensor(visit))
+    fn each_tensor(&mut self, visit: VisitTensor) -> Result<()> {
+        self.weights.iter_mut().chain(self.sparse_weights.iter_mut().flat_map(parts)).try_for_each(&mut *visit)?;
+        let mut attributes = self.nodes.iter_mut().flat_map(|node| &mut node.attributes);
+        attributes.try_for_each(|attribute| attribute.each_tensor(visit))
     }
 
     /// Visits it, and all its subgraphs.
@@ -87,6 +98,20 @@ impl Value {
 }
 
 impl Attribute {
+    fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        self.graph.as_deref().into_iter().chain(&self.graphs)
+    }
+
+    fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
+        self.graph.as_deref_mut().into_iter().chain(&mut self.graphs)
+    }
+
+    fn each_tensor(&mut self, visit: VisitTensor) -> Result<()> {
+        let sparse = self.sparse_tensor.as_deref_mut().into_iter().chain(&mut self.sparse_tensors).flat_map(parts);
+        sparse.chain(self.tensor.as_deref_mut()).chain(&mut self.tensors).try_for_each(&mut *visit)?;
+        self.subgraphs_mut().try_for_each(|subgraph| subgraph.each_tensor(visit))
+    }
+
     /// Its integers or floats, whether it has one or a list. A writer may leave a single 0 out.
     pub(crate) fn numbers(&self) -> impl Iterator<Item = f64> {
         let integers = self.int.or((self.kind == INT).then_some(0)).into_iter().chain(self.ints.iter().copied());
@@ -183,16 +208,11 @@ impl Node {
 
     /// The graphs among its attributes.
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
-        self.attributes.iter().filter_map(|attribute| attribute.graph.as_deref())
+        self.attributes.iter().flat_map(Attribute::subgraphs)
     }
 
     /// The same, to be changed.
     pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
-        self.attributes.iter_mut().filter_map(|attribute| attribute.graph.as_deref_mut())
-    }
-
-    fn each_tensor(&mut self, visit: &mut dyn FnMut(&mut Tensor) -> Result<()>) -> Result<()> {
-        self.attributes.iter_mut().filter_map(|attribute| attribute.tensor.as_deref_mut()).try_for_each(&mut *visit)?;
-        self.subgraphs_mut().try_for_each(|subgraph| subgraph.each_tensor(visit))
+        self.attributes.iter_mut().flat_map(Attribute::subgraphs_mut)
     }
 }

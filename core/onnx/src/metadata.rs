@@ -1,8 +1,7 @@
-//! Reads what a model's author says of it. The numbers are those of the fields in ONNX's `onnx.proto`.
+//! Reads what a model's author says of it.
 
-use crate::wire::Reader;
-use crate::wire::Value::{Number, Span};
-use std::io::{self, Read, Seek, SeekFrom};
+use crate::proto::Model;
+use std::io::{self, Read, Seek};
 
 /// Its fields have the names that ONNX Runtime gives them.
 #[derive(Debug, Default)]
@@ -19,23 +18,17 @@ pub struct Metadata {
 
 impl Metadata {
     /// It skips the weights.
-    pub fn read(mut file: impl Read + Seek) -> io::Result<Self> {
-        let (mut found, mut has_graph) = (Self::default(), false);
-        let length = file.seek(SeekFrom::End(0))?;
-        file.rewind()?;
-        Reader::new(file).fields(length, |reader, field, value| {
-            has_graph |= field == 7;
-            match (field, value) {
-                (2, Span(end)) => found.producer_name = reader.text(end)?,
-                (4, Span(end)) => found.domain = reader.text(end)?,
-                (5, Number(version)) => found.version = Some(version as i64),
-                (6, Span(end)) => found.description = reader.text(end)?,
-                (7, Span(end)) => [found.graph_name, found.graph_description] = reader.texts(end, [2, 10])?,
-                (14, Span(end)) => found.custom.push(reader.texts(end, [1, 2])?.into()),
-                _ => {}
-            }
-            Ok(())
-        })?;
-        if has_graph { Ok(found) } else { Err(io::ErrorKind::InvalidData.into()) }
+    pub fn read(file: impl Read + Seek) -> io::Result<Self> {
+        let model = Model::read_without_weights(file).map_err(|_| io::ErrorKind::InvalidData)?;
+        let (graph, text) = (model.graph.unwrap_or_default(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into());
+        Ok(Self {
+            producer_name: text(&model.producer),
+            domain: text(&model.domain),
+            version: model.version,
+            description: text(&model.description),
+            graph_name: graph.name,
+            graph_description: text(&graph.description),
+            custom: model.metadata.into_iter().map(|entry| (entry.key, entry.value)).collect(),
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! The parts of an ONNX file that bear on its answers. The numbers are those of the fields in ONNX's `onnx.proto`.
+//! The parts of an ONNX file that infermux uses. The numbers are those of the fields in ONNX's `onnx.proto`.
 
 #![allow(missing_docs, reason = "ONNX's specification describes each field")]
 
@@ -9,6 +9,14 @@ use prost::bytes::Bytes;
 pub struct Model {
     #[prost(int64, tag = 1)]
     pub ir_version: i64,
+    #[prost(bytes = "vec", tag = 2)]
+    pub producer: Vec<u8>,
+    #[prost(bytes = "vec", tag = 4)]
+    pub domain: Vec<u8>,
+    #[prost(int64, optional, tag = 5)]
+    pub version: Option<i64>,
+    #[prost(bytes = "vec", tag = 6)]
+    pub description: Vec<u8>,
     #[prost(message, optional, tag = 7)]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = 8)]
@@ -57,6 +65,8 @@ pub struct Graph {
     pub name: String,
     #[prost(message, repeated, tag = 5)]
     pub weights: Vec<Tensor>,
+    #[prost(bytes = "vec", tag = 10)]
+    pub description: Vec<u8>,
     #[prost(message, repeated, tag = 11)]
     pub inputs: Vec<Value>,
     #[prost(message, repeated, tag = 12)]
@@ -105,6 +115,10 @@ pub struct Attribute {
     pub ints: Vec<i64>,
     #[prost(bytes = "vec", repeated, tag = 9)]
     pub texts: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = 10)]
+    pub tensors: Vec<Tensor>,
+    #[prost(message, repeated, tag = 11)]
+    pub graphs: Vec<Graph>,
     #[prost(message, optional, boxed, tag = 14)]
     pub declared_type: Option<Box<Type>>,
     #[prost(int32, tag = 20)]
@@ -114,6 +128,8 @@ pub struct Attribute {
     pub reference: String,
     #[prost(message, optional, boxed, tag = 22)]
     pub sparse_tensor: Option<Box<SparseTensor>>,
+    #[prost(message, repeated, tag = 23)]
+    pub sparse_tensors: Vec<SparseTensor>,
 }
 
 #[derive(Clone, PartialEq, Message)]

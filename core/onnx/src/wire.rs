@@ -61,19 +61,9 @@ impl<R: Read + Seek> Reader<R> {
         Ok(())
     }
 
-    pub(crate) fn text(&mut self, end: u64) -> io::Result<String> {
-        let mut text = String::new();
-        self.position += (&mut self.file).take(end - self.position).read_to_string(&mut text)? as u64;
-        Ok(text)
-    }
-
-    /// These fields of a message. One that it lacks is empty.
-    pub(crate) fn texts(&mut self, end: u64, fields: [u64; 2]) -> io::Result<[String; 2]> {
-        let mut texts = <[String; 2]>::default();
-        self.fields(end, |reader, field, value| match (fields.iter().position(|&wanted| wanted == field), value) {
-            (Some(place), Value::Span(end)) => reader.text(end).map(|text| texts[place] = text),
-            _ => Ok(()),
-        })?;
-        Ok(texts)
+    pub(crate) fn bytes(&mut self, end: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.position += (&mut self.file).take(end - self.position).read_to_end(&mut bytes)? as u64;
+        Ok(bytes)
     }
 }

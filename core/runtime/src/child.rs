@@ -97,8 +97,10 @@ impl Server {
         let (origin, name, args) = match channel.receive()? {
             Order::List(origin, family) => return channel.send(&self.devices(&origin, &family).map(drop)),
             Order::Describe(origin, family) => {
-                let listed = |devices: Vec<Arc<Device>>| Vec::from_iter(devices.iter().map(|it| Listed::clone(it)));
-                return channel.send(&self.devices(&origin, &family).map(listed));
+                let devices = self.devices(&origin, &family);
+                let stated = Vec::from_iter(devices.iter().flatten().map(|device| &device.stated));
+                let listed = devices.as_ref().map(|devices| Vec::from_iter(devices.iter().map(|it| Listed::clone(it))));
+                return channel.send(&(listed, stated));
             }
             Order::Stop(order) => {
                 self.stops.stop(order);
@@ -110,7 +112,8 @@ impl Server {
         let progress = |step: &str, done| lock(&shared).send(&Compiling::Progress(step.into(), done)).is_ok();
         let model =
             self.device(&origin, &name).and_then(|device| Model::compile_untried(&device, &args, None, &progress));
-        channel.send(&Compiling::Done(model.clone().map(|model| model.info.clone())))?;
+        let precision = model.as_ref().ok().and_then(|model| model.info.precision);
+        channel.send(&(Compiling::Done(model.clone().map(|model| model.info.clone())), precision))?;
         let model = model.map_err(io::Error::other)?;
         loop {
             let slot_channel = Channel::new(wire::receive_descriptor(channel.socket())?);

@@ -1,6 +1,6 @@
 //! What goes into a compile, and what comes out.
 
-use infermux_types::{Hint, Shape, Signature};
+use infermux_types::{Hint, Precision, Shape, Signature};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::time::Duration;
@@ -41,4 +41,7 @@ pub struct ModelInfo {
     pub batch: usize,
     /// What the user should know.
     pub notes: String,
+    /// The narrowest type that it computes in, if its plugin says. A child sends it as an appendix.
+    #[serde(skip)]
+    pub precision: Option<Precision>,
 }

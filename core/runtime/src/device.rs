@@ -1,9 +1,10 @@
+use crate::capabilities::Capabilities;
 use crate::ffi;
 use crate::fork::NoFork;
 use crate::memory::domain::Domain;
 use crate::plugin::{Origin, Plugin, required};
 use infermux_abi::{self as abi, Opaque};
-use infermux_types::{DeviceKind, DeviceName, Hardware, Location, Result, bail, error};
+use infermux_types::{DeviceCapabilities, DeviceKind, DeviceName, Hardware, Location, Result, bail, error};
 use serde::{Deserialize, Serialize};
 use std::ops::Deref;
 use std::sync::Arc;
@@ -34,6 +35,9 @@ pub struct Listed {
     pub formats: Vec<String>,
     /// The keys of its own settings.
     pub settings: Vec<String>,
+    /// Its precisions, and what some of those settings do. A child sends it as an appendix.
+    #[serde(skip)]
+    pub stated: DeviceCapabilities,
     /// Whether a run may never return.
     pub can_hang: bool,
     /// Whether it stands in for real hardware.
@@ -70,6 +74,7 @@ unsafe extern "C" fn add(listing: *mut Opaque, info: *const abi::DeviceInfo) {
             location: Location::from_abi(info.location),
             formats: ffi::comma_list(info.formats),
             settings: ffi::comma_list(info.settings),
+            stated: DeviceCapabilities::default(),
             can_hang: info.flags & abi::DEVICE_CAN_HANG != 0,
             simulated: info.flags & abi::DEVICE_SIMULATED != 0,
             timing_only: info.flags & abi::DEVICE_TIMING_ONLY != 0,
@@ -80,7 +85,7 @@ unsafe extern "C" fn add(listing: *mut Opaque, info: *const abi::DeviceInfo) {
     }
 }
 
-fn describe(plugin: &Plugin, name: &DeviceName) -> Result<Hardware> {
+fn describe_hardware(plugin: &Plugin, name: &DeviceName) -> Result<Hardware> {
     let Some(extension) = plugin.hardware else { return Ok(Hardware::default()) };
     let family = ffi::c_string(&*name.family)?;
     let index = name.index.map_or(abi::NO_INDEX, |index| index as i32);
@@ -91,6 +96,20 @@ fn describe(plugin: &Plugin, name: &DeviceName) -> Result<Hardware> {
     })?;
     Hardware::from_abi(&info)
         .ok_or_else(|| error!(Lost, "{} names the engine or hardware of {name} with something but text", plugin.origin))
+}
+
+fn describe_capabilities(plugin: &Plugin, Listed { name, settings, .. }: &Listed) -> Result<DeviceCapabilities> {
+    let Some(extension) = plugin.capabilities else { return Ok(DeviceCapabilities::by_usual_keys(settings)) };
+    let family = ffi::c_string(&*name.family)?;
+    let index = name.index.map_or(abi::NO_INDEX, |index| index as i32);
+    let mut info = DeviceCapabilities::default().to_abi();
+    // SAFETY: the arguments outlive the call.
+    ffi::call(|error| unsafe {
+        required(extension.describe)(plugin.state(), family.as_ptr(), index, &mut info, error)
+    })?;
+    DeviceCapabilities::from_abi(&info).filter(|stated| stated.unlisted_key(settings).is_none()).ok_or_else(|| {
+        error!(Lost, "{} states a capability of {name} by a key that is not among its settings", plugin.origin)
+    })
 }
 
 impl Device {
@@ -117,7 +136,8 @@ impl Device {
             bail!(Lost, "{origin} names a memory domain but lacks the extension {:?}", abi::MEMORY_EXTENSION);
         }
         let complete = |mut listed: Listed| {
-            listed.hardware = describe(plugin, &listed.name)?;
+            listed.hardware = describe_hardware(plugin, &listed.name)?;
+            listed.stated = describe_capabilities(plugin, &listed)?;
             let domain = listed.memory_domain.as_ref().map_or(Domain::HOST, |name| Domain::of(plugin, name));
             Ok(Arc::new(Self { listed, domain, must_be_isolated: false, plugin: plugin.clone() }))
         };
@@ -136,6 +156,11 @@ impl Device {
             Origin::Linked { .. } => None,
         };
         format!("{} {} {} {file:?}", self.name, self.hardware_name(), self.description)
+    }
+
+    /// What it can do with these settings of its own. It does not call the plugin.
+    pub fn capabilities(&self, settings: &[(String, String)]) -> Capabilities {
+        Capabilities::new(&self.stated, settings)
     }
 
     /// Whether it is an engine of the processor. A GPU that is made of software is not.

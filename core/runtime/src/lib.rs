@@ -11,13 +11,14 @@
 //! | `model`, `slot` | a compiled model and its workers, wherever they are |
 //! | `native`, `remote` | the same in this process, and in a child |
 //! | `rows`, `wiring`, `convert` | the tensors of a run |
-//! | `device`, `compiling` | what a plugin offers, and is asked for |
+//! | `device`, `capabilities`, `compiling` | what a plugin offers, and is asked for |
 //! | `memory` | domains, blobs and tensors |
 //! | `plugin`, `host`, `search`, `ffi`, `fork` | finding, loading and calling plugins |
 //! | `stop`, `spin` | ending a run from another thread, and waiting awake for a short one |
 
 #![allow(unsafe_code, reason = "this crate is the host's side of the ABI")]
 
+mod capabilities;
 mod child;
 mod compiling;
 mod convert;
@@ -39,6 +40,7 @@ mod stop;
 mod trial;
 mod wiring;
 
+pub use capabilities::Capabilities;
 pub use child::serve;
 pub use compiling::{CompileArgs, ModelInfo, Progress};
 pub use convert::Conversion;

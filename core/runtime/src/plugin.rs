@@ -50,6 +50,8 @@ pub struct Plugin {
     pub hardware: Option<abi::Hardware>,
     /// Likewise.
     pub stop: Option<abi::Stop>,
+    /// Likewise.
+    pub capabilities: Option<abi::Capabilities>,
     /// The families that it offers.
     pub families: Vec<String>,
     /// Where it came from.
@@ -148,6 +150,7 @@ impl Plugin {
                 submit: extension(&table, abi::SUBMIT_EXTENSION),
                 hardware: extension(&table, abi::HARDWARE_EXTENSION),
                 stop: extension(&table, abi::STOP_EXTENSION),
+                capabilities: extension(&table, abi::CAPABILITIES_EXTENSION),
                 families: ffi::comma_list(table.families),
                 table,
                 origin,
@@ -170,6 +173,7 @@ impl Plugin {
             ("memory.release", self.memory.is_none_or(|memory| memory.release.is_some())),
             ("stop.create_stopper", self.stop.is_none_or(|stop| stop.create_stopper.is_some())),
             ("stop.set_stopped", self.stop.is_none_or(|stop| stop.set_stopped.is_some())),
+            ("capabilities.describe", self.capabilities.is_none_or(|capabilities| capabilities.describe.is_some())),
         ];
         if let Some((name, _)) = functions.iter().find(|(_, present)| !present) {
             bail!(BadConfig, "its table lacks the function {name}");

@@ -42,7 +42,9 @@ pub fn survive_listing(origin: &Origin, family: &str) -> Result<()> {
 
 pub(crate) fn list_in_child(plugin: &Arc<Plugin>, family: &str) -> Result<Vec<Arc<Device>>> {
     let order = Order::Describe(plugin.origin.clone(), family.into());
-    let listed: Vec<Listed> = in_child(ErrorKind::Lost, LISTING, |isolator, _| isolator.ask(&order))?;
+    let (mut listed, stated): (Vec<Listed>, Vec<_>) =
+        in_child(ErrorKind::Lost, LISTING, |isolator, _| isolator.ask_with_appendix(&order))?;
+    listed.iter_mut().zip(stated).for_each(|(listed, stated)| listed.stated = stated);
     Ok(listed.into_iter().map(|listed| Device::of_child(plugin, listed)).collect())
 }
 

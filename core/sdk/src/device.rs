@@ -1,5 +1,5 @@
 use crate::guard::c_text;
-use crate::{DeviceKind, Hardware, Location};
+use crate::{DeviceCapabilities, DeviceKind, Hardware, Location};
 use infermux_abi as abi;
 use std::ffi::CString;
 use std::ptr;
@@ -29,6 +29,9 @@ pub struct Device {
     pub formats: Vec<String>,
     /// The keys of its own settings. With `*` among them, it is given any key.
     pub settings: Vec<String>,
+    /// Its precisions, and which of those settings the host may act on. While it is empty, the host knows the keys
+    /// `precision`, `fix_shapes` and `overridable_inputs` by their names.
+    pub capabilities: DeviceCapabilities,
     /// Whether a run may never return.
     pub can_hang: bool,
     /// Whether it stands in for real hardware.
@@ -54,6 +57,13 @@ impl Device {
 
     pub(crate) fn hardware_info(&self) -> abi::HardwareInfo {
         Hardware { engine: self.engine.clone(), kind: self.kind, address: self.hardware.clone() }.to_abi()
+    }
+
+    pub(crate) fn capabilities_info(&self) -> abi::CapabilitiesInfo {
+        match self.capabilities == DeviceCapabilities::default() {
+            true => DeviceCapabilities::by_usual_keys(&self.settings).to_abi(),
+            false => self.capabilities.to_abi(),
+        }
     }
 
     pub(crate) fn report(&self, add: impl FnOnce(&abi::DeviceInfo)) {

@@ -58,13 +58,13 @@ mod tensor;
 
 pub use device::Device;
 pub use infermux_types::{
-    DType, DeviceKind, DeviceName, Dim, Element, Error, ErrorKind, Hint, Location, Phases, Quantization, Result, Shape,
-    Signature, TensorSpec, bail, error,
+    DType, DeviceCapabilities, DeviceKind, DeviceName, Dim, Element, Error, ErrorKind, FIX_SHAPES_SETTING, Hint,
+    Location, Phases, Precision, Quantization, Result, Shape, Signature, TensorSpec, bail, error,
 };
 #[doc(hidden)]
 pub use infermux_types::{
-    FIX_SHAPES_SETTING, Hardware, LEFT_OUT, MAX_BATCH_SETTING, NamedShapes, NestedWriter, OVERRIDES_SETTING,
-    SHARED_THREADS_SETTING, cache, elf, room,
+    Hardware, LEFT_OUT, NamedShapes, NestedWriter, OVERRIDES_SETTING, PRECISION_SETTING, SHARED_THREADS_SETTING, cache,
+    elf, room,
 };
 pub use memory::{Blob, BlobOwner, Usage};
 pub use model::{CompileArgs, Model, ModelInfo};

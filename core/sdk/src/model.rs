@@ -1,5 +1,5 @@
 use crate::guard::{c_text, rust_text};
-use crate::{DeviceName, Dim, Hint, Result, Signature, Slot, TensorSpec, bail, error};
+use crate::{DeviceName, Dim, Hint, Precision, Result, Signature, Slot, TensorSpec, bail, error};
 use infermux_abi as abi;
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::fmt::Display;
@@ -98,12 +98,16 @@ pub struct ModelInfo {
     pub batch: usize,
     /// What the user should know of how the device runs this model.
     pub notes: String,
+    /// The narrowest type that it computes in, whether its file or the device chose that; `None` if that is not known.
+    /// The host allows for that type's rounding when it compares answers.
+    pub precision: Option<Precision>,
 }
 
 impl ModelInfo {
     /// A model with these tensors and one worker.
     pub fn new(inputs: Vec<TensorSpec>, outputs: Vec<TensorSpec>) -> Self {
-        Self { signature: Signature { inputs, outputs }, workers: 1, units: None, batch: 1, notes: String::new() }
+        let signature = Signature { inputs, outputs };
+        Self { signature, workers: 1, units: None, batch: 1, notes: String::new(), precision: None }
     }
 }
 

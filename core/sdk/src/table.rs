@@ -2,7 +2,9 @@
 
 use crate::guard::{c_text, drop_handle, guard, into_handle, rust_text};
 use crate::model::Description;
-use crate::{BlobOwner, CompileArgs, Model, Plugin, Result, Slot, Stopper, Usage, bail, error, slot};
+use crate::{
+    BlobOwner, CompileArgs, Device, Model, Plugin, Precision, Result, Slot, Stopper, Usage, bail, error, slot,
+};
 use infermux_abi::{self as abi, ErrorText, Opaque, Status};
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char};
@@ -18,15 +20,17 @@ struct Instance<P> {
     batch: abi::Batch,
     hardware: abi::Hardware,
     stop: abi::Stop,
+    capabilities: abi::Capabilities,
     listed: Mutex<Listed>,
 }
 
-/// The hardware of each device that has been listed, by its family and index.
-type Listed = HashMap<(String, i32), abi::HardwareInfo>;
+/// Each device that has been listed, by its family and index.
+type Listed = HashMap<(String, i32), Device>;
 
 struct Compiled<M> {
     model: M,
     description: Description,
+    precision: Option<Precision>,
 }
 
 /// The entry point of a plugin that is a shared library.
@@ -80,11 +84,15 @@ pub fn enter_linked<P: Plugin>(
                 release: Some(release_blob),
             },
             batch: abi::Batch { run_batch: Some(run_batch::<<P::Model as Model>::Slot>) },
-            hardware: abi::Hardware { describe: Some(describe::<P>) },
+            hardware: abi::Hardware { describe: Some(describe_hardware::<P>) },
             stop: abi::Stop {
                 create_stopper: Some(create_stopper::<<P::Model as Model>::Slot>),
                 set_stopped: Some(set_stopped),
                 release_stopper: Some(drop_handle::<Arc<dyn Stopper>>),
+            },
+            capabilities: abi::Capabilities {
+                describe: Some(describe_capabilities::<P>),
+                precision_of: Some(precision_of::<P::Model>),
             },
             listed: Mutex::default(),
         }));
@@ -125,7 +133,7 @@ unsafe extern "C" fn list_devices<P: Plugin>(
         guard(error, || {
             for device in plugin::<P>(state).devices(&rust_text(family))? {
                 device.report(|info| {
-                    listed::<P>(state).insert((rust_text(family), info.index), device.hardware_info());
+                    listed::<P>(state).insert((rust_text(family), info.index), device.clone());
                     ((*sink).add)((*sink).context, info);
                 });
             }
@@ -134,7 +142,15 @@ unsafe extern "C" fn list_devices<P: Plugin>(
     }
 }
 
-unsafe extern "C" fn describe<P: Plugin>(
+/// # Safety
+/// As for [`plugin`], and `family` must be a C string.
+unsafe fn listed_device<P>(state: *mut Opaque, family: *const c_char, index: i32) -> Result<Device> {
+    // SAFETY: the caller's promise.
+    let found = unsafe { listed::<P>(state).get(&(rust_text(family), index)).cloned() };
+    found.ok_or_else(|| error!(Lost, "the device has not been listed"))
+}
+
+unsafe extern "C" fn describe_hardware<P: Plugin>(
     state: *mut Opaque,
     family: *const c_char,
     index: i32,
@@ -142,13 +158,25 @@ unsafe extern "C" fn describe<P: Plugin>(
     error: *mut ErrorText,
 ) -> Status {
     // SAFETY: the host passes our state, a C string and room for the answer.
+    unsafe { guard(error, || listed_device::<P>(state, family, index).map(|device| *info = device.hardware_info())) }
+}
+
+unsafe extern "C" fn describe_capabilities<P: Plugin>(
+    state: *mut Opaque,
+    family: *const c_char,
+    index: i32,
+    info: *mut abi::CapabilitiesInfo,
+    error: *mut ErrorText,
+) -> Status {
+    // SAFETY: the host passes our state, a C string and room for the answer.
     unsafe {
-        guard(error, || {
-            let found = listed::<P>(state).get(&(rust_text(family), index)).copied();
-            *info = found.ok_or_else(|| error!(Lost, "the device has not been listed"))?;
-            Ok(())
-        })
+        guard(error, || listed_device::<P>(state, family, index).map(|device| *info = device.capabilities_info()))
     }
+}
+
+unsafe extern "C" fn precision_of<M: Model>(model: *mut Opaque) -> abi::Precision {
+    // SAFETY: `model` is a live handle from `compile`.
+    unsafe { (*model.cast::<Compiled<M>>()).precision }.map_or(abi::Precision::UNKNOWN, Precision::to_abi)
 }
 
 unsafe extern "C" fn compile<P: Plugin>(
@@ -161,7 +189,7 @@ unsafe extern "C" fn compile<P: Plugin>(
     unsafe {
         guard(error, || {
             let (model, info) = plugin::<P>(state).compile(&CompileArgs::from_abi(&*args))?;
-            let mut compiled = Compiled { model, description: Description::default() };
+            let mut compiled = Compiled { model, description: Description::default(), precision: info.precision };
             compiled.description.describe(&info, &mut *raw_info)?;
             (*raw_info).model = into_handle(compiled);
             Ok(())
@@ -223,6 +251,7 @@ unsafe extern "C" fn get_extension<P: Plugin>(state: *mut Opaque, name: *const c
             name if name == abi::BATCH_EXTENSION => (&raw const (*instance).batch).cast(),
             name if name == abi::HARDWARE_EXTENSION => (&raw const (*instance).hardware).cast(),
             name if name == abi::STOP_EXTENSION => (&raw const (*instance).stop).cast(),
+            name if name == abi::CAPABILITIES_EXTENSION => (&raw const (*instance).capabilities).cast(),
             _ => ptr::null(),
         }
     }

@@ -1,6 +1,6 @@
+use crate::c_name;
 use infermux_abi as abi;
 use serde::{Deserialize, Serialize};
-use std::ffi::{CStr, c_char};
 use std::fmt;
 
 /// What kind of hardware a device computes on.
@@ -60,8 +60,6 @@ pub struct Hardware {
     pub address: Option<String>,
 }
 
-type Name = [c_char; abi::HARDWARE_NAME_BYTES];
-
 impl Hardware {
     /// The address of the processor.
     pub const PROCESSOR: &str = "cpu";
@@ -82,26 +80,17 @@ impl Hardware {
 
     /// A name that is too long is cut off.
     pub fn to_abi(&self) -> abi::HardwareInfo {
-        let name = |text: &Option<String>| -> Name {
-            let text = text.as_deref().unwrap_or_default();
-            let bytes = &text.as_bytes()[..text.floor_char_boundary(abi::HARDWARE_NAME_BYTES - 1)];
-            std::array::from_fn(|at| bytes.get(at).map_or(0, |&byte| byte as c_char))
-        };
         let kind = KINDS.iter().find(|(kind, ..)| Some(*kind) == self.kind);
         abi::HardwareInfo {
             kind: kind.map_or(abi::DeviceKind::OTHER, |(_, code, _)| *code),
-            engine: name(&self.engine),
-            hardware: name(&self.address),
+            engine: c_name::write(&self.engine),
+            hardware: c_name::write(&self.address),
         }
     }
 
     /// `None` if a name does not end in NUL, or is not UTF-8.
     pub fn from_abi(info: &abi::HardwareInfo) -> Option<Self> {
-        let name = |name: &Name| {
-            let text = CStr::from_bytes_until_nul(bytemuck::cast_slice(name)).ok()?.to_str().ok()?;
-            Some((!text.is_empty()).then(|| text.to_owned()))
-        };
         let kind = KINDS.iter().find(|(_, code, _)| *code == info.kind).map(|(kind, ..)| *kind);
-        Some(Self { engine: name(&info.engine)?, kind, address: name(&info.hardware)? })
+        Some(Self { engine: c_name::read(&info.engine)?, kind, address: c_name::read(&info.hardware)? })
     }
 }

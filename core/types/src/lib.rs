@@ -1,7 +1,9 @@
 //! The types that the infermux host and its plugins both need: errors, element types, shapes and device names.
 
 mod bytes;
+mod c_name;
 pub mod cache;
+mod capabilities;
 mod dtype;
 pub mod elf;
 mod error;
@@ -12,12 +14,16 @@ mod name;
 mod named_shapes;
 mod nested;
 mod phases;
+mod precision;
 pub mod room;
 mod shape;
 mod spec;
 pub mod text;
 
 pub use bytes::AlignedBytes;
+pub use capabilities::{
+    DeviceCapabilities, FIX_SHAPES_SETTING, OVERRIDES_SETTING, PRECISION_SETTING, SHARED_THREADS_SETTING,
+};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use hardware::{DeviceKind, Hardware};
@@ -27,8 +33,6 @@ pub use name::DeviceName;
 pub use named_shapes::NamedShapes;
 pub use nested::{Nested, NestedWriter};
 pub use phases::Phases;
+pub use precision::Precision;
 pub use shape::{MAX_RANK, MAX_TENSOR_BYTES, Shape};
-pub use spec::{
-    Dim, FIX_SHAPES_SETTING, LEFT_OUT, MAX_BATCH_SETTING, OVERRIDES_SETTING, Quantization, SHARED_THREADS_SETTING,
-    Signature, TensorSpec,
-};
+pub use spec::{Dim, LEFT_OUT, Quantization, Signature, TensorSpec};

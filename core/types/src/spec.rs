@@ -2,17 +2,7 @@ use crate::{DType, Shape};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// The setting of a device that can take the inputs which have defaults in the model's file. The host turns it on, and the
-/// device then lists those after the others.
-pub const OVERRIDES_SETTING: &str = "overridable_inputs";
-/// The setting that gives all of an engine's workers one pool of threads, of this size.
-pub const SHARED_THREADS_SETTING: &str = "shared_threads";
-/// The setting of a device that is built for a range of batches. The host raises it when batching is on.
-pub const MAX_BATCH_SETTING: &str = "max_batch";
-/// A device that has this setting gains from fixed shapes. Unless it is false, the host may try it on the commonest.
-pub const FIX_SHAPES_SETTING: &str = "fix_shapes";
-
-/// The shape in which such an input comes when the request leaves it out.
+/// The shape in which an input that has a default in the model's file comes, when the request leaves it out.
 pub const LEFT_OUT: [usize; crate::MAX_RANK] = [0; crate::MAX_RANK];
 
 /// One dimension of a model's input or output.

@@ -10,7 +10,6 @@ mod files;
 mod flags;
 mod inspect;
 mod interrupt;
-mod levels;
 mod numbers;
 mod random_inputs;
 mod run;

@@ -1,6 +1,6 @@
 //! `--labels`: the five likeliest classes.
 
-use crate::{files, levels, numbers};
+use crate::{files, numbers};
 use infermux::{Completed, DType, Model, Quantization};
 use serde::Serialize;
 use std::io::Read;
@@ -70,7 +70,7 @@ impl Labels {
         let output = output.ok_or(mismatch)?;
         let spec = &model.outputs()[output];
         let is_levels = matches!(spec.dtype(), DType::I8 | DType::U8 | DType::I16 | DType::U16);
-        let in_file = || levels::quantization_of(model_file.filter(|_| is_levels)?, spec.name());
+        let in_file = || infermux::internal::quantization_of(model_file.filter(|_| is_levels)?, spec.name());
         Ok(Self { names, output, quantization: spec.quantization().or_else(in_file), scores: kind, told: Once::new() })
     }
 

@@ -1,8 +1,8 @@
 //! The plugins that are linked in, so that `cargo add infermux` gives a working product.
 
-use infermux_rten::Rten;
 use infermux_openvino::OpenVino;
 use infermux_ort::{AnyProvider, Cuda, Ort, Vulkan};
+use infermux_rten::Rten;
 use infermux_runtime::{Discovered, Opening, Origin, Plugin, Registry, search, survive_listing};
 use infermux_sim::{Profile, Sim};
 use infermux_types::{Result, bail, error};

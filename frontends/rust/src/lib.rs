@@ -53,7 +53,7 @@ pub mod internal {
     pub use crate::conform::{locate_plugin, start_plugin};
     pub use infermux_frames::{MAX_PIXELS, Plane, Target};
     pub use infermux_multi::Files;
-    pub use infermux_onnx::{Metadata, read_signature};
+    pub use infermux_onnx::{Metadata, quantization_of, read_signature};
     pub use infermux_runtime::{Origin, was_forked_while_compiling};
     pub use infermux_types::text::{decode as decode_text, quote_line};
     pub use infermux_types::{DeviceName, MAX_RANK, NamedShapes};

@@ -4,7 +4,7 @@ use crate::card;
 use crate::facts::Core;
 use crate::firmware::{self, Firmware, Xclbin};
 use crate::vart::{self, PLACING_RUNNER, Vart};
-use infermux_sdk::{Device, DeviceKind, Result, bail};
+use infermux_sdk::{Device, DeviceKind, Precision, Result, bail};
 use once_cell::sync::OnceCell;
 use std::env;
 use std::path::Path;
@@ -106,6 +106,7 @@ fn device(own_name: &str, description: String) -> Device {
     device.fault_domain = Some("VART".into());
     device.formats = vec!["xmodel".into()];
     device.settings = vec!["subgraph".into(), "lend_mb".into()];
+    device.capabilities.precisions = vec![Precision::Int8];
     device.can_hang = true;
     // VART aborts when a job times out.
     device.isolated_by_default = true;

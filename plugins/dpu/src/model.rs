@@ -6,7 +6,9 @@ use crate::memory::{Allocator, Shelf};
 use crate::slot::DpuSlot;
 use crate::vart::{Graph, Runner, Vart};
 use crate::{graph, locked};
-use infermux_sdk::{Blob, CompileArgs, Hint, Model, ModelInfo, Result, Signature, TensorSpec, bail, error, text};
+use infermux_sdk::{
+    Blob, CompileArgs, Hint, Model, ModelInfo, Precision, Result, Signature, TensorSpec, bail, error, text,
+};
 use std::env;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -41,6 +43,7 @@ impl DpuModel {
         let subgraph = &graph.subgraphs[index];
         let specs = |tensors: &[Tensor]| tensors.iter().map(graph::spec).collect::<Result<_>>();
         let mut info = ModelInfo::new(specs(&subgraph.inputs)?, specs(&subgraph.outputs)?);
+        info.precision = Some(Precision::Int8);
         let (core, allocator) = match machine {
             Machine::Pinned(_) => {
                 let cores = card::list_cores(vart)?;

@@ -2,8 +2,8 @@
 
 use crate::cuda::Gpu;
 use crate::tensorrt::TensorRt;
-use crate::{dla, engine_file, gpu, memory, settings};
-use infermux_sdk::{Device, DeviceKind, DeviceName, Location, Result, error};
+use crate::{dla, engine_file, gpu, memory, precision, settings};
+use infermux_sdk::{Device, DeviceKind, DeviceName, Location, PRECISION_SETTING, Result, error};
 use std::fmt;
 
 /// What an engine is built for and runs on.
@@ -39,6 +39,9 @@ impl Target {
         device.fault_domain = Some(format!("context {ordinal}"));
         device.formats = ["onnx"].iter().chain(&engine_file::EXTENSIONS).map(|&format| format.into()).collect();
         device.settings = settings::COMMON.iter().chain(own_settings).map(|&key| key.into()).collect();
+        device.capabilities.precisions = precision::offered_by(*self);
+        device.capabilities.precision_setting = Some(PRECISION_SETTING.into());
+        device.capabilities.max_batch_setting = self.dla_core.is_none().then(|| settings::MAX_BATCH.into());
         device.can_hang = true;
         // A driver that says that it is no hardware is believed, so that its results are never taken for hardware's.
         device.simulated = name.contains("stand-in");

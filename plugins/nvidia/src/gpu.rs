@@ -2,11 +2,12 @@
 
 use crate::cuda::Gpu;
 use crate::device::Target;
+use crate::settings::MAX_BATCH;
 use crate::tensorrt::TensorRt;
-use infermux_sdk::{Device, MAX_BATCH_SETTING, Result};
+use infermux_sdk::{Device, Result};
 
 pub(crate) const FAMILY: &str = "GPU";
-const SETTINGS: [&str; 5] = ["min_shapes", "opt_shapes", "max_shapes", MAX_BATCH_SETTING, "cuda_graphs"];
+const SETTINGS: [&str; 5] = ["min_shapes", "opt_shapes", "max_shapes", MAX_BATCH, "cuda_graphs"];
 
 pub(crate) fn targets() -> Result<Vec<Target>> {
     // The driver comes first: without one, TensorRT hands out objects that crash.

@@ -9,7 +9,8 @@ use crate::settings::{self, Settings};
 use crate::slot::NvidiaSlot;
 use crate::tensorrt::{Engine, Layer, Loading, Port};
 use infermux_sdk::{
-    CompileArgs, DType, Hint, Model, ModelInfo, NamedShapes, Result, Signature, TensorSpec, bail, error, text,
+    CompileArgs, DType, Hint, Model, ModelInfo, NamedShapes, Precision, Result, Signature, TensorSpec, bail, error,
+    text,
 };
 use std::sync::Arc;
 
@@ -34,6 +35,8 @@ struct Loaded {
     signature: Signature,
     layers: Vec<Layer>,
     origin: String,
+    /// A ready-made engine does not say.
+    precision: Option<Precision>,
 }
 
 /// While one request computes, the next is queued behind it. On a card a third is on the bus.
@@ -50,7 +53,7 @@ impl NvidiaModel {
         let settings = Settings::read(args)?;
         target.tensorrt.add_layers(&target.gpu.enter()?, &settings.layer_libraries)?;
         let workers = args.workers.unwrap_or_else(|| usual_workers(target, args.hint));
-        let Loaded { mut engine, signature, layers, origin } = match engine_file::is_engine(&args.path) {
+        let Loaded { mut engine, signature, layers, origin, precision } = match engine_file::is_engine(&args.path) {
             true => Loaded::ready_made(target, args, &settings)?,
             false => Loaded::from_onnx(target, args, &settings, workers)?,
         };
@@ -66,6 +69,7 @@ impl NvidiaModel {
         }
         let mut info = ModelInfo::new(signature.inputs, signature.outputs);
         (info.workers, info.units, info.notes) = (workers.min(limit), Some(1), notes.join("; "));
+        info.precision = precision;
         // A DLA's work cannot be captured.
         let uses_graphs = settings.cuda_graphs && target.dla_core.is_none();
         let shared = Shared {
@@ -133,19 +137,20 @@ impl Loaded {
                 );
             }
         }
-        Ok(Self { engine, signature, layers: Vec::new(), origin: "a ready-made engine".into() })
+        Ok(Self { engine, signature, layers: Vec::new(), origin: "a ready-made engine".into(), precision: None })
     }
 
     fn from_onnx(target: Target, args: &CompileArgs, settings: &Settings, workers: usize) -> Result<Self> {
-        let declared = infermux_onnx::read_signature(&args.path)?;
-        let recipe = Recipe::new(target, args, settings, &declared.inputs, workers)?;
+        let outline = infermux_onnx::Outline::read(&args.path)?;
+        let declared = outline.signature()?;
+        let recipe = Recipe::new(target, args, settings, &outline, workers)?;
         let Obtained { mut engine, layers, types, was_cached } = cache::obtain(target, &recipe, args)?;
         let signature = Signature {
             inputs: follow(&declared.inputs, &mut engine.inputs)?,
             outputs: follow(&declared.outputs, &mut engine.outputs)?,
         };
         let origin = format!("{}, {}", types.text(target), if was_cached { "from the cache" } else { "built now" });
-        Ok(Self { engine, signature, layers, origin })
+        Ok(Self { engine, signature, layers, origin, precision: Some(types.narrowest().max(outline.precision)) })
     }
 }
 

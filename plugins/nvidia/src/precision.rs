@@ -2,12 +2,12 @@
 
 use crate::device::Target;
 use crate::settings::Settings;
-use infermux_sdk::{Result, bail};
+use infermux_sdk::{Precision, Result, bail};
 use std::str::FromStr;
 
-/// The lowest precision that TensorRT may pick for a layer.
+/// The setting `precision`: the lowest that TensorRT may pick for a layer.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Precision {
+pub(crate) enum Asked {
     Fp32,
     Tf32,
     Bf16,
@@ -17,7 +17,7 @@ pub(crate) enum Precision {
     Model,
 }
 
-impl FromStr for Precision {
+impl FromStr for Asked {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -31,6 +31,23 @@ impl FromStr for Precision {
             _ => Err("it takes fp32, tf32, bf16, fp16, int8 or model"),
         }
     }
+}
+
+/// TF32 and BF16 came with Ampere.
+fn is_ampere(target: Target) -> bool {
+    target.gpu.capability.0 >= 8 && target.dla_core.is_none()
+}
+
+/// Those that the setting alone can give a model of floats. INT8 needs scales too.
+pub(crate) fn offered_by(target: Target) -> Vec<Precision> {
+    let may_lower = !target.tensorrt.is_strongly_typed();
+    let offers = [
+        (Precision::Fp32, target.dla_core.is_none()),
+        (Precision::Tf32, is_ampere(target)),
+        (Precision::Fp16, may_lower),
+        (Precision::Bf16, may_lower && is_ampere(target) && target.tensorrt.major >= 10),
+    ];
+    offers.into_iter().filter_map(|(precision, is_offered)| is_offered.then_some(precision)).collect()
 }
 
 /// What the builder is told.
@@ -47,11 +64,10 @@ pub(crate) struct Types {
 
 impl Types {
     pub(crate) fn choose(target: Target, settings: &Settings, is_quantised: bool) -> Result<Self> {
-        use Precision::*;
+        use Asked::*;
         let (is_dla, has_scales) = (target.dla_core.is_some(), settings.calibration.is_some());
         let major = target.tensorrt.major;
-        // TF32 and BF16 came with Ampere.
-        let is_ampere = target.gpu.capability.0 >= 8 && !is_dla;
+        let is_ampere = is_ampere(target);
         if target.tensorrt.is_strongly_typed() {
             let precision = settings.precision.unwrap_or(Model);
             if has_scales || matches!(precision, Bf16 | Fp16) || precision == Int8 && !is_quantised {
@@ -99,6 +115,17 @@ impl Types {
     pub(crate) fn later_choices(self) -> Vec<&'static str> {
         let tf32 = self.tf32.map(|is_allowed| if is_allowed { "tf32" } else { "no tf32" });
         [tf32, self.bf16.then_some("bf16"), self.from_model.then_some("typed")].into_iter().flatten().collect()
+    }
+
+    /// The narrowest that the builder may pick, apart from those that the model's file has.
+    pub(crate) fn narrowest(self) -> Precision {
+        let allowed = [
+            (self.int8, Precision::Int8),
+            (self.bf16, Precision::Bf16),
+            (self.fp16, Precision::Fp16),
+            (self.tf32 == Some(true), Precision::Tf32),
+        ];
+        allowed.into_iter().find(|(is_allowed, _)| *is_allowed).map_or(Precision::Fp32, |(_, precision)| precision)
     }
 
     pub(crate) fn text(self, target: Target) -> String {

@@ -4,8 +4,8 @@ use crate::device::Target;
 use crate::precision::Types;
 use crate::settings::Settings;
 use crate::shapes::Range;
-use infermux_onnx::{Survey, locate_weights};
-use infermux_sdk::{CompileArgs, NamedShapes, Result, TensorSpec, bail, error};
+use infermux_onnx::{Outline, locate_weights};
+use infermux_sdk::{CompileArgs, NamedShapes, Result, bail, error};
 use memchr::memmem;
 use serde::Serialize;
 use std::fs::{self, File};
@@ -40,10 +40,10 @@ impl Recipe {
         target: Target,
         args: &CompileArgs,
         settings: &Settings,
-        inputs: &[TensorSpec],
+        outline: &Outline,
         workers: usize,
     ) -> Result<Self> {
-        let ranges = Range::choose(target, inputs, &NamedShapes(args.shapes.clone()), settings)?;
+        let ranges = Range::choose(target, &outline.inputs.clone()?, &NamedShapes(args.shapes.clone()), settings)?;
         let profiles = match ranges.iter().all(Range::is_fixed) {
             true => 0,
             false if target.tensorrt.builds_shared_profiles => 1,
@@ -51,9 +51,8 @@ impl Recipe {
         };
         let model =
             fs::read(&args.path).map_err(|why| error!(BadModel, "cannot read {}: {why}", args.path.display()))?;
-        let survey = Survey::read(&args.path)?;
-        let types = Types::choose(target, settings, survey.operators.contains("DequantizeLinear"))?;
-        let weights = survey.weight_locations.iter().map(|location| locate_weights(&args.path, location.as_ref()));
+        let types = Types::choose(target, settings, outline.operators.contains("DequantizeLinear"))?;
+        let weights = outline.weight_locations.iter().map(|location| locate_weights(&args.path, location.as_ref()));
         let weights = weights.collect::<Result<Vec<_>>>()?;
         // A file that cannot be read is named when it is needed.
         let others = weights.iter().chain(&settings.layer_libraries).map(|path| hash_file(path).unwrap_or(0));
@@ -70,7 +69,7 @@ impl Recipe {
             profiles,
             files: [xxh3_128(&model)].into_iter().chain(others).collect(),
             workers,
-            has_weights_apart: !survey.weight_locations.is_empty(),
+            has_weights_apart: !outline.weight_locations.is_empty(),
         })
     }
 

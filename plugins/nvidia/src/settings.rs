@@ -1,4 +1,4 @@
-use crate::precision::Precision;
+use crate::precision::Asked;
 use infermux_sdk::{CompileArgs, NamedShapes, Result, error};
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -6,6 +6,9 @@ use std::str::FromStr;
 /// The keys that GPUs and DLAs both have.
 pub(crate) const COMMON: [&str; 6] =
     ["precision", "calibration", "plugins", "workspace_mb", "host_code", "stage_tensors"];
+
+/// A GPU's key for the largest batch of an engine.
+pub(crate) const MAX_BATCH: &str = "max_batch";
 
 /// The keys that matter only while an engine is built.
 pub(crate) const FOR_BUILDING: [&str; 6] =
@@ -23,7 +26,7 @@ impl FromStr for Switch {
 
 /// What the user set on one device. The host has refused any key that the device does not list.
 pub(crate) struct Settings {
-    pub(crate) precision: Option<Precision>,
+    pub(crate) precision: Option<Asked>,
     pub(crate) calibration: Option<PathBuf>,
     pub(crate) layer_libraries: Vec<PathBuf>,
     pub(crate) workspace_mb: Option<u32>,
@@ -50,7 +53,7 @@ impl Settings {
             precision: args.setting("precision")?,
             calibration: args.setting("calibration")?,
             layer_libraries: libraries.map(library).collect::<Result<_>>()?,
-            max_batch: args.setting(infermux_sdk::MAX_BATCH_SETTING)?,
+            max_batch: args.setting(MAX_BATCH)?,
             workspace_mb: args.setting("workspace_mb")?,
             min_shapes: shapes("min_shapes")?,
             opt_shapes: shapes("opt_shapes")?,

@@ -1,8 +1,10 @@
 //! Which devices this machine has.
 
 use crate::library::Runtime;
-use infermux_onnx::{Cores, Precision, available_cores, installed};
-use infermux_sdk::{Device, DeviceKind, DeviceName, FIX_SHAPES_SETTING, Hardware, Result, bail, error};
+use infermux_onnx::{Cores, available_cores, installed};
+use infermux_sdk::{
+    Device, DeviceKind, DeviceName, FIX_SHAPES_SETTING, Hardware, PRECISION_SETTING, Precision, Result, bail, error,
+};
 use std::path::{Path, PathBuf};
 
 pub(crate) const PROCESSOR: &str = "OPENVINO";
@@ -90,6 +92,18 @@ fn pci_address(info: &str) -> Option<String> {
     }
 }
 
+/// Those for which it has instructions. Asking OpenVINO would load its plugin for the processor, which is slow.
+fn precisions_of_processor() -> Vec<Precision> {
+    #[cfg(target_arch = "x86_64")]
+    let (has_fp16, has_bf16) = (is_x86_feature_detected!("avx512fp16"), is_x86_feature_detected!("avx512bf16"));
+    #[cfg(target_arch = "aarch64")]
+    let (has_fp16, has_bf16) = (std::arch::is_aarch64_feature_detected!("fp16"), false);
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let (has_fp16, has_bf16) = (false, false);
+    let narrow = [has_fp16.then_some(Precision::Fp16), has_bf16.then_some(Precision::Bf16)];
+    [Precision::Fp32].into_iter().chain(narrow.into_iter().flatten()).collect()
+}
+
 impl Target {
     /// At least one.
     pub(crate) fn all(library: &Path, family: &str) -> Result<Vec<Self>> {
@@ -117,9 +131,17 @@ impl Target {
         let engine = format!("{ENGINE} {}", self.runtime.version);
         let mut device = Device::new(format!("{engine}, {} cores", available_cores())).on_processor(ENGINE);
         device.formats = vec!["onnx".into(), "xml".into()];
-        device.settings = vec![Precision::SETTING.into()];
+        device.settings = vec![PRECISION_SETTING.into()];
+        device.capabilities.precision_setting = Some(PRECISION_SETTING.into());
+        device.capabilities.precisions = match self.kind {
+            DeviceKind::Cpu => precisions_of_processor(),
+            DeviceKind::Npu => vec![Precision::Fp16],
+            _ => vec![Precision::Fp32, Precision::Fp16],
+        };
         if self.kind == DeviceKind::Cpu {
-            device.settings.extend([Cores::SETTING, FIX_SHAPES_SETTING].map(Into::into));
+            Cores::offer_on(&mut device);
+            device.settings.push(FIX_SHAPES_SETTING.into());
+            device.capabilities.fix_shapes_setting = Some(FIX_SHAPES_SETTING.into());
             return device;
         }
         device.description = format!("{}, {engine}", self.full_name());

@@ -6,9 +6,10 @@ use crate::network::Network;
 use crate::slot::{OpenVinoSlot, classify};
 use crate::{empties, rewrites};
 use infermux_onnx::guard::{Checks, guard};
-use infermux_onnx::{Cores, Precision, proto};
+use infermux_onnx::{Cores, Outline, allowed_precision, proto};
 use infermux_sdk::{
-    CompileArgs, DeviceKind, Hint, Model, ModelInfo, NamedShapes, Result, Signature, TensorSpec, bail, error, text,
+    CompileArgs, DeviceKind, Hint, Model, ModelInfo, NamedShapes, Precision, Result, Signature, TensorSpec, bail,
+    error, text,
 };
 use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStrExt;
@@ -57,7 +58,8 @@ fn is_ir(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"))
 }
 
-fn read_ir(runtime: &'static Runtime, path: &Path) -> Result<Network> {
+/// It also gives the precision of the file.
+fn read_ir(runtime: &'static Runtime, path: &Path) -> Result<(Network, Precision)> {
     let name = text::file_name(path);
     let xml = std::fs::read(path).map_err(|why| error!(BadModel, "cannot read {}: {why}", path.display()))?;
     let xml = String::from_utf8_lossy(&xml);
@@ -73,18 +75,21 @@ fn read_ir(runtime: &'static Runtime, path: &Path) -> Result<Network> {
     if let Some(location) = weights.file_name().filter(|_| weights.exists()) {
         infermux_onnx::locate_weights(path, location.as_ref())?;
     }
-    Network::of_ir(runtime, path).map_err(|why| error!(BadModel, "{name}: {why}"))
+    // Weights that are only stored in 16 bits are computed with in the device's own type.
+    let precision = if xml.contains("type=\"FakeQuantize\"") { Precision::Int8 } else { Precision::Fp32 };
+    Ok((Network::of_ir(runtime, path).map_err(|why| error!(BadModel, "{name}: {why}"))?, precision))
 }
 
-/// The network, its tensors as its file states them, and its checks. An IR means whatever OpenVINO makes of it.
-fn read(runtime: &'static Runtime, args: &CompileArgs) -> Result<(Network, Signature, Checks)> {
+/// The network, its tensors and precision as its file states them, and its checks. An IR means whatever OpenVINO makes of it.
+fn read(runtime: &'static Runtime, args: &CompileArgs) -> Result<(Network, Signature, Precision, Checks)> {
     let path = &*args.path;
     if is_ir(path) {
-        let network = read_ir(runtime, path)?;
+        let (network, precision) = read_ir(runtime, path)?;
         let signature = network.signature()?;
-        return Ok((network, signature, Checks::default()));
+        return Ok((network, signature, precision, Checks::default()));
     }
-    let signature = infermux_onnx::read_signature(path)?;
+    let outline = Outline::read(path)?;
+    let signature = outline.signature()?;
     let mut model = proto::Model::load(path)?;
     let shapes = NamedShapes(args.shapes.clone()).of_each(&signature.inputs, &text::file_name(path))?;
     // OpenVINO crashes on merely reading some of what the guard refuses.
@@ -94,7 +99,7 @@ fn read(runtime: &'static Runtime, args: &CompileArgs) -> Result<(Network, Signa
     empties::refuse(runtime, &unguarded, &shapes)?;
     drop(unguarded);
     rewrites::keep_each_abs(&mut model);
-    Ok((Network::of_onnx(runtime, &model.into_limited_bytes()?)?, signature, checks))
+    Ok((Network::of_onnx(runtime, &model.into_limited_bytes()?)?, signature, outline.precision, checks))
 }
 
 /// Tensors go by their places: OpenVINO gives one that is passed through several names, or none.
@@ -133,7 +138,7 @@ fn int8_saturates() -> bool {
 fn properties(kind: DeviceKind, args: &CompileArgs) -> Result<Vec<(&'static CStr, CString)>> {
     let mut properties =
         vec![(c"PERFORMANCE_HINT", if args.hint == Hint::Latency { c"LATENCY" } else { c"THROUGHPUT" }.into())];
-    let narrow = match Precision::choose(args)? {
+    let narrow = match allowed_precision(args)? {
         Precision::Bf16 if kind == DeviceKind::Cpu => Some(c"bf16"),
         Precision::Fp16 => Some(c"f16"),
         _ => None,
@@ -165,11 +170,11 @@ fn properties(kind: DeviceKind, args: &CompileArgs) -> Result<Vec<(&'static CStr
 }
 
 /// The type that it computes `float32` in, if that is a narrower one.
-fn narrow_type(compiled: &Compiled, kind: DeviceKind) -> Option<&'static str> {
+fn narrow_type(compiled: &Compiled, kind: DeviceKind) -> Option<(Precision, &'static str)> {
     match compiled.property(c"INFERENCE_PRECISION_HINT").as_deref() {
-        Some("bf16") => Some("bfloat16"),
-        Some("f16") => Some("float16"),
-        _ => (kind == DeviceKind::Npu).then_some("float16"),
+        Some("bf16") => Some((Precision::Bf16, "bfloat16")),
+        Some("f16") => Some((Precision::Fp16, "float16")),
+        _ => (kind == DeviceKind::Npu).then_some((Precision::Fp16, "float16")),
     }
 }
 
@@ -180,7 +185,7 @@ impl OpenVinoModel {
         args.setting::<bool>(infermux_sdk::FIX_SHAPES_SETTING)?;
         let Target { runtime, kind, .. } = *target;
         let (properties, file) = (properties(kind, args)?, text::file_name(&args.path));
-        let (network, signature, checks) = read(runtime, args)?;
+        let (network, signature, of_file, checks) = read(runtime, args)?;
         let ports = network.signature()?;
         check_same(&signature.inputs, &ports.inputs, 0)?;
         check_same(&signature.outputs, &ports.outputs, checks.probes().min(1))?;
@@ -196,9 +201,11 @@ impl OpenVinoModel {
         let enough = (kind == DeviceKind::Cpu && streams > 1).then_some(streams + 1);
         info.workers = args.workers.or(enough).or(count(c"OPTIMAL_NUMBER_OF_INFER_REQUESTS")).unwrap_or(streams);
         info.units = Some(streams);
-        if let Some(narrow) = narrow_type(&compiled, kind) {
+        info.precision = Some(of_file);
+        if let Some((precision, narrow)) = narrow_type(&compiled, kind) {
+            info.precision = Some(of_file.max(precision));
             info.notes = format!("it computes float32 in {narrow}");
-            if !matches!(Precision::choose(args)?, Precision::Bf16 | Precision::Fp16) {
+            if !matches!(allowed_precision(args)?, Precision::Bf16 | Precision::Fp16) {
                 tracing::warn!("{} computes {file} in {narrow}, as it has nothing wider", args.device);
             }
         }

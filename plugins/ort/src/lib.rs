@@ -16,7 +16,9 @@ mod slot;
 mod value;
 
 use infermux_onnx::{Cores, available_cores};
-use infermux_sdk::{CompileArgs, Device, ModelInfo, OVERRIDES_SETTING, Plugin, Result, SHARED_THREADS_SETTING};
+use infermux_sdk::{
+    CompileArgs, Device, ModelInfo, OVERRIDES_SETTING, Plugin, Precision, Result, SHARED_THREADS_SETTING,
+};
 use library::Runtime;
 use model::{OrtModel, Session, Source};
 use options::{CUSTOM_OPS, SESSION_OPTIONS, SessionOptions};
@@ -41,9 +43,13 @@ impl Plugin for Ort {
         let mut device =
             Device::new(format!("ONNX Runtime {version}, {} cores", available_cores())).on_processor("ONNX Runtime");
         device.formats = vec!["onnx".into(), "ort".into()];
-        device.settings = [Cores::SETTING, CUSTOM_OPS, OVERRIDES_SETTING, SHARED_THREADS_SETTING, SESSION_OPTIONS]
-            .map(Into::into)
-            .into();
+        Cores::offer_on(&mut device);
+        device
+            .settings
+            .extend([CUSTOM_OPS, OVERRIDES_SETTING, SHARED_THREADS_SETTING, SESSION_OPTIONS].map(Into::into));
+        device.capabilities.precisions = vec![Precision::Fp32];
+        device.capabilities.shared_threads_setting = Some(SHARED_THREADS_SETTING.into());
+        device.capabilities.overridable_inputs_setting = Some(OVERRIDES_SETTING.into());
         Ok(vec![device])
     }
 
@@ -56,8 +62,7 @@ impl Plugin for Ort {
         let options = SessionOptions::new(runtime, threads.unwrap_or(cores.workers * (cores.threads - 1) + 1))?;
         options.follow_settings(args)?;
         let mut session = Session::new(runtime, None)?;
-        session.open(source, &options)?;
-        let mut info = ModelInfo::new(session.signature.inputs.clone(), session.signature.outputs.clone());
+        let mut info = session.open(source, &options)?;
         // Each of a program's threads computes on ONNX Runtime. One caller for each core, with the helpers, was a tenth slower.
         let is_shared = threads.is_some_and(|threads| threads != 1) && args.workers.is_none() && cores.workers > 1;
         info.workers = if is_shared { 2 * cores.workers } else { cores.workers };

@@ -13,7 +13,7 @@ mod steps;
 mod threads;
 
 use infermux_onnx::{Cores, available_cores};
-use infermux_sdk::{CompileArgs, Device, ModelInfo, Plugin, Result};
+use infermux_sdk::{CompileArgs, Device, ModelInfo, Plugin, Precision, Result};
 pub use model::RtenModel;
 pub use slot::RtenSlot;
 pub use threads::Threads;
@@ -54,7 +54,8 @@ impl Plugin for Rten {
         let mut device =
             Device::new(format!("rten 0.28, {}, {} cores", instruction_set(), available_cores())).on_processor("rten");
         device.formats = vec!["onnx".into()];
-        device.settings = vec![Cores::SETTING.into()];
+        device.capabilities.precisions = vec![Precision::Fp32];
+        Cores::offer_on(&mut device);
         Ok(vec![device])
     }
 

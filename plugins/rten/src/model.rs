@@ -31,7 +31,8 @@ fn has_global_pool() -> bool {
 impl RtenModel {
     /// Loads an ONNX file, to be run with `threads_each` of `threads` for each request.
     pub fn load(path: &Path, threads: &Threads, threads_each: usize) -> Result<(Self, ModelInfo)> {
-        let signature = infermux_onnx::read_signature(path)?;
+        let outline = infermux_onnx::Outline::read(path)?;
+        let signature = outline.signature()?;
         let (mut model, checks) = prepare::prepare(path, &signature)?;
         let inputs: Vec<_> = signature.inputs.iter().map(TensorSpec::name).collect();
         let probes = (checks.probes() > 0).then_some(PROBES);
@@ -49,7 +50,8 @@ impl RtenModel {
         let engine = breakdown::catch("while it read the model", || pool.run(load))?;
         let runner = Runner::new(engine, plan)?;
 
-        let info = ModelInfo::new(signature.inputs.clone(), signature.outputs.clone());
+        let mut info = ModelInfo::new(signature.inputs.clone(), signature.outputs.clone());
+        info.precision = Some(outline.precision);
         let graph = Arc::new(Graph { runner, signature, checks, threads: threads.clone(), threads_each });
         Ok((Self { graph }, info))
     }

@@ -7,7 +7,9 @@ mod typos;
 mod world;
 
 use infermux_rten::RtenModel;
-use infermux_sdk::{Blob, BlobOwner, CompileArgs, Device, DeviceKind, ModelInfo, Plugin, Result, Usage, error};
+use infermux_sdk::{
+    Blob, BlobOwner, CompileArgs, Device, DeviceKind, ModelInfo, Plugin, Precision, Result, Usage, error,
+};
 pub use profile::Profile;
 use slot::{Machine, SimModel};
 use std::ptr::NonNull;
@@ -50,6 +52,7 @@ impl Plugin for Sim {
             device.memory_domain = Some(spec.memory.clone()).filter(|memory| memory != profile::HOST_MEMORY);
             device.fault_domain = Some(spec.fault_domain.clone());
             device.formats = vec!["onnx".into()];
+            device.capabilities.precisions.extend(spec.compute.then_some(Precision::Fp32));
             (device.can_hang, device.simulated, device.timing_only) = (true, true, !spec.compute);
             device
         };

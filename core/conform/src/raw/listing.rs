@@ -2,7 +2,7 @@ use super::{Instance, c_string, required, utf8};
 use crate::stop::{Check, broken};
 use infermux_abi::{self as abi, Opaque};
 use infermux_runtime::lock;
-use infermux_types::{DeviceName, Hardware, Location};
+use infermux_types::{DeviceCapabilities, DeviceName, Hardware, Location};
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
@@ -81,6 +81,16 @@ impl Instance {
         let Some(extension) = self.plugin.hardware else { return Ok(None) };
         let (family, index) = (c_string(&*name.family)?, name.index.map_or(abi::NO_INDEX, |index| index as i32));
         let (describe, mut info) = (required(extension.describe), Hardware::default().to_abi());
+        // SAFETY: the arguments outlive the call.
+        self.call("describe", |error| unsafe { describe(self.state(), family.as_ptr(), index, &mut info, error) })?;
+        Ok(Some(info))
+    }
+
+    /// `None` if the plugin lacks the extension.
+    pub(crate) fn capabilities(&self, name: &DeviceName) -> Check<Option<abi::CapabilitiesInfo>> {
+        let Some(extension) = self.plugin.capabilities else { return Ok(None) };
+        let (family, index) = (c_string(&*name.family)?, name.index.map_or(abi::NO_INDEX, |index| index as i32));
+        let (describe, mut info) = (required(extension.describe), DeviceCapabilities::default().to_abi());
         // SAFETY: the arguments outlive the call.
         self.call("describe", |error| unsafe { describe(self.state(), family.as_ptr(), index, &mut info, error) })?;
         Ok(Some(info))

@@ -112,6 +112,13 @@ impl Model {
         Ok(Arc::new(model))
     }
 
+    pub(crate) fn precision(&self) -> abi::Precision {
+        (self.instance.pulse)("precision_of");
+        let precision_of = self.instance.plugin.capabilities.and_then(|capabilities| capabilities.precision_of);
+        // SAFETY: the model is alive.
+        precision_of.map_or(abi::Precision::UNKNOWN, |precision_of| unsafe { precision_of(self.raw.model) })
+    }
+
     /// As the plugin's pointers have it now.
     pub(crate) fn read_signature(&self) -> Check<Signature> {
         // SAFETY: the plugin keeps these pointers valid until the model is released.

@@ -49,6 +49,7 @@ static RULES: &[Rule] = &[
     vital("devices", "its devices are well described, the same each time", Family(plugin::devices)),
     rule("hardware", "its engine, kind and hardware are well named", Device(plugin::hardware)),
     vital("compile", "a model compiles, and is well described", Device(compiling::compile)),
+    rule("capabilities", "it states known precisions, and keys of its own", Device(plugin::capabilities)),
     rule("cancel", "a cancelled compile does no harm", Device(compiling::cancel)),
     rule("bad-model", "a missing or damaged model is the caller's fault", Device(errors::bad_model)),
     rule("bad-setting", "a wrong setting is called one", Device(errors::bad_setting)),

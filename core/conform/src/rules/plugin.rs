@@ -3,7 +3,7 @@ use crate::stop::{Check, Stop, broken, skip};
 use crate::subject::{Subject, Trial};
 use crate::suite::Found;
 use infermux_abi::{self as abi, Status};
-use infermux_types::{DeviceKind, DeviceName, Hardware};
+use infermux_types::{DeviceCapabilities, DeviceKind, DeviceName, Hardware, Precision};
 
 pub(super) fn entry(trial: &Trial) -> Check<Vec<Found>> {
     let instance = trial.start()?;
@@ -21,9 +21,8 @@ pub(super) fn entry(trial: &Trial) -> Check<Vec<Found>> {
 pub(super) fn extensions(trial: &Trial) -> Check<Vec<Found>> {
     let instance = trial.start()?;
     // Near misses catch a comparison that stops early.
-    for name in
-        [c"", c"no-such-extension.v1", c"memory", c"memory.v1000", c"batch.v1000", c"submit.v1000", c"hardware.v1000"]
-    {
+    let later = [c"memory.v1000", c"batch.v1000", c"submit.v1000", c"hardware.v1000", c"capabilities.v1000"];
+    for name in [c"", c"no-such-extension.v1", c"memory"].into_iter().chain(later) {
         if instance.extension(name) != 0 {
             broken!("get_extension gave a table for {name:?}, which does not exist");
         }
@@ -71,6 +70,33 @@ pub(super) fn hardware(subject: &Subject) -> Check {
         }
         Some(address) if hardware.kind == Some(DeviceKind::Cpu) && address != Hardware::PROCESSOR => {
             broken!("{name} is the processor, so its hardware is cpu, not {address}")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn capabilities(subject: &Subject) -> Check {
+    let name = &subject.device.name;
+    let Some(info) = subject.instance.capabilities(name)? else { skip!("it lacks {:?}", abi::CAPABILITIES_EXTENSION) };
+    let Some(stated) = DeviceCapabilities::from_abi(&info) else {
+        broken!("a key that {name} states is not UTF-8 that ends in NUL")
+    };
+    if stated.to_abi().precisions != info.precisions {
+        broken!("{name} offers unknown precisions, in {:#x}", info.precisions);
+    }
+    if let Some(key) = stated.unlisted_key(&subject.device.settings) {
+        broken!("{name} states the key {key:?}, which is not among its settings");
+    }
+    if stated.precisions.len() > 1 && stated.precision_setting.is_none() {
+        broken!("{name} offers several precisions, but no setting to choose one");
+    }
+    // The suite's model has only 32-bit floats, so with no settings any other precision is the device's choice.
+    let must_be_offered = subject.has_tiny_model && subject.args.settings.is_empty() && !stated.precisions.is_empty();
+    let code = subject.compile()?.precision();
+    match Precision::from_abi(code) {
+        None if code != abi::Precision::UNKNOWN => broken!("the model has the unknown precision {}", code.0),
+        Some(precision) if must_be_offered && !stated.precisions.contains(&precision) => {
+            broken!("the model is computed in {precision}, which {name} does not offer")
         }
         _ => Ok(()),
     }

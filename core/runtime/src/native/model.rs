@@ -7,7 +7,7 @@ use crate::fork::NoFork;
 use crate::plugin::{Plugin, required};
 use infermux_abi::{self as abi, MAX_RANK, Opaque};
 use infermux_types::{
-    DType, Dim, Error, ErrorKind, Hint, Quantization, Result, Shape, Signature, TensorSpec, bail, error,
+    DType, Dim, Error, ErrorKind, Hint, Precision, Quantization, Result, Shape, Signature, TensorSpec, bail, error,
 };
 use std::collections::HashSet;
 use std::ffi::c_char;
@@ -94,7 +94,11 @@ impl NativeModel {
         let batch = raw.batch.clamp(1, abi::MAX_BATCH) as usize;
         let workers = args.workers.unwrap_or(raw.workers.max(1) as usize);
         let units = if raw.units == 0 { workers } else { workers.min(raw.units as usize) };
-        Ok((model, ModelInfo { signature, workers, units, batch, notes: notes.unwrap_or_default() }))
+        let precision_of = model.plugin.capabilities.and_then(|capabilities| capabilities.precision_of);
+        // SAFETY: the model is alive.
+        let precision =
+            precision_of.and_then(|precision_of| Precision::from_abi(unsafe { precision_of(model.handle) }));
+        Ok((model, ModelInfo { signature, workers, units, batch, notes: notes.unwrap_or_default(), precision }))
     }
 }
 

@@ -106,11 +106,21 @@ impl Isolator {
     }
 
     /// Gives an order that has one answer.
-    pub(crate) fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
+    pub(crate) fn ask(&self, order: &Order) -> Result<()> {
+        self.ask_with_appendix(order).map(|((), ())| ())
+    }
+
+    /// The same, for an answer that holds something, and to which a newer child may append more.
+    pub(crate) fn ask_with_appendix<T: DeserializeOwned, A: DeserializeOwned + Default>(
+        &self,
+        order: &Order,
+    ) -> Result<(T, A)> {
         let child = self.child()?;
         let gone = |why| child.gone(why);
         let mut channel = wire::open_channel(&child.socket)?.map_err(gone)?;
-        channel.send(order).and_then(|()| channel.receive()).map_err(gone)?
+        let received = channel.send(order).and_then(|()| channel.receive_with_appendix::<Result<T>, A>());
+        let (answer, appendix) = received.map_err(gone)?;
+        Ok((answer?, appendix))
     }
 
     pub(crate) fn compile(
@@ -158,13 +168,15 @@ impl Isolator {
         let origin = device.plugin.origin.clone();
         channel.send(&Order::Compile(origin, device.name.clone(), args.clone())).map_err(gone)?;
         loop {
-            match channel.receive().map_err(gone)? {
+            let (message, precision) = channel.receive_with_appendix().map_err(gone)?;
+            match message {
                 Compiling::Progress(step, done) if !progress(&step, done) => {
                     bail!(Cancelled, "compiling was cancelled")
                 }
                 Compiling::Progress(..) => {}
                 Compiling::Done(info) => {
-                    return Ok((RemoteModel { channel, child, arena: self.arena.clone(), patience }, info?));
+                    let info = ModelInfo { precision, ..info? };
+                    return Ok((RemoteModel { channel, child, arena: self.arena.clone(), patience }, info));
                 }
             }
         }
@@ -187,7 +199,7 @@ impl RemoteModel {
         let gone = |why| self.child.gone(why);
         let mut channel = wire::open_channel(self.channel.socket())?.map_err(gone)?;
         channel.socket().set_read_timeout(self.patience).map_err(gone)?;
-        let (made, stop_id) = channel.receive_with_appendix::<Result<()>>().map_err(gone)?;
+        let (made, stop_id) = channel.receive_with_appendix::<Result<()>, _>().map_err(gone)?;
         made?;
         // Runs have the scheduler's watchdog.
         channel.socket().set_read_timeout(None).map_err(gone)?;

@@ -32,7 +32,7 @@ pub(crate) enum Order {
     List(Origin, String),
     /// The socket is then the model's.
     Compile(Origin, DeviceName, CompileArgs),
-    /// The answer is a `Result<Vec<Listed>>`.
+    /// The answer is a `Result<Vec<Listed>>`, with each one's `DeviceCapabilities` in an appendix.
     Describe(Origin, String),
     /// It has no answer.
     Stop(StopOrder),
@@ -49,6 +49,7 @@ pub(crate) struct StopOrder {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Compiling {
     Progress(String, f32),
+    /// With the model's precision in an appendix.
     Done(Result<ModelInfo>),
 }
 
@@ -125,9 +126,11 @@ impl Channel {
     }
 
     /// A message, and what a newer child appends to it. An older host does not look at that.
-    pub(crate) fn receive_with_appendix<T: DeserializeOwned>(&mut self) -> io::Result<(T, Option<u64>)> {
+    pub(crate) fn receive_with_appendix<T: DeserializeOwned, A: DeserializeOwned + Default>(
+        &mut self,
+    ) -> io::Result<(T, A)> {
         let (message, rest) = postcard::take_from_bytes(self.receive_bytes()?).map_err(io::Error::other)?;
-        Ok((message, postcard::from_bytes(rest).unwrap_or(None)))
+        Ok((message, postcard::from_bytes(rest).unwrap_or_default()))
     }
 
     fn receive_bytes(&mut self) -> io::Result<&[u8]> {

@@ -118,7 +118,8 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     let subject = args.subject.clone().unwrap_or_default();
     let located = match args.device() {
         Some(_) => child::locate(global, args)?,
-        None => check_file("plugin", subject.as_ref()).map(|()| Located { origin: Origin::Library(subject), device: None })?,
+        None => check_file("plugin", subject.as_ref())
+            .map(|()| Located { origin: Origin::Library(subject), device: None })?,
     };
     let mut printed = Ok(());
     let report = args.suite(&located).run_with(

@@ -181,6 +181,7 @@ impl LoadedModel {
             described.candidates[id].layout,
         )
         .map_err(|why| why.about(format_args!("it does not match {} on {}", interface.name, interface.device)))?;
+        described.note_precision(id, model.info.precision);
         let workers = Worker::for_each_slot(self.context(), id, &model, wiring, self.queue.clone())?;
         let slots = self.queue.places_apart_from(id) + workers.len() * model.info.batch;
         let usual_limit = Lender::default_limit(interface.required_inputs(), slots);

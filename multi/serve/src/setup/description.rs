@@ -1,4 +1,4 @@
-//! What never changes about a model once it has compiled, so that any thread may read it without a lock.
+//! What is settled about a model once it has compiled, so that any thread may read it without the dispatcher's lock.
 
 use super::candidate::Candidate;
 use super::graph::{self, GraphTraits};
@@ -7,12 +7,12 @@ use super::options::CompileOptions;
 use super::remembered::Recalled;
 use super::stated::Stated;
 use crate::background::Clock;
-use crate::difference::Precision;
+use crate::difference;
 use infermux_frames::Target;
-use infermux_runtime::{Device, Domain, Process, Tensor};
+use infermux_runtime::{Device, Domain, Process, Tensor, lock};
 use infermux_sched::{CandidateId, CandidateSet};
-use infermux_types::{DType, DeviceName, Error, Result, Signature, TensorSpec, bail, text};
-use std::sync::{Arc, OnceLock};
+use infermux_types::{DType, DeviceName, Error, Precision, Result, Signature, TensorSpec, bail, text};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub(crate) struct Description {
     /// Those of the list, and then the variants, which the application knows only as their engines.
@@ -28,6 +28,8 @@ pub(crate) struct Description {
     pub(crate) clock: Clock,
     /// Set, once a device has compiled, before any handle is given out. `None` if compiling was given up.
     pub(crate) interface: OnceLock<Option<Interface>>,
+    /// For each candidate, the precision that its plugin stated when it last compiled. Nothing is taken under these locks.
+    precisions: Vec<Mutex<Option<Precision>>>,
 }
 
 /// The model as the application sees it.
@@ -67,6 +69,7 @@ impl Description {
     ) -> Self {
         Self {
             has_loops: candidates.iter().any(|candidate| candidate.graph.is_some_and(|graph| graph.has_loops)),
+            precisions: candidates.iter().map(|_| Mutex::default()).collect(),
             candidates,
             recalled,
             absent,
@@ -88,12 +91,19 @@ impl Description {
         self.candidates.iter().filter_map(|candidate| candidate.graph.map(&has_it)).max()
     }
 
-    pub(crate) fn precision_of(&self, candidate: CandidateId) -> Precision {
+    /// Keeps what a candidate's plugin states of the model that it has just compiled.
+    pub(crate) fn note_precision(&self, candidate: CandidateId, precision: Option<Precision>) {
+        *lock(&self.precisions[candidate]) = precision;
+    }
+
+    /// What the limits on a candidate's answers must allow for.
+    pub(crate) fn precision_of(&self, candidate: CandidateId) -> difference::Precision {
         let Candidate { device, args, graph, .. } = &self.candidates[candidate];
         let Signature { inputs, outputs } = &self.interface().signature;
-        let mut graph = graph.unwrap_or_default();
-        graph.is_half |= inputs.iter().chain(outputs).any(|spec| matches!(spec.dtype(), DType::F16 | DType::BF16));
-        graph::precision(device, &args.settings, graph)
+        let is_half = inputs.iter().chain(outputs).any(|spec| matches!(spec.dtype(), DType::F16 | DType::BF16));
+        let of_tensors = if is_half { Precision::Fp16 } else { Precision::Fp32 };
+        let of_file = graph.map_or(of_tensors, |graph| graph.precision.max(of_tensors));
+        graph::precision(device, &args.settings, *lock(&self.precisions[candidate]), of_file)
     }
 
     pub(crate) fn candidate_ids(&self) -> impl Iterator<Item = CandidateId> + Clone + use<> {

@@ -1,11 +1,11 @@
 //! What a model's graph shows of how its answers may vary, where the host can read it.
 
-use crate::difference::Precision;
+use crate::difference;
 use infermux_runtime::Device;
-use infermux_types::DeviceKind;
+use infermux_types::{DeviceKind, Precision};
 
 /// What kinds of operator and weight a model's file has.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct GraphTraits {
     /// It ranks or picks rows, as with `TopK` or NMS, so they may change places in another precision.
     pub picks: bool,
@@ -13,29 +13,26 @@ pub struct GraphTraits {
     pub is_random: bool,
     /// It loops for as long as its inputs say, so a run may never end.
     pub has_loops: bool,
-    /// It computes in 16-bit floats.
-    pub is_half: bool,
-    /// It is quantised.
-    pub is_quantized: bool,
+    /// The narrowest type that the file itself has it compute in.
+    pub precision: Precision,
 }
 
-/// The narrowest type that a device is known to use, from its kind, its setting `precision`, and the model's file.
-pub(super) fn precision(device: &Device, settings: &[(String, String)], graph: GraphTraits) -> Precision {
-    let setting = settings.iter().find(|(key, _)| key == "precision").map(|(_, value)| value.to_ascii_lowercase());
-    let of_setting = match setting.as_deref() {
-        None | Some("fp32" | "f32" | "model") => Precision::Full,
-        Some(value) if value.ends_with('8') => Precision::Int8,
-        Some(_) => Precision::Half,
-    };
+/// The narrowest type that a device may be using. `compiled` is what its plugin states, and `of_file` the model's own.
+pub(super) fn precision(
+    device: &Device,
+    settings: &[(String, String)],
+    compiled: Option<Precision>,
+    of_file: Precision,
+) -> difference::Precision {
     let of_kind = match device.hardware.kind {
-        Some(DeviceKind::Fpga) => Precision::Int8,
-        Some(DeviceKind::Npu | DeviceKind::Dla) => Precision::Half,
-        _ => Precision::Full,
+        Some(DeviceKind::Fpga) => Some(Precision::Int8),
+        Some(DeviceKind::Npu | DeviceKind::Dla) => Some(Precision::Fp16),
+        _ => None,
     };
-    let of_file = [(graph.is_quantized, Precision::Int8), (graph.is_half, Precision::Half)];
-    of_file
-        .into_iter()
-        .filter(|(has_it, _)| *has_it)
-        .map(|(_, precision)| precision)
-        .fold(of_setting.max(of_kind), Ord::max)
+    let of_device = compiled.or_else(|| device.capabilities(settings).allowed_precision.max(of_kind));
+    match of_device.map_or(of_file, |of_device| of_device.max(of_file)) {
+        Precision::Fp32 => difference::Precision::Full,
+        Precision::Int8 => difference::Precision::Int8,
+        _ => difference::Precision::Half,
+    }
 }

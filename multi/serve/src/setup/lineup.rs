@@ -9,7 +9,7 @@ use super::settings::Settings;
 use super::stated::Stated;
 use infermux_runtime::{Device, Registry};
 use infermux_sched::MAX_CANDIDATES;
-use infermux_types::{DeviceKind, DeviceName, Error, MAX_BATCH_SETTING, OVERRIDES_SETTING, Result, bail, error};
+use infermux_types::{DeviceKind, DeviceName, Error, Result, bail, error};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -110,11 +110,13 @@ impl Lineup {
             };
             let mut own = Settings { workers: choice.workers, ..Settings::default() };
             let has_defaults = Some(path) == files.common.as_ref() && !lineup.stated.inputs_with_defaults.is_empty();
-            if has_defaults && Settings::has(&choice.device, OVERRIDES_SETTING) {
-                own.set(&choice.device, OVERRIDES_SETTING, "true")?;
+            if has_defaults && let Some(key) = &choice.device.stated.overridable_inputs_setting {
+                own.set(&choice.device, key, "true")?;
             }
-            if options.batching && Settings::has(&choice.device, MAX_BATCH_SETTING) {
-                own.set(&choice.device, MAX_BATCH_SETTING, MAX_BATCH)?;
+            if options.batching
+                && let Some(key) = &choice.device.stated.max_batch_setting
+            {
+                own.set(&choice.device, key, MAX_BATCH)?;
             }
             for (family, key, value) in &options.suggestions {
                 if *family == choice.device.name.family {

@@ -4,7 +4,7 @@
 
 use super::scope::{Scope, kind_of};
 use infermux_onnx::proto::{Graph, Model, Node, Tensor};
-use infermux_onnx::{Survey, code_of};
+use infermux_onnx::{Outline, code_of};
 use infermux_sdk::DType;
 use std::collections::HashSet;
 
@@ -13,8 +13,8 @@ const OLDEST_OPSET: i64 = 9;
 const MINUS_ONE: &str = "#division.minus_one";
 
 /// Whether the model is worth reading.
-pub(super) fn may_trap(survey: &Survey) -> bool {
-    cfg!(target_arch = "x86_64") && ["Div", "Mod"].iter().any(|&kind| survey.operators.contains(kind))
+pub(super) fn may_trap(outline: &Outline) -> bool {
+    cfg!(target_arch = "x86_64") && ["Div", "Mod"].iter().any(|&kind| outline.operators.contains(kind))
 }
 
 /// The model is one from [`Model::load`]. Returns whether it has changed.

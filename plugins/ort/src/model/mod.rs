@@ -8,8 +8,8 @@ use crate::ports::Side;
 use crate::provider::Offer;
 use crate::slot::OrtSlot;
 use infermux_onnx::guard::{Checks, PROBES};
-use infermux_onnx::{Declarations, Snapshot, Survey, proto};
-use infermux_sdk::{CompileArgs, DeviceKind, ErrorKind, Model, Result, Signature, TensorSpec, bail, error};
+use infermux_onnx::{Outline, Snapshot, proto};
+use infermux_sdk::{CompileArgs, DeviceKind, ErrorKind, Model, ModelInfo, Result, Signature, TensorSpec, bail, error};
 use ort_sys::{OrtAllocatorType, OrtMemType, OrtMemoryInfo, OrtSession};
 pub(crate) use saturation::Reach;
 use std::ffi::CString;
@@ -28,7 +28,7 @@ const DISABLED_OPTIMIZERS: &str = "optimization.disable_specified_optimizers";
 pub(crate) struct Source<'a> {
     contents: Contents<'a>,
     /// `None` for a file in ONNX Runtime's own format.
-    declared: Option<Declarations>,
+    declared: Option<Outline>,
     checks: Checks,
     takes_overrides: bool,
     /// Whether ONNX Runtime must be kept from quantising float weights itself.
@@ -64,18 +64,17 @@ impl<'a> Source<'a> {
         let (path, options) = (&*args.path, args.setting::<String>(SESSION_OPTIONS)?.unwrap_or_default());
         let mut source = Self {
             contents: Contents::File(path),
-            declared: (!infermux_onnx::is_in_ort_format(path)).then(|| Declarations::read(path)).transpose()?,
+            declared: (!infermux_onnx::is_in_ort_format(path)).then(|| Outline::read(path)).transpose()?,
             checks: Checks::default(),
             takes_overrides: args.setting(infermux_sdk::OVERRIDES_SETTING)?.unwrap_or(false),
             keeps_float_weights: false,
         };
         let Some(declared) = &source.declared else { return Ok(source) };
-        let survey = Survey::read(path)?;
-        let has_other_files = !survey.weight_locations.is_empty();
+        let has_other_files = !declared.weight_locations.is_empty();
         if has_other_files && options.contains(WEIGHTS_FOLDER) {
             bail!(BadConfig, "{WEIGHTS_FOLDER} cannot be set: put the model, or a link to it, beside its weights");
         }
-        let (may_saturate, may_trap) = (saturation::may_saturate(&survey), division::may_trap(&survey));
+        let (may_saturate, may_trap) = (saturation::may_saturate(declared), division::may_trap(declared));
         if may_saturate || may_trap {
             let mut model = proto::Model::load(path)?;
             if source.takes_overrides && !declared.inputs_with_defaults.is_empty() {
@@ -96,11 +95,12 @@ impl<'a> Source<'a> {
     }
 
     pub(crate) fn guarded(path: &'a Path, guard: impl FnOnce(&mut proto::Model) -> Result<Checks>) -> Result<Self> {
-        infermux_onnx::read_signature(path)?;
+        let outline = Outline::read(path)?;
+        outline.signature()?;
         let mut model = proto::Model::load(path)?;
         let checks = guard(&mut model)?;
         saturation::prevent(&mut model, Reach::ProductsOfBytes);
-        let (contents, declared) = (Contents::Bytes(model.into_limited_bytes()?), Some(Declarations::read(path)?));
+        let (contents, declared) = (Contents::Bytes(model.into_limited_bytes()?), Some(outline));
         Ok(Self { contents, declared, checks, takes_overrides: false, keeps_float_weights: false })
     }
 }
@@ -141,7 +141,8 @@ impl Session {
         Ok(session)
     }
 
-    pub(crate) fn open(&mut self, source: Source, options: &SessionOptions) -> Result<()> {
+    /// It gives the tensors, and the precision of the file.
+    pub(crate) fn open(&mut self, source: Source, options: &SessionOptions) -> Result<ModelInfo> {
         let (runtime, environment) = (self.runtime, self.runtime.environment()?);
         options.set(c"session.load_model_format", if source.declared.is_some() { c"ONNX" } else { c"ORT" })?;
         if source.keeps_float_weights {
@@ -166,7 +167,11 @@ impl Session {
         };
         let is_of_device = |why: &infermux_sdk::Error| matches!(why.kind(), ErrorKind::Lost | ErrorKind::Transient);
         opened.map_err(|why| if is_of_device(&why) { why } else { error!(Unsupported, "{why}") })?;
-        self.describe(source)
+        let precision = source.declared.as_ref().map(|outline| outline.precision);
+        self.describe(source)?;
+        let mut info = ModelInfo::new(self.signature.inputs.clone(), self.signature.outputs.clone());
+        info.precision = precision;
+        Ok(info)
     }
 
     /// The file's word counts, where it has one, so that every device gives the same tensors.

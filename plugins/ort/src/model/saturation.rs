@@ -7,7 +7,7 @@
 
 use super::scope::{Scope, kind_of};
 use infermux_onnx::proto::{Attribute, Graph, Model, Node, Tensor};
-use infermux_onnx::{Survey, code_of};
+use infermux_onnx::{Outline, code_of};
 use infermux_sdk::DType;
 use std::collections::{HashMap, HashSet};
 
@@ -50,8 +50,8 @@ fn processor_saturates() -> bool {
 }
 
 /// Whether the model is worth reading.
-pub(crate) fn may_saturate(survey: &Survey) -> bool {
-    processor_saturates() && survey.operators.iter().any(|kind| kind == "DequantizeLinear" || operands(kind).is_some())
+pub(crate) fn may_saturate(outline: &Outline) -> bool {
+    processor_saturates() && outline.operators.iter().any(|kind| kind == "DequantizeLinear" || operands(kind).is_some())
 }
 
 #[derive(Default)]

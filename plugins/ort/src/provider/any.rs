@@ -3,8 +3,8 @@
 use super::{Offer, Provider, Target};
 use crate::library::Runtime;
 use crate::model::OrtModel;
-use infermux_onnx::Precision;
-use infermux_sdk::{Blob, CompileArgs, Device, DeviceKind, ModelInfo, Plugin, Result, Usage, error, text};
+use infermux_onnx::allowed_precision;
+use infermux_sdk::{Blob, CompileArgs, Device, DeviceKind, ModelInfo, Plugin, Precision, Result, Usage, error, text};
 use std::path::{Path, PathBuf};
 
 /// Providers share no option for their precision, and do not say what they use. These are the ones that are known to
@@ -60,7 +60,7 @@ impl Plugin for AnyProvider {
         let offer = offer.ok_or_else(|| error!(Lost, "there is no {}", args.device))?;
         let kind = offer.kind.unwrap_or(DeviceKind::Npu);
         let mut target = Target::new(offer, kind, args)?;
-        let wants_full = !matches!(Precision::choose(args)?, Precision::Bf16 | Precision::Fp16);
+        let wants_full = !matches!(allowed_precision(args)?, Precision::Bf16 | Precision::Fp16);
         let known = FULL_PRECISION.iter().find(|(provider, key, _)| {
             wants_full
                 && kind != DeviceKind::Npu
@@ -71,6 +71,7 @@ impl Plugin for AnyProvider {
         let (model, mut info) = target.compile(args)?;
         if known.is_none() {
             info.notes += "; the provider chooses the precision";
+            info.precision = None;
         }
         if known.is_none() && wants_full {
             let (device, file) = (&args.device, text::file_name(&args.path));

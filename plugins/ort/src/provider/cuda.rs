@@ -3,8 +3,10 @@
 use super::{Offer, Provider, Target};
 use crate::library::Runtime;
 use crate::model::OrtModel;
-use infermux_onnx::{Precision, installed};
-use infermux_sdk::{Blob, CompileArgs, Device, DeviceKind, Hardware, ModelInfo, Plugin, Result, Usage, bail, error};
+use infermux_onnx::{allowed_precision, installed};
+use infermux_sdk::{
+    Blob, CompileArgs, Device, DeviceKind, Hardware, ModelInfo, Plugin, Precision, Result, Usage, bail, error,
+};
 use once_cell::sync::OnceCell;
 use std::ffi::{CStr, c_char, c_int};
 use std::path::{Path, PathBuf};
@@ -113,6 +115,7 @@ impl Plugin for Cuda {
             let mut device = gpu.offer.describe(&gpu.name, &["*"]);
             device.index = Some(index);
             device.hardware = Some(gpu.pci_address.clone());
+            device.capabilities.precisions = vec![Precision::Fp32, Precision::Tf32];
             device.simulated = gpu.name.contains("stand-in");
             device
         };
@@ -126,12 +129,13 @@ impl Plugin for Cuda {
         if args.settings().any(|(key, _)| ["device_id", "use_tf32"].contains(&key)) {
             bail!(BadConfig, "the device's name gives device_id, and precision=tf32 gives use_tf32");
         }
-        let uses_tf32 = Precision::choose(args)? != Precision::Fp32;
+        let uses_tf32 = allowed_precision(args)? != Precision::Fp32;
         target.options.push(("device_id".into(), index.to_string()));
         target.options.push(("use_tf32".into(), u8::from(uses_tf32).to_string()));
         let (model, mut info) = target.compile(args)?;
         if uses_tf32 {
             info.notes += "; it computes float32 in TF32";
+            info.precision = info.precision.max(Some(Precision::Tf32));
         }
         Ok((model, info))
     }

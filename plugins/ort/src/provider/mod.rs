@@ -15,7 +15,7 @@ pub use vulkan::Vulkan;
 
 use crate::library::{Runtime, Shared, c_string, items, ort, text_of};
 use infermux_onnx::installed;
-use infermux_sdk::{Device, DeviceKind, Hardware, Result, bail, error};
+use infermux_sdk::{Device, DeviceKind, Hardware, PRECISION_SETTING, Result, bail, error};
 use memory::HostMemory;
 use ort_sys::{OrtEpDevice, OrtHardwareDevice, OrtHardwareDeviceType, OrtKeyValuePairs};
 use std::ffi::CStr;
@@ -158,6 +158,7 @@ impl Offer {
         device.memory_domain = self.memory.map(|_| self.domain());
         device.formats = vec!["onnx".into()];
         device.settings = target::SETTINGS.iter().chain(options).map(|&key| key.into()).collect();
+        device.capabilities.precision_setting = Some(PRECISION_SETTING.into());
         device
     }
 

@@ -8,14 +8,14 @@ use crate::model::{OrtModel, Reach, Session, Source};
 use crate::options::{CUSTOM_OPS, SESSION_OPTIONS, SessionOptions};
 use infermux_onnx::guard::guard;
 use infermux_onnx::proto::Model;
-use infermux_onnx::{Cores, Precision};
-use infermux_sdk::{CompileArgs, DeviceKind, ModelInfo, Result, bail, error};
+use infermux_onnx::{Cores, allowed_precision};
+use infermux_sdk::{CompileArgs, DeviceKind, ModelInfo, PRECISION_SETTING, Result, bail, error};
 use std::ffi::CString;
 
 const FALLBACK: &str = "cpu_fallback";
 
 /// The keys that every provider's device has. Any other is one of the provider's options.
-pub(super) const SETTINGS: [&str; 4] = [Precision::SETTING, FALLBACK, CUSTOM_OPS, SESSION_OPTIONS];
+pub(super) const SETTINGS: [&str; 4] = [PRECISION_SETTING, FALLBACK, CUSTOM_OPS, SESSION_OPTIONS];
 
 /// A captured graph replays its first request's buffers, and so silently repeats that answer.
 const CAPTURES: [&str; 2] = ["enableGraphCapture", "enable_cuda_graph"];
@@ -29,7 +29,7 @@ pub(super) struct Target<'a> {
 
 impl<'a> Target<'a> {
     pub(super) fn new(offer: &'a Offer, kind: DeviceKind, args: &CompileArgs) -> Result<Self> {
-        Precision::choose(args)?;
+        allowed_precision(args)?;
         if let Some((key, _)) = args.settings().find(|(key, _)| CAPTURES.contains(key)) {
             bail!(BadConfig, "{key} cannot be set: a captured graph gives wrong answers for the host's tensors");
         }
@@ -66,7 +66,7 @@ impl<'a> Target<'a> {
                 session.open(source, &options)
             })
         };
-        opened.map_err(|why| self.blame(args, why))?;
+        let mut info = opened.map_err(|why| self.blame(args, why))?;
         // SAFETY: the session is open.
         let placement = unsafe { Placement::of(runtime, session.handle.0) }?;
         placement.check(self.cpu_fallback)?;
@@ -75,7 +75,6 @@ impl<'a> Target<'a> {
             bail!(Unsupported, "WebGPU can be wrong for an If within one whose condition is constant");
         }
 
-        let mut info = ModelInfo::new(session.signature.inputs.clone(), session.signature.outputs.clone());
         info.notes = placement.to_string();
         if self.kind == DeviceKind::Cpu {
             info.workers = Cores::fill(args.hint, args.workers, None).workers;

@@ -1,8 +1,7 @@
 use crate::{Role, Tell, value};
+use infermux_onnx::proto;
 use rten::{NodeId, RunOptions, ThreadPool, Value};
-use rten_onnx::onnx::{DataLocation, ModelProto, TensorProto, ValueInfoProto};
 use std::error::Error;
-use std::fs;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
@@ -18,53 +17,38 @@ pub(crate) struct Evaluator {
     outputs: Vec<(NodeId, i32)>,
 }
 
-/// An engine holds its weights, wherever the model kept them.
-fn bring_inside(weight: &mut TensorProto, model: &Path) -> Result<()> {
-    let entry = |key| weight.external_data.iter().find(|entry| entry.key.as_deref() == Some(key))?.value.as_deref();
-    let path = model.with_file_name(entry("location").unwrap_or_default());
-    let file = fs::read(&path).map_err(|why| format!("Failed to open file {}: {why}", path.display()))?;
-    let start = entry("offset").map_or(Ok(0), str::parse)?;
-    let end = entry("length").map_or(Ok(file.len()), |length| length.parse().map(|length: usize| start + length))?;
-    weight.raw_data = Some(file.get(start..end).ok_or("a file of weights is cut off")?.to_vec().into());
-    (weight.data_location, weight.external_data) = (None, Vec::new());
-    Ok(())
-}
-
 /// Tells a tensor, and gives its name and type.
-fn declare(role: Role, tensor: &ValueInfoProto, tell: Tell) -> Result<(String, i32)> {
-    let name = tensor.name.clone().unwrap_or_default();
-    let declared = tensor.r#type.as_ref().and_then(|kind| kind.tensor_type.as_ref());
-    let dtype = declared.and_then(|declared| value::tensorrt_type(declared.elem_type?));
-    let dtype = dtype.ok_or_else(|| format!("{name} has an unsupported type"))?;
+fn declare(role: Role, tensor: &proto::Value, tell: Tell) -> Result<(String, i32)> {
+    let name = tensor.name.clone();
+    let dtype =
+        tensor.dtype().and_then(value::tensorrt_type).ok_or_else(|| format!("{name} has an unsupported type"))?;
+    let declared = tensor.declared.as_ref().and_then(|kind| kind.tensor.as_ref());
     let shape = declared.and_then(|declared| declared.shape.as_ref()).ok_or_else(|| format!("{name} has no rank"))?;
-    tell(role, dtype, &name, &shape.dim.iter().map(|dim| dim.dim_value.unwrap_or(-1)).collect::<Vec<_>>(), &[]);
+    tell(role, dtype, &name, &shape.dims.iter().map(|dim| dim.size.unwrap_or(-1)).collect::<Vec<_>>(), &[]);
     Ok((name, dtype))
 }
 
 impl Evaluator {
     pub(crate) fn load(path: Option<&Path>, onnx: &[u8], tell: Tell) -> Result<Self> {
-        let file = path.map(fs::read).transpose()?;
-        let mut model = ModelProto::parse_buf(file.as_deref().unwrap_or(onnx))?;
+        let mut model = path.map_or_else(|| proto::Model::from_bytes(onnx.into()), proto::Model::read)?;
         if let Some(path) = path {
-            let weights = model.graph.iter_mut().flat_map(|graph| &mut graph.initializer);
-            let mut outside = weights.filter(|weight| weight.data_location == Some(DataLocation::EXTERNAL));
-            outside.try_for_each(|weight| bring_inside(weight, path))?;
-            tell(Role::Model, 0, "", &[], &model.write_buf()?);
+            // An engine holds its weights, wherever the model kept them.
+            model.read_external_weights(path)?;
+            tell(Role::Model, 0, "", &[], &model.clone().into_bytes());
         }
         let graph = model.graph.as_mut().ok_or("the model has no graph")?;
-        for (index, node) in graph.node.iter_mut().enumerate() {
-            let kind = node.op_type.get_or_insert_default();
-            let name = node.name.clone().filter(|name| !name.is_empty()).unwrap_or_else(|| format!("{kind}_{index}"));
+        for (index, proto::Node { name, kind, .. }) in graph.nodes.iter_mut().enumerate() {
+            let name = if name.is_empty() { format!("{kind}_{index}") } else { name.clone() };
             tell(Role::Node, 0, &name, &[], kind.as_bytes());
             kind.truncate(kind.find('_').unwrap_or(kind.len()));
         }
-        let is_fed = |input: &&ValueInfoProto| graph.initializer.iter().all(|weight| weight.name != input.name);
-        let inputs = graph.input.iter().filter(is_fed).map(|input| declare(Role::Input, input, tell));
+        let is_fed = |input: &&proto::Value| graph.weights.iter().all(|weight| weight.name != input.name);
+        let inputs = graph.inputs.iter().filter(is_fed).map(|input| declare(Role::Input, input, tell));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let outputs =
-            graph.output.iter().map(|output| declare(Role::Output, output, tell)).collect::<Result<Vec<_>>>()?;
+            graph.outputs.iter().map(|output| declare(Role::Output, output, tell)).collect::<Result<Vec<_>>>()?;
 
-        let engine = rten::Model::load(model.write_buf()?)?;
+        let engine = rten::Model::load(model.into_bytes())?;
         Ok(Self {
             inputs: inputs.iter().map(|(name, _)| Ok(engine.node_id(name)?)).collect::<Result<_>>()?,
             outputs: outputs.iter().map(|(name, dtype)| Ok((engine.node_id(name)?, *dtype))).collect::<Result<_>>()?,

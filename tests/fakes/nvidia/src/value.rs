@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 use half::f16;
+use infermux_types::DType;
 use rten::Value;
-use rten_onnx::onnx::DataType;
 use rten_tensor::{AsView, Layout, Tensor};
 use std::convert::identity;
 
@@ -15,15 +15,15 @@ const BOOL: i32 = 4;
 const UINT8: i32 = 5;
 const INT64: i32 = 8;
 
-pub(crate) fn tensorrt_type(onnx: DataType) -> Option<i32> {
+pub(crate) fn tensorrt_type(onnx: DType) -> Option<i32> {
     Some(match onnx {
-        DataType::FLOAT => FLOAT,
-        DataType::FLOAT16 => HALF,
-        DataType::INT8 => INT8,
-        DataType::INT32 => INT32,
-        DataType::BOOL => BOOL,
-        DataType::UINT8 => UINT8,
-        DataType::INT64 => INT64,
+        DType::F32 => FLOAT,
+        DType::F16 => HALF,
+        DType::I8 => INT8,
+        DType::I32 => INT32,
+        DType::Bool => BOOL,
+        DType::U8 => UINT8,
+        DType::I64 => INT64,
         _ => return None,
     })
 }

@@ -17,7 +17,7 @@ use crate::library::Runtime;
 use crate::model::OrtModel;
 use adapter::{Adapter, Adapters};
 use infermux_onnx::installed;
-use infermux_sdk::{CompileArgs, Device, DeviceKind, Hardware, ModelInfo, Plugin, Result, bail, error};
+use infermux_sdk::{CompileArgs, Device, DeviceKind, Hardware, ModelInfo, Plugin, Precision, Result, bail, error};
 use layer::Layer;
 use once_cell::sync::OnceCell;
 use std::path::PathBuf;
@@ -88,6 +88,7 @@ fn describe(index: u32, adapter: &Adapter, offer: &Offer) -> Device {
     device.kind = Some(DeviceKind::Gpu);
     device.hardware =
         if adapter.is_software() { Some(Hardware::PROCESSOR.into()) } else { adapter.pci_address.clone() };
+    device.capabilities.precisions = vec![Precision::Fp32];
     device.can_hang = true;
     device
 }
