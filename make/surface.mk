@@ -1,4 +1,4 @@
-.PHONY: rust-docs rust-surface rust-snapshot command-snapshot
+.PHONY: rust-docs rust-surface rust-snapshot command-snapshot options
 
 LINT_STEPS += rust-surface
 
@@ -22,3 +22,6 @@ command-snapshot: PROFILE := dev
 command-snapshot: $(VENV)/.installed nvidia-fakes ## Accept a change to the command's flags or JSON
 	$(VENV)/bin/python -m tests.surface.command > target/command.txt
 	mv target/command.txt tests/surface/command.txt
+
+options: $(VENV)/.installed python-link ## Rewrite docs/options.md and Python's type hints, after a change to the compile options
+	PYTHONPATH=frontends/python $(VENV)/bin/python scripts/options.py

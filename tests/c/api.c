@@ -149,7 +149,7 @@ static void a_hung_request_expires_or_is_cancelled(void) {
 }
 
 static void bad_options_are_named(void) {
-    const char *bad[][2] = {{"strict", "lacks an ="},      {"strict=yes", "true or false"}, {"colour=red", "the keys"},
+    const char *bad[][2] = {{"strict", "lacks an ="},      {"strict=yes", "true or false"}, {"colour=red", "colour"},
                             {"RTEN:wrokers=1", "wrokers"},  {"max_requests=0", "above 0"},   {"hint=x", "latency"},
                             {"shape=x[1,-8]", "sizes"},     {"file=net.onnx", "lacks an ="}, {"bind=x=zed", "zed"},
                             {"simulate=/absent", "absent"}, {"priority=urgent", "high, medium"},

@@ -44,6 +44,13 @@ def test_flags_fill_in_what_the_file_leaves_open_and_one_file_may_be_there_twice
     assert "== cameras ==" in text and "== cameras#2 ==" in text and text.count("ORT     active") == 2
 
 
+def test_a_compile_option_in_the_file_wins_over_its_flag(workload):
+    models = '[[model]]\npath = "background.onnx"\n' * 2 + 'shape = "[3,8]"\nset = "ORT:workers=3"'
+    flags = ["-d", "ORT", "-niter", "3", "--shape", "[2,8]", "--set", "ORT:workers=1"]
+    (report,) = json_lines(*workload(models), *flags)
+    assert [(it["rows_per_request"], it["devices"][0]["workers"]) for it in report["models"]] == [(2, 1), (3, 3)]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -52,6 +59,9 @@ def test_flags_fill_in_what_the_file_leaves_open_and_one_file_may_be_there_twice
         ("rate = 90", "rate = 0", "line 7"),
         ("rate = 90", "rate = 1e-300", "line 7"),
         ("rate = 90", "rtae = 90", "unknown field `rtae`"),
+        ("nireq = 3", "tolerance = -1", "line 16, `tolerance = -1`: it takes a number"),
+        ("nireq = 3", 'set = ["DLA:workers=1", "DLA:wrokers=1"]', 'has no setting "wrokers"'),
+        ('path = "background.onnx"', "", "missing field `path`"),
         ("nireq = 3", "nireq = 0", "nireq must be from 1 to 65536"),
         ('"indexer"', '"cameras"', "another model has this name"),
         ("background.onnx", "absent.onnx", "indexer: "),

@@ -107,12 +107,12 @@ def test_a_bad_input_is_named_and_costs_nothing_else(tmp_path, dtype, inputs, me
     [
         ({"devices": "MULTI:RTEN,GUP"}, "GPU"),
         ({"settings": {"RTEN": {"wrokers": 1}}}, "wrokers"),
-        ({"settings": {"PERFORMANCE_HINT": "LATENCY"}}, "settings go by device"),
+        ({"settings": {"PERFORMANCE_HINT": "LATENCY"}}, 'but "PERFORMANCE_HINT" has'),
         ({"policy": "best"}, "no policy"),
         ({"hint": "fast"}, "no hint"),
-        ({"max_requests": 0}, "1 or more"),
+        ({"max_requests": 0}, "max_requests: .* above 0"),
         ({"shapes": {"x": [-1]}}, "cannot be fixed"),
-        ({"deadline": float("nan")}, "not a time"),
+        ({"deadline": float("nan")}, "deadline: it takes a time"),
     ],
 )
 def test_a_bad_option_is_named(negate, options, message):

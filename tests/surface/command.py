@@ -10,13 +10,17 @@ import numpy as np
 from tests.helpers.command import infermux
 from tests.helpers.models import one_node
 from tests.helpers.nvidia import Machine
+from tests.helpers.paths import ROOT
 
 
 def flags():
+    """Without the compile options, which docs/options.md records."""
+    options = re.findall(r"\| `(--[\w-]+)", (ROOT / "docs/options.md").read_text())
     commands = re.findall(r"^  (?!help)([a-z]+)  ", infermux("--help").stdout, re.MULTILINE)
     for name in commands:
         for flag in re.findall(r"^ +((?:-\w, )?--[\w-]+(?: <[^>]+>)?)", infermux(name, "-h").stdout, re.MULTILINE):
-            yield f"{name} {flag}"
+            if flag.split()[0] not in options or name in ("check", "conform"):
+                yield f"{name} {flag}"
 
 
 def fields(path, value):

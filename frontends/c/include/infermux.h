@@ -144,26 +144,17 @@ InfermuxError *infermux_devices(const char *const *options, InfermuxDevices **de
 void infermux_devices_free(InfermuxDevices *devices);
 
 /* Compiles the model in `path` for a device, such as "CPU", or for many, such as "MULTI:GPU,DLA0,DLA1". NULL means
- * "MULTI". It returns when the first is ready, and the others join as they can. `options` is NULL, or strings up to a NULL:
+ * "MULTI". It returns when the first is ready, and the others join as they can.
+ *
+ * `options` is NULL, or strings up to a NULL. Each is one of the options that docs/options.md lists, such as
+ * "hint=latency", "deadline_ms=25" or "shape=ids[1,128]", or one of these:
  *
  *   DEVICE:key=value     a setting of a device or a family, such as "DLA:isolate=true"
  *   file=DEVICE=PATH     that device's own file; `path` may be NULL if each has one
- *   cache_dir=PATH       where devices may keep what they build
- *   policy=NAME          adaptive (the default), priority or round-robin
- *   priority=NAME        high, medium (the default) or low, among the models with the same simulate and plugin_path
- *   hint=NAME            throughput (the default) or latency
- *   strict=true          wait for every named device, and fail if one cannot be used
- *   deadline_ms=N        for each request, from its start
- *   max_requests=N       how many may exist at once, from lending until the result is freed
- *   shape=ids[1,128]     fix the shapes of dynamic inputs, with commas between
- *   bind=NAME=NAME       pair two files' tensors, where names and shapes do not settle it
- *   batching=true        rows of the first dimension are independent: join and split requests
- *   tolerance=0.01       leave out a device whose outputs differ from the first's by more than this share
- *   preprocess=NAME=HOW  that input takes frames. HOW is imagenet, letterbox, unit or raw, and any changes to that, as in
- *                        letterbox,filter=linear,size=384x640,scale=1,mean=124:116:104,std=58
- *   dequantize=true      show float32 where the file has quantised integers
  *   simulate=PATH        add the simulated devices of a profile
  *   plugin_path=PATH     also load this plugin, or this folder of plugins
+ *
+ * Models with the same simulate and plugin_path share the devices.
  */
 InfermuxError *infermux_compile(const char *path, const char *devices, const char *const *options,
                                 InfermuxModel **model);

@@ -1,36 +1,29 @@
 //! The `key=value` strings that `infermux_compile` takes.
 
-use infermux::internal::NamedShapes;
-use infermux::{CompileOptions, Core, CoreBuilder, Error, ErrorKind, Model, ModelFiles, Result};
+use infermux::{CompileOptions, Core, CoreBuilder, Error, ErrorKind, Model, ModelFiles, OptionInfo, Result};
 use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
-use std::str::FromStr;
-use std::time::Duration;
-
-const KEYS: &str = "DEVICE:key, file, cache_dir, policy, priority, hint, strict, deadline_ms, max_requests, shape, bind, \
-                    preprocess, dequantize, batching, tolerance, simulate and plugin_path";
 
 pub struct Recipe {
     core: CoreBuilder,
     files: ModelFiles,
-    options: CompileOptions,
+    pub options: CompileOptions,
 }
 
 fn bad(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::BadConfig, message)
 }
 
-fn text(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes).map_err(|_| bad("it is not UTF-8"))
-}
-
 fn split(bytes: &[u8]) -> Result<(&str, &[u8])> {
     let at = bytes.iter().position(|&byte| byte == b'=').ok_or_else(|| bad("it lacks an ="))?;
-    Ok((text(&bytes[..at])?, &bytes[at + 1..]))
+    Ok((str::from_utf8(&bytes[..at]).map_err(|_| bad("it is not UTF-8"))?, &bytes[at + 1..]))
 }
 
-fn parse<T: FromStr>(value: &[u8], wanted: &str) -> Result<T> {
-    text(value)?.trim().parse().map_err(|_| bad(format_args!("it needs {wanted}")))
+fn declared(key: &str) -> Result<&'static OptionInfo> {
+    OptionInfo::find(key).ok_or_else(|| {
+        let keys = Vec::from_iter(OptionInfo::ALL.iter().map(|option| option.key)).join(", ");
+        bad(format_args!("the keys are DEVICE:key, {keys}, file, simulate and plugin_path"))
+    })
 }
 
 impl Recipe {
@@ -56,38 +49,13 @@ impl Recipe {
 
     fn apply(self, option: &[u8]) -> Result<Self> {
         let (Self { mut core, mut files, mut options }, (key, value)) = (self, split(option)?);
-        let (path, flag) = (OsStr::from_bytes, || parse(value, "true or false"));
-        let count = || parse(value, "a whole number above 0").map(std::num::NonZeroUsize::get);
+        let text = OsStr::from_bytes;
         match key {
-            "simulate" => core = core.simulate(path(value)),
-            "plugin_path" => core = core.plugin_path(path(value)),
-            "file" => files = split(value).map(|(device, file)| files.with(device, path(file)))?,
-            "cache_dir" => options = options.cache_dir(path(value)),
-            "policy" => options = options.policy(text(value)?.parse()?),
-            "priority" => options = options.priority(text(value)?.parse()?),
-            "hint" => options = options.hint(text(value)?.parse()?),
-            "strict" => options = options.strict(flag()?),
-            "batching" => options = options.batching(flag()?),
-            "tolerance" => options = options.tolerance(parse(value, "a number")?),
-            "dequantize" => options = options.dequantize(flag()?),
-            "deadline_ms" => {
-                let time = Duration::try_from_secs_f64(parse::<f64>(value, "milliseconds")? / 1e3);
-                options = options
-                    .deadline(time.ok().filter(|time| !time.is_zero()).ok_or_else(|| bad("it needs a time above 0"))?);
-            }
-            "max_requests" => options = options.max_requests(count()?),
-            "bind" => options = split(value).and_then(|(name, other)| Ok(options.bind(name, text(other)?)))?,
-            "preprocess" => {
-                options = split(value).and_then(|(input, how)| Ok(options.preprocess(input, text(how)?.parse()?)))?
-            }
-            "shape" => {
-                let NamedShapes(shapes) = text(value)?.parse().map_err(bad)?;
-                options = shapes.iter().fold(options, |options, (input, shape)| options.shape(input, shape));
-            }
-            _ => {
-                let (device, key) = key.split_once(':').ok_or_else(|| bad(format_args!("the keys are {KEYS}")))?;
-                options = options.set(device, key, text(value)?);
-            }
+            "simulate" => core = core.simulate(text(value)),
+            "plugin_path" => core = core.plugin_path(text(value)),
+            "file" => files = split(value).map(|(device, file)| files.with(device, text(file)))?,
+            _ if key.contains(':') => options = declared("set")?.apply(options, &[], text(option))?,
+            _ => options = declared(key)?.apply(options, &[], text(value))?,
         }
         Ok(Self { core, files, options })
     }

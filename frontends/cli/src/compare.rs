@@ -3,7 +3,7 @@ use crate::flags::{self, ModelFlags};
 use crate::random_inputs::RandomInputs;
 use crate::{Global, Outcome, console, numbers};
 use infermux::internal::NamedShapes;
-use infermux::{Completed, DeviceState, Model, Tensor};
+use infermux::{CompileOptions, Completed, DeviceState, Model, Tensor};
 use serde::Serialize;
 use serde_json::json;
 
@@ -109,7 +109,8 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     let list = args.model.devices();
     let list = if list.contains(',') && !list.contains(':') { format!("MULTI:{list}") } else { list.into() };
     // A comparison that left a named device out would pass for the wrong reason.
-    let model = args.model.compile(global, &list, args.model.options(args.input.makes_floats()).strict(true))?;
+    let options = args.model.options(CompileOptions::new().dequantize(args.input.makes_floats())).strict(true);
+    let model = args.model.compile(global, &list, options)?;
     let blank = |spec: &infermux::TensorSpec| Difference {
         name: spec.name().into(),
         within_limits: true,

@@ -1,14 +1,13 @@
 //! The flags that commands share, and the model that they describe.
 
+use crate::options::OptionFlags;
 use crate::{Global, Stop, console};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::ProgressBar;
-use infermux::internal::NamedShapes;
-use infermux::{Change, CompileOptions, DeviceEvent, Hint, Model, ModelFiles, Policy};
+use infermux::{Change, CompileOptions, DeviceEvent, Model, ModelFiles};
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -20,43 +19,8 @@ pub struct ModelFlags {
     /// A device, or a list such as MULTI:GPU,DLA0,DLA1 [default: MULTI, which is every device that can take the model]
     #[arg(short, long, aliases = ["d", "device"], allow_hyphen_values = true)]
     pub devices: Option<String>,
-    /// Pair two files' tensors, where names and shapes do not settle it
-    #[arg(long, value_name = "NAME=NAME", value_parser = parse_bind)]
-    bind: Vec<(String, String)>,
-    /// A device setting, such as CPU:threads=2 or DLA:isolate=true
-    #[arg(long, value_name = "DEVICE:KEY=VALUE", value_parser = parse_setting)]
-    pub set: Vec<[String; 3]>,
-    /// How requests are shared among devices
-    #[arg(long, default_value = "adaptive", value_parser = PossibleValuesParser::new(["adaptive", "priority", "round-robin"]).try_map(|name| name.parse::<Policy>()))]
-    pub policy: Policy,
-    /// What to tune for [default: throughput; latency for `bench -api sync`]
-    #[arg(long, value_name = "throughput|latency")]
-    pub hint: Option<Hint>,
-    /// Each request's deadline, from its start
-    #[arg(long, value_name = "N", value_parser = crate::numbers::positive)]
-    pub deadline_ms: Option<f64>,
-    /// Rows of the first dimension are independent: join waiting requests, and split large ones
-    #[arg(long)]
-    pub batching: bool,
-    /// Leave out a device whose outputs differ from the first's by more than this share of their norm
-    #[arg(long, value_name = "SHARE", value_parser = crate::numbers::non_negative, allow_negative_numbers = true)]
-    pub tolerance: Option<f64>,
-    /// Wait for every named device, and fail if one cannot be used
-    #[arg(long)]
-    pub strict: bool,
-    /// Fix dynamic inputs when compiling, as ids[1,128],mask[1,128]
-    #[arg(long, value_name = "SHAPES")]
-    pub shape: Option<NamedShapes>,
-    /// Use float32 where the model has quantised integers; --preprocess and --labels imply it
-    #[arg(long)]
-    dequantize: bool,
-    /// Where devices may keep what they build, and the choice among engines is remembered
-    #[arg(long = "cache_dir", alias = "cache-dir", value_name = "DIR")]
-    cache_dir: Option<PathBuf>,
-}
-
-fn parse_bind(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(a, b)| (a.into(), b.into())).ok_or("write it as NAME=NAME")
+    #[command(flatten)]
+    pub options: OptionFlags,
 }
 
 pub fn parse_setting(text: &str) -> Result<[String; 3], &'static str> {
@@ -104,20 +68,9 @@ impl ModelFlags {
         Ok(own.into_iter().fold(files, |files, (device, path)| files.with(device.unwrap_or_default(), path)))
     }
 
-    /// `needs_floats` is for work that makes no sense on a quantised model's integers.
-    pub fn options(&self, needs_floats: bool) -> CompileOptions {
-        let bars = Mutex::default();
-        let mut options =
-            CompileOptions::new().policy(self.policy).hint(self.hint.unwrap_or_default()).strict(self.strict);
-        options = self.set.iter().fold(options, |options, [device, key, value]| options.set(device, key, value));
-        options = options.batching(self.batching).dequantize(self.dequantize || needs_floats);
-        let shapes = self.shape.iter().flat_map(|shapes| &shapes.0);
-        options = shapes.fold(options, |options, (name, shape)| options.shape(name, shape));
-        options = self.bind.iter().fold(options, |options, (a, b)| options.bind(a, b));
-        options = self.tolerance.into_iter().fold(options, CompileOptions::tolerance);
-        options = self.cache_dir.iter().fold(options, CompileOptions::cache_dir);
-        options =
-            self.deadline_ms.iter().fold(options, |options, ms| options.deadline(Duration::from_secs_f64(ms / 1e3)));
+    /// The user's options, over those that the command would choose. They show the progress of compiling.
+    pub fn options(&self, defaults: CompileOptions) -> CompileOptions {
+        let (options, bars) = (self.options.over(defaults), Mutex::default());
         options.on_event(move |event| bars.lock().into_iter().for_each(|mut bars| show_compiling(&mut bars, event)))
     }
 

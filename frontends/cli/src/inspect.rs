@@ -2,7 +2,7 @@ use crate::bench::race::{self, LONGEST_RACE, Standing};
 use crate::flags::{self, ModelFlags};
 use crate::random_inputs::RandomInputs;
 use crate::{Global, Outcome, console};
-use infermux::{DeviceState, DeviceStats, Dim, Race, TensorSpec};
+use infermux::{CompileOptions, DeviceState, DeviceStats, Dim, Race, TensorSpec};
 use serde_json::{Value, json};
 
 #[derive(clap::Args)]
@@ -53,16 +53,15 @@ fn device_row(device: &DeviceStats) -> Vec<String> {
 }
 
 pub fn main(global: &Global, args: &Args) -> Outcome {
-    let mut options = args.model.options(false);
-    if args.model.deadline_ms.is_none() {
-        options = options.deadline(LONGEST_RACE);
-    }
+    let options = args.model.options(CompileOptions::new().deadline(LONGEST_RACE));
     let model = args.model.compile(global, args.model.devices(), options)?;
     model.wait_for_devices()?;
     if model.stats()?.devices.iter().filter(|device| device.race == Some(Race::Undecided)).count() > 1 {
         match RandomInputs::new(None).next(&model, 0.0) {
             Ok(inputs) => {
-                race::settle_alone(&model, inputs, args.model.hint.unwrap_or_default(), args.model.tolerance.is_some())?
+                let given = &args.model.options;
+                let has_tolerance = given.get::<f64>("tolerance").is_some();
+                race::settle_alone(&model, inputs, given.get("hint").unwrap_or_default(), has_tolerance)?
             }
             Err(_) => tracing::info!("to see the engines race, fix the inputs with --shape"),
         }

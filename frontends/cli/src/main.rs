@@ -11,6 +11,7 @@ mod flags;
 mod inspect;
 mod interrupt;
 mod numbers;
+mod options;
 mod random_inputs;
 mod run;
 mod shim;

@@ -2,7 +2,7 @@ use crate::files::{self, Contents, InputFlags};
 use crate::flags::{self, ModelFlags};
 use crate::top::{Class, Labels, Scores};
 use crate::{Global, Outcome, Stop, console, interrupt, numbers};
-use infermux::{Completed, Error, ErrorKind, Model, Tensor};
+use infermux::{CompileOptions, Completed, Error, ErrorKind, Model, Tensor};
 use serde_json::{Map, Value, json};
 use std::path::{Path, PathBuf};
 
@@ -38,10 +38,11 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     if let Some(folder) = &args.output {
         files::check_outputs(folder, &paths, args.model.paths().chain(args.labels.as_deref()))?;
     }
+    let defaults = CompileOptions::new().dequantize(args.input.makes_floats() || args.labels.is_some());
     let model = args.model.compile(
         global,
         args.model.devices(),
-        args.model.options(args.input.makes_floats() || args.labels.is_some()),
+        args.model.options(defaults),
     )?;
     args.input.check_usable(&paths, &model)?;
     let labels = args

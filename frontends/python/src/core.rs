@@ -1,64 +1,13 @@
 use crate::model::Model;
+use crate::options::Options;
 use crate::stats::Stats;
 use crate::{events, raise, waiting};
-use infermux::{CompileOptions, Error, ModelFiles};
+use infermux::Error;
 use pyo3::prelude::*;
 use std::path::PathBuf;
 
 #[pyclass(frozen, module = "infermux._native")]
 pub struct Core(infermux::Core);
-
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Options {
-    common_file: Option<PathBuf>,
-    device_files: Vec<(String, PathBuf)>,
-    settings: Vec<(String, String, String)>,
-    cache_dir: Option<PathBuf>,
-    policy: String,
-    priority: String,
-    hint: String,
-    strict: bool,
-    deadline: Option<f64>,
-    max_requests: Option<usize>,
-    shapes: Vec<(String, Vec<usize>)>,
-    bind: Vec<(String, String)>,
-    preprocess: Vec<(String, String)>,
-    dequantize: bool,
-    batching: bool,
-    tolerance: Option<f64>,
-    suggestions: Vec<(String, String, String)>,
-    is_drop_in: bool,
-    is_list_tentative: bool,
-    holds_files: bool,
-}
-
-impl Options {
-    fn files(&self) -> ModelFiles {
-        let common = self.common_file.as_ref().map(ModelFiles::from).unwrap_or_default();
-        self.device_files.iter().fold(common, |files, (device, path)| files.with(device, path))
-    }
-
-    fn for_compiling(&self) -> PyResult<CompileOptions> {
-        let hint = self.hint.parse().map_err(raise)?;
-        let mut options = CompileOptions::new().policy(self.policy.parse().map_err(raise)?).hint(hint);
-        options = options.priority(self.priority.parse().map_err(raise)?);
-        options = options.strict(self.strict).dequantize(self.dequantize).batching(self.batching);
-        options = self.settings.iter().fold(options, |options, (device, key, value)| options.set(device, key, value));
-        options = options.drop_in(self.is_drop_in).tentative_list(self.is_list_tentative).hold_files(self.holds_files);
-        options =
-            self.suggestions.iter().fold(options, |options, (family, key, value)| options.suggest(family, key, value));
-        options = self.shapes.iter().fold(options, |options, (input, shape)| options.shape(input, shape));
-        options = self.bind.iter().fold(options, |options, (name, other)| options.bind(name, other));
-        for (input, how) in &self.preprocess {
-            options = options.preprocess(input, how.parse().map_err(raise)?);
-        }
-        options = self.cache_dir.iter().fold(options, CompileOptions::cache_dir);
-        options = self.tolerance.into_iter().fold(options, CompileOptions::tolerance);
-        options = self.max_requests.into_iter().fold(options, CompileOptions::max_requests);
-        Ok(self.deadline.map(waiting::duration).transpose()?.into_iter().fold(options, CompileOptions::deadline))
-    }
-}
 
 #[derive(IntoPyObject)]
 struct DeviceInfo {

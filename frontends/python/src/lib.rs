@@ -13,6 +13,7 @@ mod inbox;
 mod log;
 mod metadata;
 mod model;
+mod options;
 mod reader;
 mod request;
 mod runner;
@@ -54,6 +55,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<runner::Runner>()?;
     module.add_function(wrap_pyfunction!(exit::prepare_exit, module)?)?;
     module.add_function(wrap_pyfunction!(metadata::read_metadata, module)?)?;
+    module.add_function(wrap_pyfunction!(options::declared_options, module)?)?;
     module.add_function(wrap_pyfunction!(was_forked_while_compiling, module)?)?;
     module.add_function(wrap_pyfunction!(log::open_log, module)?)?;
     module.add_function(wrap_pyfunction!(log::set_debug, module)?)

@@ -30,6 +30,7 @@ mod stated;
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/faults.md")]
 #[doc = include_str!("../../../docs/frames.md")]
+#[doc = include_str!("../../../docs/options.md")]
 #[doc = include_str!("../../../docs/rust.md")]
 #[doc = include_str!("../../../docs/several-models.md")]
 #[doc = include_str!("../../../docs/zero-copy.md")]
@@ -40,7 +41,8 @@ pub use half::{bf16, f16};
 pub use infermux_frames::{Color, Filter, Frame, Placement, Preprocess, Resize};
 pub use infermux_multi::{
     Change, CompileOptions, Completed, CoreStats, DeviceEvent, DeviceState, DeviceStats, Failed, Model, ModelFiles,
-    Overflow, Pending, Policy, Priority, Race, Request, RequestOptions, Stats, StreamReceiver, StreamSender, TensorKey,
+    OptionInfo, OptionKind, Overflow, Pending, Policy, Priority, Race, Request, RequestOptions, Stats, StreamReceiver,
+    StreamSender, TensorKey,
 };
 pub use infermux_runtime::{DeviceTensor, Tensor};
 pub use infermux_types::{

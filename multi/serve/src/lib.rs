@@ -36,7 +36,7 @@ mod workers;
 pub use api::*;
 pub use machine::Machine;
 pub use report::*;
-pub use setup::{CompileOptions, ModelFiles, Policy, Priority, Stated};
+pub use setup::{CompileOptions, ModelFiles, OptionInfo, OptionKind, Policy, Priority, Stated};
 #[doc(hidden)]
 pub use setup::{Files, GraphTraits};
 use std::sync::Arc;

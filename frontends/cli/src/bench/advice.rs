@@ -34,12 +34,12 @@ fn hurtful_company(args: &Args, figures: &Figures) -> Option<String> {
             .filter_map(|device| Some((device, 1e3 / device.single_ms?)))
             .max_by(|a, b| a.1.total_cmp(&b.1))
     };
-    let is_comparable =
-        args.model.policy != Policy::Adaptive && args.max_irate.is_none() && figures.latency_ms.median > 1.0;
+    let is_adaptive = args.model.options.get::<Policy>("policy").unwrap_or_default() == Policy::Adaptive;
+    let is_comparable = !is_adaptive && args.max_irate.is_none() && figures.latency_ms.median > 1.0;
     let (best, alone) = figures.best_alone().or_else(|| at_least().filter(|_| is_comparable))?;
     let others = figures.devices.iter().filter(|device| device.name != best.name && device.state == "active");
     let others: Vec<_> = others.map(|device| device.name.as_str()).collect();
-    let remedy = if args.model.policy == Policy::Adaptive { "" } else { ", or use the adaptive policy" };
+    let remedy = if is_adaptive { "" } else { ", or use the adaptive policy" };
     (figures.throughput_fps < 0.93 * alone && !others.is_empty() && figures.retried == 0).then(|| {
         let (together, alone, others) = (short(figures.throughput_fps), short(alone), others.join(" and "));
         format!(

@@ -23,6 +23,7 @@ pub enum Memory {
 
 #[derive(Clone, clap::Args)]
 #[command(mut_arg("models", |flag| flag.required(false).required_unless_present("workload")))]
+#[command(mut_arg("hint", |flag| flag.help("What to tune for [default: throughput; latency for -api sync]")))]
 #[command(args_override_self = true)]
 #[command(after_help = "Each long flag also works with one dash, as in benchmark_app: -nireq 8 -api sync.")]
 pub struct Args {

@@ -22,9 +22,9 @@ pub struct Inputs {
 }
 
 /// What `--shape` becomes under `-b`. A device that builds for its shapes must know the batch beforehand.
-pub fn shapes_for_batch(args: &Args) -> Option<NamedShapes> {
-    let Some(rows) = args.batch_size.map(|rows| rows as usize) else { return args.model.shape.clone() };
-    let mut shapes = args.model.shape.clone().unwrap_or_default().0;
+pub fn shapes_for_batch(args: &Args) -> Vec<(String, Vec<usize>)> {
+    let NamedShapes(mut shapes) = args.model.options.get("shape").unwrap_or_default();
+    let Some(rows) = args.batch_size.map(|rows| rows as usize) else { return shapes };
     // An input that starts with another size than the first does has no batch.
     let batch = shapes.first().and_then(|(_, shape)| shape.first().copied());
     shapes
@@ -43,7 +43,7 @@ pub fn shapes_for_batch(args: &Args) -> Option<NamedShapes> {
         };
         shapes.extend(declared.iter().flat_map(|signature| &signature.inputs).filter_map(with_rows));
     }
-    Some(NamedShapes(shapes))
+    shapes
 }
 
 /// Takes `x[1,8][2,8]` apart. That needs the model, since a name may have brackets of its own.

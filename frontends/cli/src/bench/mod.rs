@@ -22,7 +22,7 @@ pub use benchmark_app::translate;
 
 use crate::{Global, Outcome, Stop, console, interrupt};
 use drive::{Load, Source};
-use infermux::{DeviceState, Model, Priority};
+use infermux::{DeviceState, Model};
 use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
@@ -36,7 +36,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     }
     args.check()?;
     let core = global.core()?;
-    let mut subject = Subject::prepare(&core, args, Priority::default())?;
+    let mut subject = Subject::prepare(&core, args)?;
     let Subject { model, source, .. } = &mut subject;
     interrupt::wind_down([&*model]);
     let solo = if args.solo { each_alone(model, source, &|| subject::load(args, model))? } else { HashMap::new() };
@@ -44,7 +44,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     let enough_depth = model.depth();
     let tally = drive::drive(model, source, &load, "measuring")?;
 
-    let could_batch = !args.model.batching && load.depth > 1 && !interrupt::happened();
+    let could_batch = !args.model.options.is_on("batching") && load.depth > 1 && !interrupt::happened();
     let try_batching = could_batch.then(|| batching::advise(&subject.model, &subject.source, &subject.single_times));
     let mut figures = subject.conclude(&load, &tally, &solo);
     figures.advice = advice::advise(args, &figures, enough_depth);

@@ -6,7 +6,7 @@ use super::figures::Figures;
 use super::inputs::{self, MAX_FILES};
 use super::{batching, benchmark_app, race, warm_up};
 use crate::{Stop, flags};
-use infermux::{Core, Hint, Model, Priority};
+use infermux::{CompileOptions, Core, Hint, Model};
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub struct Subject<'a> {
 }
 
 fn hint(args: &Args) -> Hint {
-    args.model.hint.unwrap_or(if args.api == Api::Sync { Hint::Latency } else { Hint::Throughput })
+    args.model.options.get("hint").unwrap_or(if args.api == Api::Sync { Hint::Latency } else { Hint::Throughput })
 }
 
 /// What the flags ask of a model.
@@ -42,11 +42,12 @@ pub fn load(args: &Args, model: &Model) -> Load {
 
 impl<'a> Subject<'a> {
     /// Compiles it, and warms up each device.
-    pub fn prepare(core: &Core, args: &'a Args, priority: Priority) -> Result<Self, Stop> {
+    pub fn prepare(core: &Core, args: &'a Args) -> Result<Self, Stop> {
         let mut flags = args.model.clone();
-        flags.shape = inputs::shapes_for_batch(args);
         benchmark_app::give_ir_to_openvino(&mut flags);
-        let mut options = flags.options(args.input.makes_floats()).hint(hint(args)).priority(priority);
+        flags.options.remove("shape");
+        let mut options = flags.options(CompileOptions::new().dequantize(args.input.makes_floats()).hint(hint(args)));
+        options = inputs::shapes_for_batch(args).iter().fold(options, |it, (input, shape)| it.shape(input, shape));
         options = args.nireq.into_iter().fold(options, |it, count| it.max_requests((count as usize).max(1024)));
         let model = core.compile_with(flags.files()?, flags.devices(), options.timing_only(true))?;
         model.wait_for_devices()?;
@@ -55,7 +56,7 @@ impl<'a> Subject<'a> {
         let (files, rows) = (inputs.files, inputs.rows);
         let mut source = Source::new(&model, inputs.sets, args.memory == Memory::Own || inputs.take_turns);
         let single_times = warm_up::each_device(&model, &mut source)?;
-        if args.model.batching {
+        if args.model.options.is_on("batching") {
             batching::warm_up(&model, &mut source)?;
         }
         race::settle(&model, &mut source, &|| load(args, &model))?;

@@ -1,24 +1,25 @@
 //! Reads a workload file: several models, each with its own load. `docs/several-models.md` describes the format.
 
 use super::args::Args;
-use crate::numbers;
-use infermux::Priority;
+use crate::{numbers, options};
 use serde::Deserialize;
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Read;
 use std::ops::Range;
-use std::path::Path;
-use toml::Spanned;
+use std::path::{Path, PathBuf};
+use toml::{Spanned, Value};
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_MODELS: usize = 256;
 const MAX_IN_FLIGHT: u32 = 65_536;
+/// A model's keys, beside the compile options.
+const KEYS: [&str; 6] = ["path", "name", "devices", "rate", "nireq", "data_shape"];
 
 /// One model, with the command's flags for whatever the file leaves open.
 pub struct Part {
     pub name: String,
-    pub priority: Priority,
     /// Requests a second, which come whether or not earlier ones have been answered.
     pub rate: Option<f64>,
     pub args: Args,
@@ -29,23 +30,10 @@ pub struct Part {
 struct RawWorkload {
     version: Option<Spanned<u32>>,
     #[serde(default)]
-    model: Vec<RawModel>,
+    model: Vec<Spanned<RawModel>>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RawModel {
-    path: String,
-    name: Option<Spanned<String>>,
-    devices: Option<String>,
-    priority: Option<Spanned<String>>,
-    hint: Option<Spanned<String>>,
-    batching: Option<bool>,
-    rate: Option<Spanned<f64>>,
-    nireq: Option<Spanned<u32>>,
-    deadline_ms: Option<Spanned<f64>>,
-    data_shape: Option<Spanned<String>>,
-}
+type RawModel = BTreeMap<String, Spanned<Value>>;
 
 pub fn read(path: &Path, defaults: &Args) -> Result<Vec<Part>, String> {
     let mut bytes = Vec::new();
@@ -81,7 +69,7 @@ impl Source<'_> {
             let mut part = self.part(model, folder, defaults)?;
             let plain = part.name.clone();
             for number in 2.. {
-                match &model.name {
+                match model.get_ref().get("name") {
                     _ if parts.iter().all(|other| other.name != part.name) => break,
                     Some(name) => return Err(self.fault(name.span(), "another model has this name")),
                     None => part.name = format!("{plain}#{number}"),
@@ -92,38 +80,58 @@ impl Source<'_> {
         Ok(parts)
     }
 
-    /// Reads a value as the flag of that name would be read.
-    fn value<T: Display, U, E: Display>(
-        &self,
-        value: &Option<Spanned<T>>,
-        parse: impl Fn(&str) -> Result<U, E>,
-    ) -> Result<Option<U>, String> {
-        let parse =
-            |value: &Spanned<T>| parse(&value.get_ref().to_string()).map_err(|why| self.fault(value.span(), why));
-        value.as_ref().map(parse).transpose()
+    fn part(&self, raw: &Spanned<RawModel>, folder: &Path, defaults: &Args) -> Result<Part, String> {
+        let mut part = Part { name: String::new(), rate: None, args: defaults.clone() };
+        // In order of key, so `name` comes before `path`.
+        for (key, value) in raw.get_ref() {
+            part.set(key, value.get_ref(), folder).map_err(|why| self.fault(value.span(), why))?;
+        }
+        if raw.get_ref().contains_key("path") { Ok(part) } else { Err(self.fault(raw.span(), "missing field `path`")) }
     }
+}
 
-    fn part(&self, raw: &RawModel, folder: &Path, defaults: &Args) -> Result<Part, String> {
-        let in_flight = |text: &str| {
-            let count = text.parse().ok().filter(|count| (1..=MAX_IN_FLIGHT).contains(count));
-            count.ok_or(format!("nireq must be from 1 to {MAX_IN_FLIGHT}"))
-        };
-        let mut args = defaults.clone();
-        let beside = folder.join(&raw.path);
-        let is_only_here = !beside.exists() && Path::new(&raw.path).exists();
-        args.model.models = vec![if is_only_here { raw.path.clone().into() } else { beside.into() }];
-        args.model.devices = raw.devices.clone().or(args.model.devices);
-        args.model.hint = self.value(&raw.hint, str::parse)?.or(args.model.hint);
-        args.model.deadline_ms = self.value(&raw.deadline_ms, numbers::positive)?.or(args.model.deadline_ms);
-        args.model.batching = raw.batching.unwrap_or(args.model.batching);
-        args.nireq = self.value(&raw.nireq, in_flight)?.or(args.nireq);
-        args.data_shape = self.value(&raw.data_shape, str::parse)?.or(args.data_shape);
-        let stem = || Path::new(&raw.path).file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Part {
-            name: raw.name.as_ref().map_or_else(stem, |name| name.get_ref().clone()),
-            priority: self.value(&raw.priority, str::parse)?.unwrap_or_default(),
-            rate: self.value(&raw.rate, numbers::positive)?,
-            args,
-        })
+/// A value as it would be written after a flag.
+fn text_of(value: &Value) -> Result<String, String> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(number) => Ok(number.to_string()),
+        Value::Float(number) => Ok(number.to_string()),
+        Value::Boolean(is_on) => Ok(is_on.to_string()),
+        other => Err(format!("it takes one string, number or boolean, and no {}", other.type_str())),
+    }
+}
+
+impl Part {
+    fn set(&mut self, key: &str, value: &Value, folder: &Path) -> Result<(), String> {
+        let Self { name, rate, args } = self;
+        match key {
+            "name" => *name = text_of(value)?,
+            "path" => {
+                let path = PathBuf::from(text_of(value)?);
+                if name.is_empty() {
+                    *name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+                }
+                let beside = folder.join(&path);
+                args.model.models = vec![if !beside.exists() && path.exists() { path } else { beside }.into()];
+            }
+            "devices" => args.model.devices = Some(text_of(value)?),
+            "rate" => *rate = Some(numbers::positive(&text_of(value)?)?),
+            "nireq" => {
+                let count = text_of(value)?.parse().ok().filter(|count| (1..=MAX_IN_FLIGHT).contains(count));
+                args.nireq = Some(count.ok_or(format!("nireq must be from 1 to {MAX_IN_FLIGHT}"))?);
+            }
+            "data_shape" => args.data_shape = Some(text_of(value)?.parse()?),
+            _ => {
+                let Some(option) = options::offered().find(|option| option.key == key) else {
+                    let known = Vec::from_iter(KEYS.into_iter().chain(options::offered().map(|option| option.key)));
+                    return Err(format!("unknown field `{key}`: the keys are {}", known.join(", ")));
+                };
+                let many = value.as_array().filter(|_| options::is_repeatable(option));
+                for each in many.map_or(std::slice::from_ref(value), Vec::as_slice) {
+                    args.model.options.give(option, text_of(each)?.into()).map_err(|why| why.to_string())?;
+                }
+            }
+        }
+        Ok(())
     }
 }

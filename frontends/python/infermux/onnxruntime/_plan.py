@@ -1,6 +1,5 @@
 """How a session's arguments become a compiled model. A forked child follows the same plan again."""
 
-import inspect
 import os
 import time
 from collections.abc import Sequence
@@ -11,14 +10,14 @@ from .._core import Core
 from .._errors import ForkedError, UnsupportedError
 from .._log import logger
 from .._model import Model
+from .._options import OPTIONS
 from . import _original, _providers, _recording
 from ._described import ModelMetadata
 from ._options import Options
 from ._source import Source
 
 _FOR_CORE = {"simulate", "plugin_paths"}
-_FOR_COMPILING = inspect.signature(Core.compile_model).parameters.keys() - {"self", "model"}
-OWN_KEYWORDS = _FOR_CORE | _FOR_COMPILING
+OWN_KEYWORDS = {*_FOR_CORE, *OPTIONS, "devices", "files", "on_event"}
 
 # A race costs the program about 0.3 s and six times the first compile. It waits until that is a twentieth of its work.
 _PATIENCE_SECONDS, _PATIENCE_IN_COMPILES = 6.0, 120
@@ -57,18 +56,13 @@ class Plan:
             raise ForkedError("this process was forked while its parent was compiling a model")
         own = dict(self._own)
         core = Core.shared(**{key: own.pop(key) for key in _FOR_CORE & own.keys()})
-        core._private_options = {
-            "suggestions": self.options.suggestions() + _providers.suggestions(self.providers),
-            "is_drop_in": True,
-            "is_list_tentative": not self._devices,
-            "holds_files": True,
-        }
+        settings = self.options.suggestions() + _providers.suggestions(self.providers)
         devices = self._devices or _providers.device_string(
             core, self.providers, self.options, can_hand_over=self.can_hand_over
         )
         began = time.monotonic()
         with self.source.as_at_first() as source:
-            model = core.compile_model(source, devices, **own)
+            model = core._compile_model(source, devices, (settings, not self._devices), **own)
         if self._devices and (option := self.options.needs_onnx_runtime):
             others = [it.name for it in model.stats().devices if not _providers.follows_options(it.name)]
             if others:

@@ -22,7 +22,7 @@ pub use graph::GraphTraits;
 pub(crate) use lineup::Lineup;
 pub(crate) use list::MAX_WORKERS;
 pub(crate) use matching::wire;
-pub use options::{CompileOptions, ModelFiles, Policy, Priority};
+pub use options::{CompileOptions, ModelFiles, OptionInfo, OptionKind, Policy, Priority};
 pub(crate) use remembered::{Recalled, remember};
 pub use stated::Stated;
 pub(crate) use stated::may_differ;

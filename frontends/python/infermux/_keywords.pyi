@@ -1,0 +1,35 @@
+# Written by `make options`, from the declarations in multi/serve/src/setup/options/mod.rs.
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict
+
+from ._frames import Preprocess
+
+class Keywords(TypedDict, total=False):
+    policy: Literal["adaptive", "priority", "round-robin"]
+    """How requests are shared among devices."""
+    priority: Literal["high", "medium", "low"]
+    """Which model comes first, where several want the same hardware."""
+    hint: Literal["throughput", "latency"]
+    """What to tune for."""
+    batching: bool
+    """Join waiting requests and split large ones, whose rows must be independent."""
+    tolerance: float | None
+    """Leave out a device whose outputs differ from the first's by more than this share of their size."""
+    strict: bool
+    """Wait for every named device, and fail if one cannot be used."""
+    deadline: float | None
+    """How long each request may take from its start, unless it has a deadline of its own. In seconds."""
+    max_requests: int | None
+    """How many requests may exist at once."""
+    dequantize: bool
+    """Show `float32` where the model's file has quantised integers."""
+    cache_dir: str | os.PathLike[str] | None
+    """Where devices may keep what they build, and where the choice among engines is remembered."""
+    bind: Mapping[str, str] | None
+    """Pair a tensor of one file with a tensor of another, where names and shapes do not settle it."""
+    shapes: Mapping[str, Sequence[int]] | None
+    """Fix the shapes of dynamic inputs, as in `ids[1,128],mask[1,128]`."""
+    preprocess: Mapping[str, str | Preprocess] | str | Preprocess | None
+    """Let an input take a camera's frames."""

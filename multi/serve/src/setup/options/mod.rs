@@ -1,0 +1,204 @@
+//! The options of compiling. Each is declared once, below.
+//!
+//! The command's flags, the workload file's keys, the C strings and the Python keywords all come from these
+//! declarations. After changing one, run `make options`, which rewrites `docs/options.md` and Python's type hints.
+
+mod choices;
+mod declare;
+mod info;
+mod model_files;
+mod values;
+
+use crate::background::Listener;
+use crate::report::DeviceEvent;
+pub use choices::{Policy, Priority};
+use infermux_frames::Preprocess;
+use infermux_types::{Hint, NamedShapes};
+pub use info::{OptionInfo, OptionKind};
+pub use model_files::ModelFiles;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+declare::compile_options! {
+    // `name: Type = default;` gives a field and a method of that name. With no default, the field is an `Option`.
+    // The first line of each comment is the option's help. Any `key = value` after a comma sets a field of `OptionInfo`.
+    values {
+        /// How requests are shared among devices.
+        policy: Policy = "adaptive";
+
+        /// Which model comes first, where several want the same hardware.
+        priority: Priority = "medium";
+
+        /// What to tune for.
+        hint: Hint = "throughput";
+
+        /// Join waiting requests and split large ones, whose rows must be independent.
+        ///
+        /// The rows are those of the first dimension. A model whose rows turn out to depend on one another runs
+        /// unbatched, with a warning.
+        batching: bool = false;
+
+        /// Leave out a device whose outputs differ from the first's by more than this share of their size.
+        ///
+        /// Without it, engines on one piece of hardware must agree as closely as rounding allows, and other devices
+        /// to 0.25. With infinity, nothing is compared.
+        tolerance: f64;
+
+        /// Wait for every named device, and fail if one cannot be used.
+        ///
+        /// Otherwise serving starts with the first device that is ready, and a device that cannot be used is a warning.
+        strict: bool = false;
+
+        /// How long each request may take from its start, unless it has a deadline of its own.
+        deadline: Duration, key = "deadline_ms";
+
+        /// How many requests may exist at once.
+        ///
+        /// The default is as many as have 256 MiB of inputs, but from 64 to 4,096, and at least four for each worker.
+        max_requests: usize, in_command = false;
+
+        /// Show `float32` where the model's file has quantised integers.
+        ///
+        /// Converting counts as a copy.
+        dequantize: bool = false;
+    }
+
+    // These start empty, and spell out their method.
+    others {
+        /// Where devices may keep what they build, and where the choice among engines is remembered.
+        cache_dir: Option<PathBuf>;
+        fn cache_dir(folder: impl AsRef<Path>) { *cache_dir = Some(folder.as_ref().into()) }
+
+        /// A setting of one device or of a family, such as `ORT:threads=2` or `DLA.1:isolate=true`.
+        ///
+        /// A device's own value wins over its family's.
+        settings: Vec<(String, String, String)>, keyword = "settings";
+        fn set(device: &str, key: &str, value: impl Display) {
+            settings.push((device.into(), key.into(), value.to_string()))
+        }
+
+        /// Pair a tensor of one file with a tensor of another, where names and shapes do not settle it.
+        binds: Vec<(String, String)>;
+        fn bind(name: &str, other_name: &str) { binds.push((name.into(), other_name.into())) }
+
+        /// Fix the shapes of dynamic inputs, as in `ids[1,128],mask[1,128]`.
+        ///
+        /// An empty name stands for every dynamic input.
+        shapes: NamedShapes, keyword = "shapes";
+        fn shape(input: &str, shape: &[usize]) { shapes.0.push((input.into(), shape.into())) }
+
+        /// Let an input take a camera's frames.
+        ///
+        /// An empty name stands for the model's first input.
+        preprocess: Vec<(String, Preprocess)>, in_command = false;
+        fn preprocess(input: &str, how: Preprocess) { preprocess.push((input.into(), how)) }
+    }
+
+    // What the methods below set. These have no form in text.
+    rust_only {
+        listener: Option<Listener>,
+        timing_only: bool,
+        holds_files: bool,
+        is_drop_in: bool,
+        is_list_tentative: bool,
+        suggestions: Vec<(String, String, String)>,
+    }
+}
+
+impl CompileOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Calls `listener` whenever a device's state changes: in order, and never on a device's thread.
+    pub fn on_event(self, listener: impl Fn(&DeviceEvent) + Send + Sync + 'static) -> Self {
+        Self { listener: Some(Arc::new(listener)), ..self }
+    }
+
+    /// Says that outputs will not be read, which admits simulated devices that only take time.
+    pub fn timing_only(self, timing_only: bool) -> Self {
+        Self { timing_only, ..self }
+    }
+
+    /// Keeps the model's files open, so that they may be deleted or replaced as soon as compiling has returned.
+    pub fn hold_files(self, holds_files: bool) -> Self {
+        Self { holds_files, ..self }
+    }
+
+    /// For a library that runs the model of a program that was written for another runtime.
+    ///
+    /// The model must then start quickly, so a remembered engine that is slow to compile does not serve at first.
+    /// `settings` are the other runtime's options, as family, key and value. Each applies only to devices that have
+    /// its key, and [`set`](Self::set) overrides it. If the library `chose_devices`, and the user did not, a device
+    /// that cannot be used is left out with no warning.
+    pub fn drop_in(self, settings: Vec<(String, String, String)>, chose_devices: bool) -> Self {
+        Self { is_drop_in: true, suggestions: settings, is_list_tentative: chose_devices, ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use infermux_types::{ErrorKind, Result};
+
+    fn from_text(pairs: &[(&str, &str)]) -> Result<CompileOptions> {
+        pairs.iter().try_fold(CompileOptions::new(), |options, (key, text)| {
+            OptionInfo::find(key).expect("it is declared").apply(options, &[], text.as_ref())
+        })
+    }
+
+    #[test]
+    fn text_means_what_the_methods_do() {
+        let parsed = from_text(&[
+            ("policy", "round-robin"),
+            ("priority", "low"),
+            ("hint", "LATENCY"),
+            ("batching", "true"),
+            ("tolerance", "inf"),
+            ("strict", "true"),
+            ("strict", "false"),
+            ("deadline_ms", "2.5"),
+            ("max_requests", "7"),
+            ("cache_dir", " a=b"),
+            ("set", "ORT: session_options=a:b=c"),
+            ("bind", "x:0=y=z"),
+            ("shape", "a[1,2],b[]"),
+            ("preprocess", "=letterbox,filter=linear"),
+        ]);
+        let built = CompileOptions::new().policy(Policy::RoundRobin).priority(Priority::Low).hint(Hint::Latency);
+        let built = built.batching(true).tolerance(f64::INFINITY).deadline(Duration::from_micros(2500)).max_requests(7);
+        let built = built.cache_dir(" a=b").set("ORT", "session_options", "a:b=c").bind("x:0", "y=z");
+        let built = built.shape("a", &[1, 2]).shape("b", &[]).preprocess("", "letterbox,filter=linear".parse().unwrap());
+        assert_eq!(format!("{:?}", parsed.unwrap()), format!("{built:?}"));
+    }
+
+    #[test]
+    fn a_name_that_is_given_apart_may_hold_any_character() {
+        let apply = |options, key, names: &[&str], text: &str| {
+            OptionInfo::find(key).unwrap().apply(options, names, text.as_ref()).unwrap()
+        };
+        let parsed = apply(CompileOptions::new(), "shape", &[" a[0],b"], "[3]");
+        let parsed = apply(apply(parsed, "bind", &["x=1"], "y"), "set", &["ORT", "key"], " value\n");
+        let built = CompileOptions::new().shape(" a[0],b", &[3]).bind("x=1", "y").set("ORT", "key", " value\n");
+        assert_eq!(format!("{parsed:?}"), format!("{built:?}"));
+    }
+
+    #[test]
+    fn a_bad_value_is_refused() {
+        let numbers = [("tolerance", "-1"), ("tolerance", "nan"), ("deadline_ms", "0"), ("max_requests", "0")];
+        for pair in numbers.into_iter().chain([("strict", "1"), ("set", "ORT=2"), ("bind", "x"), ("shape", "x[-1]")]) {
+            assert_eq!(from_text(&[pair]).unwrap_err().kind(), ErrorKind::BadConfig, "{pair:?}");
+        }
+    }
+
+    #[test]
+    fn each_choice_that_is_offered_is_taken() {
+        for option in OptionInfo::ALL {
+            let OptionKind::Choice(words) = option.kind else { continue };
+            assert!(words.iter().all(|word| from_text(&[(option.key, word)]).is_ok()), "{}", option.key);
+        }
+    }
+}
