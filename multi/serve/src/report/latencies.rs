@@ -1,46 +1,30 @@
-//! Counts latencies in buckets that widen with their size, so that recording one costs an addition.
+//! The latencies of a model's completed requests.
 
+use hdrhistogram::Histogram;
 use infermux_sched::Nanos;
 use std::time::Duration;
 
-/// Each doubling has 32 buckets, so the middle of one is within 1.6% of all that it holds.
-const BITS: u32 = 5;
-/// About 18 minutes.
+/// About 18 minutes. With a fixed range, recording never allocates, and a model's histogram takes 34 KiB.
 const LONGEST: Nanos = (1 << 40) - 1;
+/// One digit would not keep the 2% that the statistics promise.
+const DIGITS: u8 = 2;
 
-pub(crate) struct Latencies(Box<[u64]>);
-
-#[inline]
-fn bucket(time: Nanos) -> usize {
-    let shift = (time | 1 << BITS).ilog2() - BITS;
-    (shift << BITS) as usize + (time >> shift) as usize
-}
-
-fn middle(bucket: usize) -> Nanos {
-    let shift = (bucket >> BITS).saturating_sub(1);
-    (((bucket - (shift << BITS)) as Nanos) << shift) + (1 << shift) / 2
-}
+pub(crate) struct Latencies(Histogram<u64>);
 
 impl Default for Latencies {
     fn default() -> Self {
-        Self(vec![0; bucket(LONGEST) + 1].into())
+        Self(Histogram::new_with_max(LONGEST, DIGITS).expect("the bounds are valid"))
     }
 }
 
 impl Latencies {
     #[inline]
     pub(crate) fn add(&mut self, time: Nanos) {
-        self.0[bucket(time.min(LONGEST))] += 1;
+        self.0.saturating_record(time);
     }
 
     pub(crate) fn percentile(&self, percent: u64) -> Option<Duration> {
-        let rank = (self.0.iter().sum::<u64>() * percent).div_ceil(100).max(1);
-        let mut so_far = 0;
-        let found = self.0.iter().position(|count| {
-            so_far += count;
-            so_far >= rank
-        });
-        found.map(|bucket| Duration::from_nanos(middle(bucket)))
+        (!self.0.is_empty()).then(|| Duration::from_nanos(self.0.value_at_percentile(percent as f64)))
     }
 }
 
@@ -57,6 +41,7 @@ mod tests {
             let mut latencies = Latencies::default();
             times.iter().for_each(|&time| latencies.add(time));
             latencies.add(Nanos::MAX);
+            assert_eq!(latencies.0.distinct_values() * size_of::<u64>(), 34 << 10);
             times.sort();
             for (percent, rank) in [(50, 101), (90, 181), (99, 199)] {
                 let (told, real) = (latencies.percentile(percent).unwrap().as_nanos() as u64, times[rank - 1]);
