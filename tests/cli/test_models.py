@@ -153,6 +153,7 @@ def test_each_device_can_have_its_own_file(tmp_path, identity, array):
         "name": "y",
         "max_abs_diff": 14,
         "max_rel_diff": 2,
+        "difference": 2,
         "top1_agreement": 0,
         "within_limits": False,
     }

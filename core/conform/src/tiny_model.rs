@@ -28,6 +28,6 @@ pub fn bytes() -> Vec<u8> {
 /// The right answer, unless the device has given the model other tensors than its file has.
 pub(crate) fn answer(inputs: &[Value]) -> Option<Vec<Value>> {
     let [x @ Value { dtype: DType::F32, .. }] = inputs else { return None };
-    let bytes = x.floats()?.into_iter().flat_map(|x| (x.max(0.0) as f32).to_ne_bytes()).collect();
+    let bytes = x.values().numbers()?.flat_map(|x| (x.max(0.0) as f32).to_ne_bytes()).collect();
     Some(vec![Value { bytes, ..x.clone() }])
 }

@@ -1,8 +1,8 @@
 //! The suite's own copies of tensors: inputs to give, and answers to compare.
 
 use crate::stop::{Check, broken};
-use bytemuck::pod_collect_to_vec;
 use half::{bf16, f16};
+use infermux_difference::{Margin, Values, measure};
 use infermux_types::{DType, Shape, TensorSpec};
 
 /// A device may add in another order from one run to the next.
@@ -42,17 +42,8 @@ impl Value {
         }
     }
 
-    pub(crate) fn floats(&self) -> Option<Vec<f64>> {
-        fn widen<T: bytemuck::Pod + Into<f64>>(bytes: &[u8]) -> Option<Vec<f64>> {
-            Some(pod_collect_to_vec::<u8, T>(bytes).into_iter().map(Into::into).collect())
-        }
-        match self.dtype {
-            DType::F16 => widen::<f16>(&self.bytes),
-            DType::BF16 => widen::<bf16>(&self.bytes),
-            DType::F32 => widen::<f32>(&self.bytes),
-            DType::F64 => widen::<f64>(&self.bytes),
-            _ => None,
-        }
+    pub(crate) fn values(&self) -> Values<'_> {
+        Values { dtype: self.dtype, shape: &self.shape, bytes: &self.bytes }
     }
 
     fn difference(&self, expected: &Self) -> Option<String> {
@@ -63,17 +54,18 @@ impl Value {
         if self.bytes == expected.bytes {
             return None;
         }
-        let (Some(ours), Some(right)) = (self.floats(), expected.floats()) else {
+        if !self.dtype.is_float() {
             let at = first_difference(&self.bytes, &expected.bytes)?;
             return Some(format!(
                 "has {:#04x} at byte {at}, and should have {:#04x}",
                 self.bytes[at], expected.bytes[at]
             ));
-        };
-        let largest = right.iter().filter(|x| x.is_finite()).fold(0.0, |largest, x| x.abs().max(largest));
-        let close = |a: f64, b: f64| a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= TOLERANCE * largest;
-        let at = ours.iter().zip(&right).position(|(&a, &b)| !close(a, b))?;
-        Some(format!("has {:?} at element {at}, and should have {:?}", ours[at] as f32, right[at] as f32))
+        }
+        let (ours, right) = (self.values(), expected.values());
+        let largest = right.numbers()?.filter(|x| x.is_finite()).fold(0.0, |largest, x| x.abs().max(largest));
+        let at = measure(ours, right, Margin { absolute: TOLERANCE * largest, relative: 0.0 }, 0.0).first_beyond?;
+        let (found, wanted) = (ours.numbers()?.nth(at)? as f32, right.numbers()?.nth(at)? as f32);
+        Some(format!("has {found:?} at element {at}, and should have {wanted:?}"))
     }
 }
 
@@ -95,7 +87,7 @@ mod tests {
     use super::*;
 
     fn floats(elements: [f32; 3]) -> Value {
-        Value { dtype: DType::F32, shape: Shape::new(&[3]).unwrap(), bytes: pod_collect_to_vec(&elements) }
+        Value { dtype: DType::F32, shape: Shape::new(&[3]).unwrap(), bytes: bytemuck::pod_collect_to_vec(&elements) }
     }
 
     #[test]

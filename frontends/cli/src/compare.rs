@@ -4,6 +4,7 @@ use crate::random_inputs::RandomInputs;
 use crate::{Global, Outcome, console, numbers};
 use infermux::internal::NamedShapes;
 use infermux::{CompileOptions, Completed, DeviceState, Model, Tensor};
+use infermux_difference::{Margin, Values, measure};
 use serde::Serialize;
 use serde_json::json;
 
@@ -49,6 +50,8 @@ struct Difference {
     /// Infinite, and so `null` in JSON, if shapes differ or only one side is a number.
     max_abs_diff: f64,
     max_rel_diff: f64,
+    /// The share of its size that `tolerance` limits.
+    difference: f64,
     top1_agreement: f64,
     within_limits: bool,
     #[serde(skip)]
@@ -74,27 +77,12 @@ impl Difference {
             self.within_limits &= ours.len() == theirs.len();
             return ours.iter().zip(&theirs).for_each(|((_, a), (_, b))| self.add(args, a, b));
         }
-        if reference.shape() != other.shape() || reference.strings().ok() != other.strings().ok() {
-            return self.note(args, f64::INFINITY, 0.0);
-        }
-        for (a, b) in numbers::integers(reference).zip(numbers::integers(other)) {
-            self.note(args, (a - b).abs() as f64, a.abs() as f64);
-        }
-        let floats = numbers::floats(reference).zip(numbers::floats(other)).filter(|_| reference.dtype().is_float());
-        for (a, b) in floats.filter(|(a, b)| a != b && !(a.is_nan() && b.is_nan())) {
-            if (a - b).is_finite() {
-                self.note(args, (a - b).abs(), a.abs())
-            } else {
-                self.note(args, f64::INFINITY, 0.0)
-            }
-        }
-    }
-
-    fn note(&mut self, args: &Args, difference: f64, size: f64) {
-        self.max_abs_diff = self.max_abs_diff.max(difference);
-        // Beside a zero, the difference itself stands in for a ratio.
-        self.max_rel_diff = self.max_rel_diff.max(if size > 0.0 { difference / size } else { difference });
-        self.within_limits &= difference <= args.atol + args.rtol * size;
+        let with = |margin| measure(Values::of(other), Values::of(reference), margin, 0.0);
+        let found = with(Margin::default());
+        self.max_abs_diff = self.max_abs_diff.max(found.largest);
+        self.max_rel_diff = self.max_rel_diff.max(found.largest_relative);
+        self.difference = self.difference.max(found.share);
+        self.within_limits &= with(Margin { absolute: args.atol, relative: args.rtol }).first_beyond.is_none();
     }
 }
 
@@ -193,8 +181,11 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
 }
 
 fn table(devices: &[Device]) -> String {
-    let mut rows =
-        vec![["device", "output", "largest difference", "relative", "top-1 agrees", ""].map(String::from).to_vec()];
+    let mut rows = vec![
+        ["device", "output", "largest difference", "relative", "share of size", "top-1 agrees", ""]
+            .map(String::from)
+            .to_vec(),
+    ];
     for (device, output) in devices.iter().flat_map(|device| device.outputs.iter().map(move |output| (device, output)))
     {
         let verdict = if !output.within_limits {
@@ -210,6 +201,7 @@ fn table(devices: &[Device]) -> String {
             output.name.clone(),
             figure(format!("{:.2e}", output.max_abs_diff)),
             figure(format!("{:.2e}", output.max_rel_diff)),
+            figure(format!("{:.2e}", output.difference)),
             figure(format!("{:.0}%", output.top1_agreement * 100.0)),
             verdict.into(),
         ]);

@@ -33,9 +33,8 @@ impl OptionFlags {
         Ok(())
     }
 
-    /// Takes out what was given for an option.
-    pub fn remove(&mut self, key: &str) -> Vec<OsString> {
-        self.0.extract_if(.., |(option, _)| option.key == key).map(|(_, text)| text).collect()
+    pub fn remove(&mut self, key: &str) {
+        self.0.retain(|(option, _)| option.key != key);
     }
 
     /// The value that was given for an option that has one.
@@ -50,7 +49,9 @@ impl OptionFlags {
 
     /// `defaults`, but for what the user gave.
     pub fn over(&self, defaults: CompileOptions) -> CompileOptions {
-        self.0.iter().fold(defaults, |options, (option, text)| option.apply(options, &[], text).expect("it was checked"))
+        self.0
+            .iter()
+            .fold(defaults, |options, (option, text)| option.apply(options, &[], text).expect("it was checked"))
     }
 }
 
@@ -62,7 +63,9 @@ impl TypedValueParser for Checker {
 
     fn parse_ref(&self, command: &Command, flag: Option<&Arg>, text: &OsStr) -> Result<OsString, clap::Error> {
         let option = self.0;
-        OsStringValueParser::new().try_map(move |text| check(option, &text).map(|()| text)).parse_ref(command, flag, text)
+        OsStringValueParser::new()
+            .try_map(move |text| check(option, &text).map(|()| text))
+            .parse_ref(command, flag, text)
     }
 
     /// For a shell's completions.

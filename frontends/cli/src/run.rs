@@ -39,11 +39,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
         files::check_outputs(folder, &paths, args.model.paths().chain(args.labels.as_deref()))?;
     }
     let defaults = CompileOptions::new().dequantize(args.input.makes_floats() || args.labels.is_some());
-    let model = args.model.compile(
-        global,
-        args.model.devices(),
-        args.model.options(defaults),
-    )?;
+    let model = args.model.compile(global, args.model.devices(), args.model.options(defaults))?;
     args.input.check_usable(&paths, &model)?;
     let labels = args
         .labels

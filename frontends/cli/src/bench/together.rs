@@ -47,8 +47,7 @@ pub fn main(global: &Global, defaults: &Args, path: &Path) -> Outcome {
     let parts = workload::read(path, defaults)?;
     parts.iter().try_for_each(|part| part.args.check().map_err(|why| about(part, why.into())))?;
     let core = global.core()?;
-    let prepared =
-        parts.iter().map(|part| Subject::prepare(&core, &part.args).map_err(|why| about(part, why)));
+    let prepared = parts.iter().map(|part| Subject::prepare(&core, &part.args).map_err(|why| about(part, why)));
     let mut subjects = prepared.collect::<Result<Vec<_>, _>>()?;
     let loads: Vec<_> = parts.iter().zip(&subjects).map(|(part, subject)| load(part, subject)).collect();
     interrupt::wind_down(subjects.iter().map(|subject| &subject.model));

@@ -1,5 +1,6 @@
 //! How far apart two right answers can be.
 
+use infermux_difference::Margin;
 use infermux_types::DType;
 
 /// Devices on other hardware may compute in FP16 or INT8 on purpose, without saying so. Calibrated INT8 was up to
@@ -74,7 +75,7 @@ impl Limits {
         if dtype.is_float() { self.floats } else { self.integers }
     }
 
-    pub(super) fn are_one_number(self, a: f64, b: f64) -> bool {
-        a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= self.step
+    pub(super) fn margin(self, dtype: DType) -> Margin {
+        Margin { absolute: if dtype.is_float() { self.step } else { 0.0 }, relative: 0.0 }
     }
 }

@@ -1,15 +1,15 @@
-//! How far one answer is from another. The verifier and the check of batches both use this measure.
+//! Whether two answers count as the same, for the verifier and the check of batches. `infermux_difference` measures.
 
 mod limits;
 mod unordered;
-mod values;
 
+pub(crate) use infermux_difference::Values;
+use infermux_difference::measure;
 use infermux_runtime::Tensor;
 use infermux_sched::{Comparison, Likeness};
 use infermux_types::{DType, Nested};
 pub(crate) use limits::{Limits, Precision};
 use unordered::Table;
-pub(crate) use values::Values;
 
 /// No other choice of rows gives numbers so many times as large.
 const BEYOND_DOUBT: f64 = 4.0;
@@ -78,38 +78,16 @@ pub(crate) fn compare(ours: Values, reference: Values, usual: f64, limits: Limit
     if ours.dtype != reference.dtype || ours.shape.len() != reference.shape.len() {
         return UNLIKE;
     }
-    let has_same_shape = ours.shape == reference.shape;
-    let difference = if has_same_shape { share(ours, reference, usual, limits) } else { f64::INFINITY };
+    let difference = measure(ours, reference, limits.margin(ours.dtype), usual).share;
     // Any model's labels and masks may turn on a near tie.
     let is_label = matches!(ours.dtype, DType::I32 | DType::I64 | DType::Bool | DType::String);
-    let is_faint = || has_same_shape && difference.is_finite() && ours.size().max(reference.size()) < limits.faint;
+    let is_faint = || difference.is_finite() && ours.size().max(reference.size()) < limits.faint;
     let likeness = match difference <= limits.share(ours.dtype) {
         true => Likeness::Same,
         false if is_label || is_faint() => Likeness::Doubtful,
         false => Likeness::Different,
     };
     Comparison { difference, likeness }
-}
-
-/// The norm of what separates two tensors of one shape, as a share of the reference's norm or else of its usual one.
-/// It is infinite where that says nothing, as for strings or a stray NaN.
-fn share(ours: Values, reference: Values, usual: f64, limits: Limits) -> f64 {
-    if ours.bytes == reference.bytes {
-        return 0.0;
-    }
-    let Some((our_numbers, numbers)) = ours.numbers().zip(reference.numbers()) else { return f64::INFINITY };
-    let count = reference.len() as f64;
-    // These are indices, of which a near one is no better than a far one.
-    if ours.dtype == DType::I64 {
-        let pairs = ours.bytes.as_chunks::<8>().0.iter().zip(reference.bytes.as_chunks::<8>().0);
-        return pairs.filter(|(a, b)| a != b).count() as f64 / count;
-    }
-    let is_float = ours.dtype.is_float();
-    let differing = our_numbers.zip(numbers).filter(|&(a, b)| !(is_float && limits.are_one_number(a, b)));
-    let squares: f64 = differing.map(|(a, b)| (a - b).powi(2)).sum();
-    let share = if squares == 0.0 { 0.0 } else { (squares / count).sqrt() / reference.size().max(usual) };
-    // Large integers that differ may be one float.
-    if share.is_nan() { f64::INFINITY } else { share.max(if is_float { 0.0 } else { f64::MIN_POSITIVE }) }
 }
 
 #[cfg(test)]

@@ -40,7 +40,7 @@ impl Columns {
             (0..2).all(|side| pair[side].shape[..axis].iter().product::<usize>() == rows[side])
                 && pair[0].shape[axis..] == pair[1].shape[axis..]
         };
-        let is_small = pair.iter().all(|values| values.len() <= MOST_ELEMENTS);
+        let is_small = pair.iter().all(|values| values.count() <= MOST_ELEMENTS);
         let axis = (1..=pair[1].shape.len()).find(|&axis| is_small && splits_at(axis))?;
         let width = pair[1].shape[axis..].iter().product();
         let limit = match limits.share(pair[1].dtype) {

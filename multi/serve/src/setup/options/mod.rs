@@ -171,7 +171,8 @@ mod tests {
         let built = CompileOptions::new().policy(Policy::RoundRobin).priority(Priority::Low).hint(Hint::Latency);
         let built = built.batching(true).tolerance(f64::INFINITY).deadline(Duration::from_micros(2500)).max_requests(7);
         let built = built.cache_dir(" a=b").set("ORT", "session_options", "a:b=c").bind("x:0", "y=z");
-        let built = built.shape("a", &[1, 2]).shape("b", &[]).preprocess("", "letterbox,filter=linear".parse().unwrap());
+        let built =
+            built.shape("a", &[1, 2]).shape("b", &[]).preprocess("", "letterbox,filter=linear".parse().unwrap());
         assert_eq!(format!("{:?}", parsed.unwrap()), format!("{built:?}"));
     }
 

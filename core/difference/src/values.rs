@@ -4,24 +4,30 @@ use half::{bf16, f16};
 use infermux_runtime::Tensor;
 use infermux_types::DType;
 
+/// A view of a tensor, or of some of its rows.
 #[derive(Clone, Copy)]
-pub(crate) struct Values<'a> {
-    pub(crate) dtype: DType,
-    pub(crate) shape: &'a [usize],
-    pub(crate) bytes: &'a [u8],
+pub struct Values<'a> {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its sizes.
+    pub shape: &'a [usize],
+    /// Its elements, in the machine's byte order.
+    pub bytes: &'a [u8],
 }
 
 impl<'a> Values<'a> {
-    pub(crate) fn of(tensor: &'a Tensor) -> Self {
+    /// The whole of a tensor.
+    pub fn of(tensor: &'a Tensor) -> Self {
         Self { dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.bytes() }
     }
 
-    pub(super) fn len(self) -> usize {
+    /// How many elements it has.
+    pub fn count(self) -> usize {
         self.shape.iter().product()
     }
 
     /// `None` for what is not made of numbers.
-    pub(super) fn numbers(self) -> Option<impl Iterator<Item = f64> + 'a> {
+    pub fn numbers(self) -> Option<impl Iterator<Item = f64> + 'a> {
         macro_rules! read {
             ($type:ty $(, $method:ident)?) => {
                 |bytes| <$type>::from_ne_bytes(bytes.try_into().expect("it is one element"))$(.$method())? as f64
@@ -45,14 +51,26 @@ impl<'a> Values<'a> {
         Some(self.bytes.chunks_exact(self.dtype.size()).map(read))
     }
 
-    pub(crate) fn are_all_equal(self) -> bool {
+    /// One element, if it is of a type that `f64` cannot hold exactly.
+    #[inline]
+    pub(crate) fn wide_integer(self, index: usize) -> Option<i128> {
+        let bytes = || self.bytes.as_chunks().0[index];
+        match self.dtype {
+            DType::I64 => Some(i64::from_ne_bytes(bytes()).into()),
+            DType::U64 => Some(u64::from_ne_bytes(bytes()).into()),
+            _ => None,
+        }
+    }
+
+    /// Whether it is one number, repeated.
+    pub fn are_all_equal(self) -> bool {
         let mut numbers = self.numbers().into_iter().flatten();
         numbers.next().is_some_and(|first| numbers.all(|other| other == first))
     }
 
     /// The root mean square, in which NaN and the infinities count as 0.
-    pub(crate) fn size(self) -> f64 {
+    pub fn size(self) -> f64 {
         let squares = self.numbers().into_iter().flatten().map(|value| value * value);
-        (squares.filter(|square| square.is_finite()).sum::<f64>() / self.len().max(1) as f64).sqrt()
+        (squares.filter(|square| square.is_finite()).sum::<f64>() / self.count().max(1) as f64).sqrt()
     }
 }
