@@ -3,6 +3,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include <infermux.h>
 
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 
 #define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
 #define OPTIONS(...) ((const char *[]){__VA_ARGS__, NULL})
+#define REQUEST(...) (&(InfermuxRequestOptions){.size = sizeof(InfermuxRequestOptions), __VA_ARGS__})
 
 static const char *negate, *picture;
 static char own_file[4096], simulate[4096];
@@ -46,14 +48,22 @@ static InfermuxModel *compile(const char *devices, const char *const *options) {
     return model;
 }
 
-static InfermuxPending *start(const InfermuxModel *model, int tag) {
+static InfermuxPending *start_with(const InfermuxModel *model, const InfermuxRequestOptions *options, int tag) {
     InfermuxRequest *request;
     const InfermuxArray *input;
-    ok(infermux_model_request(model, &request));
+    ok(infermux_model_request_with(model, options, &request));
     ok(infermux_request_input(request, 0, (int64_t[]){2, 8}, 2, &input));
     CHECK(input->bytes == 64 && input->shape[0] == 2 && !strcmp(input->name, "x"));
     for (int index = 0; index < 16; index++) ((float *)input->data)[index] = tag + index;
     return infermux_request_start(request);
+}
+
+static InfermuxPending *start(const InfermuxModel *model, int tag) { return start_with(model, NULL, tag); }
+
+static InfermuxStats *stats_of(const InfermuxModel *model) {
+    InfermuxStats *stats;
+    ok(infermux_model_stats(model, &stats));
+    return stats;
 }
 
 static void check_and_free(InfermuxResult *result, int tag, int sign) {
@@ -148,6 +158,86 @@ static void a_hung_request_expires_or_is_cancelled(void) {
     infermux_model_free(strict);
 }
 
+static void a_request_has_its_own_device_deadline_and_zeroing(void) {
+    InfermuxModel *model = compile("MULTI:GPU,DLA0", OPTIONS(simulate, "strict=true", "tolerance=inf"));
+    InfermuxResult *result = infermux_pending_wait(start_with(model, REQUEST(.device = "DLA"), 7));
+    CHECK(!strcmp(result->device, "DLA.0"));
+    check_and_free(result, 7, -1);
+    InfermuxRequest *request;
+    const InfermuxArray *x;
+    for (int skip = 1; skip >= 0; skip--) {
+        ok(infermux_model_request_with(model, REQUEST(.device = "DLA", .skip_zeroing = skip), &request));
+        ok(infermux_request_input(request, 0, (int64_t[]){2, 8}, 2, &x));
+        CHECK(((float *)x->data)[0] == (skip ? 7 : 0));
+        infermux_request_free(request);
+    }
+    CHECK(ends(start_with(model, REQUEST(.device = "GPU", .deadline_ms = 5), 0), INFERMUX_ERROR_EXPIRED, "deadline"));
+    CHECK(fails(infermux_model_request_with(model, REQUEST(.device = "NPU"), &request), INFERMUX_ERROR_BAD_CONFIG, "NPU"));
+    CHECK(fails(infermux_model_request_with(model, REQUEST(.deadline_ms = -1), &request), 4, "deadline_ms is -1"));
+    CHECK(fails(infermux_model_request_with(model, &(InfermuxRequestOptions){0}, &request), 4, "size is 0") && !request);
+    infermux_model_free(model);
+}
+
+static void a_paused_device_keeps_requests_waiting_and_the_statistics_say_so(void) {
+    InfermuxModel *model = compile("MULTI:DLA0,DLA1", OPTIONS(simulate));
+    ok(infermux_model_pause(model, "DLA"));
+    InfermuxPending *pending = start(model, 1), *unwanted = start(model, 2);
+    CHECK(ends(start_with(model, REQUEST(.deadline_ms = 5), 3), INFERMUX_ERROR_EXPIRED, "deadline"));
+    InfermuxStats *paused = stats_of(model);
+    CHECK(paused->in_flight == 2 && paused->expired == 1 && paused->completed == 0 && paused->latency_p50_ms == -1);
+    CHECK(paused->devices[0]->state == INFERMUX_STATE_PAUSED);
+    infermux_stats_free(paused);
+    infermux_pending_cancel(unwanted);
+    infermux_pending_free(unwanted);
+    ok(infermux_model_resume(model, "DLA.0"));
+    check_and_free(infermux_pending_wait(pending), 1, -1);
+    CHECK(fails(infermux_model_pause(model, "NPU"), INFERMUX_ERROR_BAD_CONFIG, "NPU"));
+    CHECK(fails(infermux_model_resume(model, NULL), INFERMUX_ERROR_BAD_REQUEST, "NULL"));
+    CHECK(fails(infermux_model_stats(NULL, &paused), INFERMUX_ERROR_BAD_REQUEST, "NULL") && !paused);
+
+    InfermuxStats *stats = stats_of(model);
+    infermux_model_free(model);
+    CHECK(!strcmp(stats->model, "Neg.onnx") && stats->completed == 1 && stats->cancelled == 1 && stats->in_flight == 0);
+    CHECK(stats->failed == 0 && stats->retried == 0 && stats->copied_bytes == 0 && stats->device_count == 2);
+    CHECK(stats->latency_p50_ms >= 5 && stats->latency_p99_ms == stats->latency_p90_ms);
+    CHECK(strstr(stats->prometheus, "outcome=\"completed\"} 1\n"));
+    const InfermuxDeviceStats *here = stats->devices[0], *absent = stats->devices[1];
+    CHECK(!strcmp(here->name, "DLA.0") && here->state == INFERMUX_STATE_ACTIVE && here->simulated && !here->isolated);
+    CHECK(here->workers == 2 && here->batch == 1 && here->completed == 1 && here->errors == 0 && here->busy_ms >= 0.1);
+    CHECK(!here->last_error && !*here->idle_reason && here->notes && !*here->race && here->difference == -1);
+    CHECK(absent->state == INFERMUX_STATE_UNAVAILABLE && absent->service_ms == -1 && absent->race_rate == -1);
+    CHECK(is(absent->last_error, INFERMUX_ERROR_LOST, "DLA"));
+    infermux_stats_free(stats);
+}
+
+typedef struct {
+    int32_t changes[16];
+    int count;
+    sem_t quarantined;
+} Events;
+
+static void note(void *context, const InfermuxEvent *event) {
+    Events *events = context;
+    CHECK(event->step && event->done >= 0 && event->done <= 1);
+    if (strcmp(event->device, "DPU.0") || event->change == INFERMUX_CHANGE_COMPILING) return;
+    CHECK(events->count < 16 && !event->error == (event->change != INFERMUX_CHANGE_QUARANTINED));
+    events->changes[events->count++] = event->change;
+    if (event->error) CHECK(event->error->kind == INFERMUX_ERROR_LOST && !sem_post(&events->quarantined));
+}
+
+static void events_come_in_order_until_the_model_is_freed(void) {
+    Events *events = calloc(1, sizeof *events);
+    InfermuxModel *model;
+    CHECK(!sem_init(&events->quarantined, 0, 0));
+    ok(infermux_compile_with_events(negate, "MULTI:DPU,DLA0", OPTIONS(simulate, "strict=true"), note, events, &model));
+    check_and_free(infermux_pending_wait(start(model, 1)), 1, -1);
+    CHECK(!sem_wait(&events->quarantined));
+    infermux_model_free(model);
+    CHECK(events->count == 2 && events->changes[0] == INFERMUX_CHANGE_READY);
+    CHECK(events->changes[1] == INFERMUX_CHANGE_QUARANTINED);
+    free(events);
+}
+
 static void bad_options_are_named(void) {
     const char *bad[][2] = {{"strict", "lacks an ="},      {"strict=yes", "true or false"}, {"colour=red", "colour"},
                             {"RTEN:wrokers=1", "wrokers"},  {"max_requests=0", "above 0"},   {"hint=x", "latency"},
@@ -233,6 +323,9 @@ int main(int argc, char **argv) {
     CASE(results_name_their_device_and_outlive_their_model);
     CASE(each_callback_comes_once);
     CASE(a_hung_request_expires_or_is_cancelled);
+    CASE(a_request_has_its_own_device_deadline_and_zeroing);
+    CASE(a_paused_device_keeps_requests_waiting_and_the_statistics_say_so);
+    CASE(events_come_in_order_until_the_model_is_freed);
     CASE(bad_options_are_named);
     CASE(bad_requests_are_named);
     CASE(frames_are_fitted_and_placed);

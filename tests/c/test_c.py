@@ -17,8 +17,12 @@ from tests.helpers.paths import MODELS, PHOTOS, ROOT
 HERE = Path(__file__).parent
 CASES = re.findall(r"^    CASE\((\w+)\)", (HERE / "api.c").read_text(), re.MULTILINE)
 MACHINE = """
-device = [{ name = "DLA.0", service_ms = 0.1 }, { name = "GPU.0", service_ms = 1.0 }]
-event = [{ device = "GPU.0", kind = "hang" }]
+device = [
+    { name = "DLA.0", service_ms = 0.1 },
+    { name = "GPU.0", service_ms = 1.0 },
+    { name = "DPU.0", service_ms = 1.0 },
+]
+event = [{ device = "GPU.0", kind = "hang" }, { device = "DPU.0", kind = "lost" }]
 """
 
 

@@ -4,7 +4,7 @@
  * More devices help only while several requests are in flight: keep infermux_model_depth() of them.
  *
  * - Any thread may use a model. Each other object is for one thread at a time, which may be any.
- * - The library allocates every struct here, and later versions may add fields at their ends.
+ * - The library allocates the structs that it gives you, and later versions may add fields at their ends.
  * - A function that can fail returns NULL, or an error for the caller to free.
  * - Each _free function accepts NULL. Any other object that is NULL gives an error, or does nothing.
  * - In a child of fork(), a model made before it fails with INFERMUX_ERROR_FORKED.
@@ -128,6 +128,82 @@ typedef struct InfermuxDevices {
     const InfermuxDevice *const *devices;
 } InfermuxDevices;
 
+/* The options of one request. Start from {.size = sizeof(InfermuxRequestOptions)}: each zero means the default. */
+typedef struct InfermuxRequestOptions {
+    size_t size;        /* of this struct, so that later versions may add fields */
+    const char *device; /* a device or a family. The request stays there, and does not fail over to others */
+    double deadline_ms; /* from the request's start, in the place of the model's deadline_ms */
+    bool skip_zeroing;  /* as infermux_request_set_zeroing() with false */
+} InfermuxRequestOptions;
+
+/* Where a device stands. Later versions may add more. */
+enum {
+    INFERMUX_STATE_COMPILING = 1,
+    INFERMUX_STATE_ACTIVE = 2,      /* it takes requests */
+    INFERMUX_STATE_IDLE = 3,        /* it works, but is left out; `idle_reason` says why */
+    INFERMUX_STATE_PAUSED = 4,      /* by infermux_model_pause() */
+    INFERMUX_STATE_QUARANTINED = 5, /* it is lost, failing or hung, and will be taken back when it recovers */
+    INFERMUX_STATE_UNAVAILABLE = 6  /* it is not here, or cannot run the model */
+};
+
+/* One device's part in a model. A text that does not apply is "", and a figure that is not known is -1. */
+typedef struct InfermuxDeviceStats {
+    const char *name;
+    int32_t state;
+    bool simulated;
+    bool isolated;                   /* whether it runs in a child process */
+    size_t workers;                  /* how many runs it takes at once */
+    size_t batch;                    /* how many requests one run can hold */
+    uint64_t completed;              /* requests that it answered */
+    uint64_t errors;                 /* runs that failed through its own fault */
+    double busy_ms;                  /* for how long this model has kept it busy */
+    double service_ms;               /* how long one request has lately taken it */
+    const InfermuxError *last_error; /* its latest fault, or why it is unavailable, or NULL */
+    const char *idle_reason;
+    const char *notes;               /* what its plugin says of how it runs the model */
+    const char *race;                /* among the engines on its hardware: "undecided", "won", "lost" or "differs" */
+    double race_rate;                /* the requests a second that it reached in that race */
+    double difference;               /* the largest share of their size by which its outputs have differed */
+} InfermuxDeviceStats;
+
+/* A model's counts since it was compiled, all from one moment. Each started request is in exactly one of the first five.
+ * Everything in it lives until infermux_stats_free(). */
+typedef struct InfermuxStats {
+    const char *model; /* the model's name */
+    uint64_t completed;
+    uint64_t failed;
+    uint64_t expired;
+    uint64_t cancelled;
+    uint64_t in_flight;
+    uint64_t retried;      /* requests that ran more than once */
+    uint64_t copied_bytes; /* between the application's memory and devices' buffers */
+    double latency_p50_ms; /* percentiles of the time from start to answer, to 2%, or -1 before the first answer */
+    double latency_p90_ms;
+    double latency_p99_ms;
+    size_t device_count;
+    const InfermuxDeviceStats *const *devices;
+    const char *prometheus; /* the counts and states as a page in Prometheus's text format */
+} InfermuxStats;
+
+/* What happened to a device. Later versions may add more. */
+enum {
+    INFERMUX_CHANGE_COMPILING = 1,   /* it reports progress, in `step` and `done` */
+    INFERMUX_CHANGE_READY = 2,       /* it has compiled the model */
+    INFERMUX_CHANGE_UNAVAILABLE = 3, /* it cannot run the model */
+    INFERMUX_CHANGE_OVERDUE = 4,     /* a request on it is overdue */
+    INFERMUX_CHANGE_QUARANTINED = 5, /* it is out of service, and is being probed */
+    INFERMUX_CHANGE_READMITTED = 6   /* it passed a probe, and serves again */
+};
+
+/* A change in one of a model's devices. Everything in it lives until the callback returns. */
+typedef struct InfermuxEvent {
+    const char *device;
+    int32_t change;
+    const InfermuxError *error; /* why it is unavailable or quarantined, or else NULL */
+    const char *step;           /* what it is doing while it compiles, or else "" */
+    float done;                 /* how far that step has come, from 0 to 1 */
+} InfermuxEvent;
+
 /* Such as "0.1.0". */
 const char *infermux_version(void);
 
@@ -159,6 +235,13 @@ void infermux_devices_free(InfermuxDevices *devices);
 InfermuxError *infermux_compile(const char *path, const char *devices, const char *const *options,
                                 InfermuxModel **model);
 
+/* As infermux_compile(), and calls `on_event` whenever a device's state changes. The calls come in order, one at a time,
+ * on another thread, and begin before this function returns. They have ended once the model has been freed, or once this
+ * function has failed. The callback must not throw, or free the model. */
+InfermuxError *infermux_compile_with_events(const char *path, const char *devices, const char *const *options,
+                                            void (*on_event)(void *context, const InfermuxEvent *event), void *context,
+                                            InfermuxModel **model);
+
 /* Waits for the started requests and their callbacks, and cancels those that no working device can finish. Requests,
  * pending requests and results may be freed later. */
 void infermux_model_free(InfermuxModel *model);
@@ -170,9 +253,22 @@ const InfermuxArray *infermux_model_output(const InfermuxModel *model, size_t in
 /* How many requests to keep in flight so that every device is fed. It changes as they are measured. */
 size_t infermux_model_depth(const InfermuxModel *model);
 
+/* The model's counts and its devices' health, for the caller to free. They may outlive the model. */
+InfermuxError *infermux_model_stats(const InfermuxModel *model, InfermuxStats **stats);
+
+void infermux_stats_free(InfermuxStats *stats);
+
+/* Gives a device, or a family, no new requests. Those that no other device may run wait until it is resumed. */
+InfermuxError *infermux_model_pause(const InfermuxModel *model, const char *device);
+InfermuxError *infermux_model_resume(const InfermuxModel *model, const char *device);
+
 /* A request with the buffers of the device that is expected to serve it. At the limit of max_requests it waits, or
  * fails with INFERMUX_ERROR_EXHAUSTED if the application itself holds them all. */
 InfermuxError *infermux_model_request(const InfermuxModel *model, InfermuxRequest **request);
+
+/* As infermux_model_request(), with options, which may be NULL. They are read before this returns. */
+InfermuxError *infermux_model_request_with(const InfermuxModel *model, const InfermuxRequestOptions *options,
+                                           InfermuxRequest **request);
 
 /* Lends an input's buffer. `shape` may be NULL unless the input is dynamic. The buffer starts as zeros, and keeps
  * what was written if it is asked for again in the same shape. `*input` and its data are valid until the request is

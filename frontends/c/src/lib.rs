@@ -4,18 +4,28 @@
 mod array;
 mod devices;
 mod error;
+mod events;
 mod frame;
 mod log;
 mod model;
 mod options;
 mod request;
+mod request_options;
 mod result;
+mod stats;
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 
 /// Drops any NUL, which would end the text early.
 fn c_string(text: impl ToString) -> CString {
     CString::new(text.to_string().replace('\0', "")).unwrap_or_default()
+}
+
+/// # Safety
+/// `text` is null, or ends in NUL and outlives the result.
+unsafe fn string_at<'a>(text: *const c_char) -> Option<&'a CStr> {
+    // SAFETY: the caller's promise.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
 }
 
 #[unsafe(no_mangle)]
