@@ -13,6 +13,15 @@ const CRATES: [(&str, &[&str]); 2] = [
 /// Which other marker traits a type has depends on the compiler, and on its private fields.
 const UNPROMISED: [&str; 5] = ["Freeze", "UnsafeUnpin", "StructuralPartialEq", "UnwindSafe", "RefUnwindSafe"];
 
+/// It records the methods of the declared compile options, so that a new one needs no second snapshot.
+const OPTIONS_PAGE: &str = include_str!("../../docs/options.md");
+
+fn is_declared_option(line: &str) -> bool {
+    let method = line.strip_prefix("pub fn CompileOptions::").and_then(|rest| rest.split_once('('));
+    let table = OPTIONS_PAGE.split("<!--").find(|part| part.starts_with(" spellings")).unwrap_or_default();
+    method.is_some_and(|(name, _)| table.contains(&format!("| `{name}(")))
+}
+
 fn items(folder: &Path, name: &str) -> public_api::Result<Vec<PublicItem>> {
     let builder = Builder::from_rustdoc_json(folder.join(format!("{name}.json")));
     Ok(builder.omit_blanket_impls(true).build()?.into_items().collect())
@@ -64,6 +73,7 @@ fn main() -> public_api::Result<()> {
             }
         }
         let is_promised = |line: &&String| !UNPROMISED.iter().any(|marker| line.contains(&format!("{marker} for ")));
+        lines.retain(|line| !is_declared_option(line));
         lines.iter().filter(is_promised).for_each(|line| println!("{name}: {line}"));
     }
     Ok(())
