@@ -78,3 +78,10 @@ pub struct Report {
     /// For a check, one for each answer that it was to be compared with.
     pub comparisons: Vec<Comparison>,
 }
+
+/// What a run does for the verifier.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Duty {
+    Keep { shape: u64, why: Keep },
+    Check(CheckId),
+}

@@ -32,7 +32,7 @@ macro_rules! numbers {
 }
 
 numbers! {
-    /// A device's place in one model's list.
+    /// A candidate of one model.
     CandidateId,
     /// A device of the machine. One that runs in a child process is another than the same in this process.
     DeviceId,

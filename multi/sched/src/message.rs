@@ -1,117 +1,22 @@
 //! What the scheduler is told, and what it decides.
 
-use crate::{
-    CandidateId, CandidateSet, CheckId, DeviceId, DomainId, HardwareId, Keep, MemoryId, ModelId, NEVER, Nanos,
-    RequestId,
-};
+use crate::answer::{CheckId, Keep, Report};
+use crate::ids::{CandidateId, ModelId, RequestId};
+use crate::set::CandidateSet;
+use crate::time::{NEVER, Nanos};
 
-/// What is known of a candidate before it has compiled.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CandidateConfig {
-    /// The device that it is.
-    pub device: DeviceId,
-    /// Its fault domain.
-    pub domain: DomainId,
-    /// Its memory domain.
-    pub memory: MemoryId,
-    /// What it computes on.
-    pub hardware: HardwareId,
-    /// Whether that is the processor, which the kernel shares out.
-    pub is_processor: bool,
-    /// Whether a run that does not return is the device's fault, and so every model's concern.
-    pub can_hang: bool,
-    /// When to issue a request again elsewhere; `None` works it out from the device's usual time.
-    pub hang_after: Option<Nanos>,
-    /// When a run that has not returned makes the device lost.
-    pub timeout: Nanos,
-    /// Whether its answers are compared with other candidates'.
-    pub is_compared: bool,
-    /// Whether it must then match the first of the list, and not just any candidate that is trusted.
-    pub has_tolerance: bool,
-    /// Whether its model may give other answers from run to run, for all that is known of its file.
-    pub may_be_random: bool,
-    /// The candidates that it races for its hardware, itself included, or none.
-    pub rivals: CandidateSet,
-    /// Set for a spare candidate, in which that one's engine is tried with other settings. These come last.
-    pub variant_of: Option<CandidateId>,
-    /// Whether it could be compiled again, if it were let go.
-    pub may_sleep: bool,
-    /// It compiles only at an [`Action::Compile`].
-    pub starts_asleep: bool,
-    /// It is an accelerator's software, on the processor. It cannot win, and only stands by.
-    pub is_emulated: bool,
-    /// The cores that a variant may divide into workers, or 0.
-    pub cores: usize,
-    /// How many workers it makes of those when it is not told.
-    pub usual_workers: usize,
-    /// Whether its workers share their threads, so that it suits any number of requests in flight as it is.
-    pub shares_threads: bool,
-    /// Whether it gains from being compiled for one shape.
-    pub fixes_shapes: bool,
-}
-
-/// The settings of a variant.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tuning {
-    /// Into how many it divides the cores.
-    pub workers: Option<usize>,
-    /// The only [`Request::shape`] that it takes.
-    pub shape: Option<u64>,
-}
-
-impl Tuning {
-    #[inline]
-    pub(crate) fn takes(self, request: &Request) -> bool {
-        self.shape.is_none_or(|shape| shape == request.shape)
-    }
-}
-
-/// What a race was run for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Traffic {
-    /// The division of the cores that suits the requests in flight.
-    pub workers: usize,
-    /// The shape that nearly all of them have, if that matters to an engine.
-    pub shape: Option<u64>,
-    /// Their mean size.
-    pub size: f64,
-}
-
-/// The result of a race.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs, reason = "the names say it")]
-pub struct Choice {
-    pub winner: CandidateId,
-    pub tuning: Tuning,
-    pub traffic: Traffic,
-}
-
-/// Where an engine stands among those on its hardware.
+/// How to choose among the candidates that serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names say it")]
-pub enum Verdict {
-    Undecided,
-    Won,
-    Lost,
-    Differs,
-}
-
-/// How an engine has done.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Showing {
-    /// `None` if it has no rivals, and nothing to prove.
-    pub verdict: Option<Verdict>,
-    /// Requests a second, with its best settings.
-    pub rate: Option<f64>,
-    /// The largest that its checks have found.
-    pub difference: Option<f64>,
-}
-
-impl CandidateConfig {
-    /// Whether other models must reckon with it. An engine on the processor, in this process, is each model's own.
-    pub fn concerns_others(&self) -> bool {
-        !self.is_processor || self.can_hang
-    }
+pub enum PolicyKind {
+    /// By measured speed, leaving out devices that do not help.
+    Adaptive {
+        /// Never hold a request longer than it must be held, even to finish more of them.
+        for_latency: bool,
+    },
+    /// The first device in the list that has a free slot.
+    Priority,
+    /// Each device in turn, waiting for it if need be.
+    RoundRobin,
 }
 
 /// A model's standing among those that share its hardware.
@@ -144,7 +49,7 @@ pub struct Request {
     /// Set if it may be joined to others.
     pub rows: Option<Rows>,
     /// Whether it may run on two devices at once, without a fault.
-    pub may_race: bool,
+    pub may_hedge: bool,
     /// The next event brings another part of the same request, so nothing is to start yet.
     pub has_more_parts: bool,
 }
@@ -181,7 +86,7 @@ impl Default for Request {
             size: 1,
             shape: 0,
             rows: None,
-            may_race: true,
+            may_hedge: true,
             has_more_parts: false,
         }
     }
@@ -215,8 +120,19 @@ pub enum Outcome {
     Stopped,
 }
 
+/// What only the worker knows of a run that has ended.
+#[derive(Clone, Debug, Default)]
+pub struct Details {
+    /// The size of a scratch request or of a check, if the model's sizes can vary.
+    pub size: Option<u64>,
+    /// The time that went on other things than the run, such as copying and comparing answers.
+    pub excused: Nanos,
+    /// What came of an [`Action::Keep`] or an [`Action::Check`].
+    pub report: Option<Report>,
+}
+
 /// Something that happened to one model.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "each field is named for its type")]
 pub enum Event {
     /// A candidate has compiled, or has been rebuilt after [`Action::Rebuild`]. `units` of its slots compute at once.
@@ -228,9 +144,9 @@ pub enum Event {
     /// The application started a request.
     Submit { id: RequestId, request: Request },
     /// A run ended.
-    Finished { run: RunId, outcome: Outcome },
-    /// An [`Action::Consult`] has ended, and took this long.
-    Consulted { check: CheckId, time: Nanos },
+    Finished { run: RunId, outcome: Outcome, details: Details },
+    /// An [`Action::Consult`] has ended, and took this long. There is no report if it could not be done.
+    Consulted { check: CheckId, time: Nanos, report: Option<Report> },
     /// The application gave up a request.
     Cancel { id: RequestId },
     /// The application took a candidate out of service.
@@ -239,6 +155,8 @@ pub enum Event {
     Resume { candidate: CandidateId },
     /// The application wants to know of each candidate whether it can run the model.
     CompileAll,
+    /// The model's rows have been found to depend on one another, so none are joined from now on.
+    StopJoiningRows,
     /// No more requests will come. Those that no working device can finish are cancelled.
     Close,
     /// Every request has ended and every slot has been given up, so the other models need no longer reckon with it.
@@ -280,11 +198,11 @@ pub enum Action {
     Run { id: RequestId, run: RunId },
     /// Add a request to the run of the action before.
     Join { id: RequestId },
-    /// The request's latest run is not to count as an attempt: its batch failed, or another device is to race it.
+    /// The request's latest run is not to count as an attempt: its batch failed, or it is being hedged.
     Refund { id: RequestId },
     /// Run a scratch request, to time or to probe the device.
     Measure { run: RunId },
-    /// Have the run of the actions before copy its first request and the answer to it, for a [`Report`](crate::Report).
+    /// Have the run of the actions before copy its first request and the answer to it, for a [`Report`].
     Keep { why: Keep },
     /// Run the request of [`Model::answers_for`](crate::Model::answers_for), and report how the answers compare.
     Check { run: RunId, check: CheckId },
@@ -297,8 +215,8 @@ pub enum Action {
     TakeBack { candidate: CandidateId },
     /// No request is waiting for this run any more. Stop it if the engine can, and then it ends as `Stopped`.
     Stop { run: RunId },
-    /// Compile a candidate that was asleep, perhaps for the shapes of a request, and answer with `Ready` or `NotReady`.
-    Compile { candidate: CandidateId, workers: Option<usize>, like: Option<RequestId> },
+    /// Compile a candidate that was asleep, for the shapes of request `like` if there is one. Answer with `Ready` or `NotReady`.
+    Compile { candidate: CandidateId, like: Option<RequestId> },
     /// Let go of a candidate's slots and its compiled model. It has no runs.
     Release { candidate: CandidateId },
     /// The race on this candidate's hardware is over.
@@ -339,4 +257,25 @@ pub enum State {
     Overdue,
     /// Lost, and being probed.
     Lost,
+}
+
+/// Where a device stands among those on its hardware.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Verdict {
+    Undecided,
+    Won,
+    Lost,
+    Differs,
+}
+
+/// How a device has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Showing {
+    /// `None` if it has no competitors, and nothing to prove.
+    pub verdict: Option<Verdict>,
+    /// Requests a second, with its best settings.
+    pub rate: Option<f64>,
+    /// The largest that its checks have found.
+    pub difference: Option<f64>,
 }

@@ -1,13 +1,15 @@
-use crate::CandidateId;
+//! A set of candidates, in one machine word.
+
+use crate::ids::CandidateId;
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Sub};
 
-/// The most devices in one list.
+/// The most candidates that one model can have.
 pub const MAX_CANDIDATES: usize = 64;
 
 /// Some of one model's candidates.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct CandidateSet(pub(crate) u64);
+pub struct CandidateSet(u64);
 
 impl CandidateSet {
     /// None of them.
@@ -15,12 +17,12 @@ impl CandidateSet {
     /// All of them.
     pub const ALL: Self = Self(u64::MAX);
 
-    /// One device.
+    /// One candidate.
     pub const fn only(candidate: CandidateId) -> Self {
         Self(1 << candidate.index())
     }
 
-    /// Whether it has this device.
+    /// Whether it has this candidate.
     pub const fn has(self, candidate: CandidateId) -> bool {
         self.0 >> candidate.index() & 1 == 1
     }
@@ -35,7 +37,7 @@ impl CandidateSet {
         self.0.count_ones() as usize
     }
 
-    /// Its devices, lowest first.
+    /// Its candidates, lowest first.
     pub fn iter(self) -> impl Iterator<Item = CandidateId> + Clone {
         let mut rest = self.0;
         std::iter::from_fn(move || {
@@ -45,12 +47,27 @@ impl CandidateSet {
         })
     }
 
-    /// Its lowest device alone, or none.
-    pub(crate) const fn first(self) -> Self {
+    /// Its lowest candidate.
+    pub fn first(self) -> Option<CandidateId> {
+        self.iter().next()
+    }
+
+    /// A set of only that one, or an empty set.
+    pub(crate) const fn only_first(self) -> Self {
         Self(self.0 & self.0.wrapping_neg())
     }
 
-    /// Puts a device in, or takes it out.
+    /// Those for which `is_wanted` holds.
+    pub fn filter(self, mut is_wanted: impl FnMut(CandidateId) -> bool) -> Self {
+        self.iter().filter(|&id| is_wanted(id)).collect()
+    }
+
+    /// Whether the two have a candidate in common.
+    pub const fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// Puts a candidate in, or takes it out.
     #[inline]
     pub fn set(&mut self, candidate: CandidateId, present: bool) {
         self.0 = self.0 & !(1 << candidate.index()) | u64::from(present) << candidate.index();
@@ -59,7 +76,7 @@ impl CandidateSet {
     /// Its part in `wanted`, or all of it if that part is empty.
     #[inline]
     pub(crate) fn prefer(self, wanted: Self) -> Self {
-        if (self & wanted).is_empty() { self } else { self & wanted }
+        if self.meets(wanted) { self & wanted } else { self }
     }
 }
 
@@ -81,6 +98,12 @@ impl Sub for CandidateSet {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
         Self(self.0 & !other.0)
+    }
+}
+
+impl FromIterator<Self> for CandidateSet {
+    fn from_iter<I: IntoIterator<Item = Self>>(sets: I) -> Self {
+        sets.into_iter().fold(Self::EMPTY, BitOr::bitor)
     }
 }
 

@@ -1,291 +1,188 @@
-//! Which device gets which request. Each policy answers the same few questions.
+//! Decides which waiting request starts next, and on which of the candidates that serve.
+//!
+//! | module | its job |
+//! |---|---|
+//! | `rule` | the three rules that a user can name: `adaptive`, `priority` and `round_robin` |
+//! | `deadlines` | starts only what can still finish, under any rule |
+//! | `batches`, `shares` | how many requests a run takes, and into what parts to split one |
+//! | `hedging` | when to start a request on a second device |
 
 mod adaptive;
+mod batches;
+mod deadlines;
+mod hedging;
+mod offer;
 mod priority;
 mod round_robin;
+mod rule;
+mod shares;
 
-use crate::candidate::Candidate;
-use crate::model::Lane;
-use crate::{CandidateId, CandidateSet, Nanos};
-use adaptive::Adaptive;
-pub(crate) use adaptive::{Promises, WORTH_A_MOVE};
-use round_robin::RoundRobin;
-
-/// How to choose among devices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Policy {
-    /// By measured speed, leaving out devices that do not help.
-    Adaptive {
-        /// Never hold a request longer than it must be held, even to finish more of them.
-        for_latency: bool,
-    },
-    /// The first device in the list that has a free slot.
-    Priority,
-    /// Each device in turn, waiting for it if need be.
-    RoundRobin,
-}
-
-/// Why a working device is given nothing.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unused {
-    /// It does not raise throughput. Both are in requests a second.
-    DoesNotHelp {
-        /// Throughput with it.
-        with: f64,
-        /// Throughput without it.
-        without: f64,
-        /// Whether a trial delivered these, or they were worked out from the devices' service times.
-        measured: bool,
-    },
-    /// The others finish every request sooner.
-    NotNeeded,
-    /// Other models have a better claim to its hardware.
-    Taken,
-    /// With several models at work, it slows the other devices by more than it adds.
-    SlowsOthers,
-}
-
-/// How much work there is.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Load {
-    /// Submitted and not ended.
-    pub(crate) requests: usize,
-    /// Units that are computing.
-    pub(crate) computing: usize,
-    pub(crate) busy: CandidateSet,
-}
-
-/// A device with a free slot, and the place in its lane of the request to give it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Pick {
-    pub(crate) candidate: CandidateId,
-    pub(crate) position: usize,
-    /// How many it takes from there on, as one batch.
-    pub(crate) count: usize,
-}
-
-impl Pick {
-    pub(crate) fn one(candidate: CandidateId, position: usize) -> Self {
-        Self { candidate, position, count: 1 }
-    }
-}
-
-/// What a policy may choose from, for one lane.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Offer {
-    /// At least one of these is free.
-    pub(crate) choices: CandidateSet,
-    pub(crate) free: CandidateSet,
-    pub(crate) busy: CandidateSet,
-    pub(crate) sizes_vary: bool,
-    /// Requests are missing their deadlines, so an idle device is a waste.
-    pub(crate) is_overloaded: bool,
-}
-
-/// The size of the request at a place in a lane.
-type Sizes<'a> = &'a dyn Fn(usize) -> f64;
-
-/// How many requests are on their way to a device's memory domain, and are not yet on a slot.
-type Backlog<'a> = &'a dyn Fn(&Candidate) -> usize;
+use crate::cost::Timing;
+use crate::ids::CandidateId;
+use crate::message::PolicyKind;
+use crate::requests::{Lane, Route};
+use crate::set::CandidateSet;
+use crate::situation::Situation;
+use crate::view::View;
+pub(crate) use adaptive::Slowdown;
+pub use adaptive::Unused;
+use adaptive::forecast;
+pub(crate) use batches::{appetite, row_joiners, rows_for_each_part};
+pub(crate) use deadlines::first_hopeless;
+pub(crate) use hedging::{due_for_hedging, watch_for_hedging};
+use offer::{Offer, Pick};
+use rule::Rule;
+use shares::Promises;
 
 #[derive(Debug)]
-pub(crate) enum Chooser {
-    Adaptive(Box<Adaptive>),
-    Priority,
-    RoundRobin(RoundRobin),
+pub(crate) struct Policy {
+    kind: PolicyKind,
+    rule: Rule,
+    /// The leases that the application is still filling, under the first candidate of each memory domain.
+    leases: Vec<usize>,
 }
 
-impl Chooser {
-    pub(crate) fn new(policy: Policy, candidates: usize) -> Self {
-        match policy {
-            Policy::Adaptive { for_latency } if candidates > 1 => {
-                Self::Adaptive(Box::new(Adaptive::new(candidates, for_latency)))
-            }
-            Policy::RoundRobin => Self::RoundRobin(RoundRobin::new(candidates)),
-            Policy::Adaptive { .. } | Policy::Priority => Self::Priority,
-        }
+impl Policy {
+    pub(crate) fn new(kind: PolicyKind, candidates: usize) -> Self {
+        // A lone candidate leaves nothing to learn.
+        let kind = if candidates > 1 { kind } else { PolicyKind::Priority };
+        Self { kind, rule: Rule::new(kind, candidates), leases: vec![0; candidates] }
     }
 
-    /// Chooses for a lane of `length` requests.
-    #[inline]
-    pub(crate) fn pick(
-        &mut self,
-        now: Nanos,
-        candidates: &[Candidate],
-        offer: Offer,
-        length: usize,
-        sizes: Sizes,
-    ) -> Option<Pick> {
-        let candidate = match self {
-            Self::Adaptive(adaptive) => return adaptive.pick(now, candidates, offer, length, sizes),
-            Self::Priority => priority::first(candidates, offer.choices & offer.free),
-            Self::RoundRobin(turns) => turns.pick(candidates, offer.choices, offer.free),
-        };
-        candidate.map(|candidate| Pick::one(candidate, 0))
+    pub(crate) fn kind(&self) -> PolicyKind {
+        self.kind
     }
 
-    /// Chooses a device for a lane whose requests can be joined, and the size that it should take. `full` has the size
-    /// of each one's largest batch.
-    pub(crate) fn share(
-        &mut self,
-        now: Nanos,
-        candidates: &[Candidate],
-        mut offer: Offer,
-        lane: &Lane,
-        full: &[f64],
-        promises: &mut Promises,
-    ) -> Option<(CandidateId, f64)> {
-        let length = lane.requests.len();
-        let known = offer
-            .choices
-            .iter()
-            .filter(|&candidate| candidates[candidate].service.is_known())
-            .collect::<CandidateSet>();
-        // A device that is alone still has its units to share among.
-        let is_by_forecast = self.is_adaptive() || candidates.len() == 1;
-        if is_by_forecast && !known.is_empty() && (length > 1 || !promises.is_empty()) {
-            offer.choices = known;
-            return adaptive::share(now, candidates, offer, lane, full, promises);
-        }
-        let pick = self.pick(now, candidates, offer, length, &|position| lane.requests[position].size);
-        if pick.is_none() && is_by_forecast && !known.is_empty() {
-            offer.choices = known;
-            return adaptive::share(now, candidates, offer, lane, full, promises);
-        }
-        pick.map(|pick| (pick.candidate, f64::INFINITY))
+    /// The candidates that are worth using.
+    pub(crate) fn wanted(&self, view: View) -> CandidateSet {
+        self.rule.adaptive().map_or(CandidateSet::ALL, |adaptive| adaptive.wanted(view))
     }
 
-    /// Chooses the device, among at least one, whose memory domain the next request is lent.
-    pub(crate) fn lend(
-        &mut self,
-        now: Nanos,
-        candidates: &[Candidate],
-        choices: CandidateSet,
-        backlog: Backlog,
-        size: Option<f64>,
-    ) -> CandidateId {
-        let candidate = match self {
-            Self::Adaptive(adaptive) => adaptive.lend(now, candidates, choices, backlog, size),
-            Self::Priority => None,
-            Self::RoundRobin(turns) => turns.lend(candidates, choices),
-        };
-        candidate.unwrap_or_else(|| priority::lend(candidates, choices, backlog))
-    }
-
-    /// One of `others` that is worth a copy, to take a request that has so many `ahead` of it at `home`.
-    pub(crate) fn rescue(
-        &self,
-        now: Nanos,
-        candidates: &[Candidate],
-        home: CandidateSet,
-        others: CandidateSet,
-        ahead: usize,
-        size: f64,
-    ) -> Option<CandidateId> {
-        self.adaptive().and_then(|_| adaptive::rescue(now, candidates, home, others, ahead, size))
-    }
-
-    /// The choices, where more are `expected` to be verified soon. A fixed policy waits for those as it was told to.
-    pub(crate) fn with_expected(
-        &self,
-        candidates: &[Candidate],
-        choices: CandidateSet,
-        expected: CandidateSet,
-    ) -> CandidateSet {
-        match self {
-            Self::Adaptive(_) => choices,
-            Self::RoundRobin(_) => choices | expected,
-            Self::Priority => priority::first(candidates, choices | expected)
-                .filter(|&first| expected.has(first))
-                .map_or(choices, CandidateSet::only),
-        }
-    }
-
-    /// The devices that are worth using.
-    pub(crate) fn wanted(&self) -> CandidateSet {
-        self.adaptive().map_or(CandidateSet::ALL, Adaptive::wanted)
-    }
-
-    pub(crate) fn unused(
-        &self,
-        candidates: &[Candidate],
-        healthy: CandidateSet,
-        candidate: CandidateId,
-    ) -> Option<Unused> {
-        self.adaptive()?.unused(candidates, healthy, candidate)
-    }
-
-    /// Time has passed under this load, with other models busy on some of the hardware.
-    #[inline]
-    pub(crate) fn advance(&mut self, now: Nanos, load: Load, others: CandidateSet) {
-        if let Self::Adaptive(adaptive) = self {
-            adaptive.advance(now, load, others);
-        }
-    }
-
-    /// Whether other models are active on its hardware.
-    pub(crate) fn set_sharing(&mut self, is_sharing: bool) {
-        if let Self::Adaptive(adaptive) = self {
-            adaptive.set_sharing(is_sharing);
-        }
-    }
-
+    /// How much one candidate slows another, if the rule has been watching.
     pub(crate) fn slowdown(&self, culprit: CandidateId, victim: CandidateId) -> Option<Slowdown> {
-        self.adaptive()?.slowdown(culprit, victim)
+        self.rule.adaptive()?.slowdown(culprit, victim)
     }
 
-    /// Whether it may be told to leave a device out. The others do as the user has said.
-    pub(crate) fn is_adaptive(&self) -> bool {
-        self.adaptive().is_some()
-    }
-
-    /// A run has succeeded. Its candidate's record already says so.
-    pub(crate) fn observe(&mut self, now: Nanos, candidates: &[Candidate], healthy: CandidateSet, timing: Timing) {
-        if let Self::Adaptive(adaptive) = self {
-            adaptive.observe(now, candidates, healthy, timing);
+    /// Why a serving candidate is left without work, if it is.
+    pub(crate) fn unused(&self, at: &Situation, id: CandidateId) -> Option<Unused> {
+        let neighbours = at.view.neighbours;
+        // With no other hardware at work, an incumbent was only waiting for a challenger's turn to end.
+        if at.standings.incumbents.has(id) && (at.serving() - at.view.candidates()[id].competitors).is_empty() {
+            return None;
         }
+        Some(match self.rule.adaptive()?.unused(at, id)? {
+            Unused::NotNeeded if neighbours.left_out.has(id) => Unused::SlowsOthers,
+            Unused::NotNeeded if (neighbours.barred | neighbours.contested).has(id) => Unused::Taken,
+            why => why,
+        })
     }
 
-    /// Which of the `idle` devices to time with a scratch request.
-    #[inline]
-    pub(crate) fn survey(
-        &mut self,
-        now: Nanos,
-        candidates: &[Candidate],
-        idle: CandidateSet,
-        load: Load,
-    ) -> CandidateSet {
-        match self {
-            Self::Adaptive(adaptive) => adaptive.survey(now, candidates, idle, load),
-            _ => CandidateSet::EMPTY,
+    /// Time has passed under the present load. It comes before anything that changes the load.
+    pub(crate) fn advance(&mut self, view: View, in_flight: usize) {
+        self.rule.adaptive_mut().into_iter().for_each(|adaptive| adaptive.advance(view, in_flight));
+    }
+
+    /// A run has been timed. The cost model has already taken it in.
+    pub(crate) fn observe(&mut self, at: &Situation, timing: Timing) {
+        self.rule.adaptive_mut().into_iter().for_each(|adaptive| adaptive.observe(at, timing));
+    }
+
+    /// The idle candidates to time with a scratch request now.
+    pub(crate) fn due_for_timing(&mut self, at: &Situation) -> CandidateSet {
+        self.rule.adaptive_mut().map_or(CandidateSet::EMPTY, |adaptive| adaptive.due_for_timing(at))
+    }
+
+    pub(crate) fn timing_failed(&mut self, view: View, id: CandidateId) {
+        self.rule.adaptive_mut().into_iter().for_each(|adaptive| adaptive.timing_failed(view, id));
+    }
+
+    /// Chooses the memory domain for the next request's inputs, and counts the lease. It answers with that domain's
+    /// first candidate.
+    pub(crate) fn lend(&mut self, at: &Situation, allowed: CandidateSet, size: Option<f64>) -> CandidateId {
+        let (view, allowed) = (at.view, allowed & at.view.candidates().all());
+        let suited = at.suited(Route::to(allowed - at.clearance.barred));
+        // Those that are about to be verified will be ready by the time that their requests are.
+        let among = suited.prefer(suited - view.neighbours.contested)
+            | ((allowed & at.clearance.expected) - at.standings.standbys);
+        let home = |id: CandidateId| view.candidates().same_memory(id).first().unwrap_or(id);
+        let backlog = |id: CandidateId| {
+            let is_for_it = |lane: &&Lane| {
+                (lane.route.preferred - view.candidates().same_memory(id)).is_empty() && !lane.route.is_late
+            };
+            let waiting = at
+                .requests
+                .lanes()
+                .iter()
+                .filter(is_for_it)
+                .map(|lane| (lane.size / view.costs.usual_size() + 0.5) as usize);
+            self.leases[home(id)] + waiting.sum::<usize>()
+        };
+        let chosen = home(self.rule.lend(view, among, &backlog, size).or(allowed.first()).unwrap_or_default());
+        self.leases[chosen] += 1;
+        chosen
+    }
+
+    pub(crate) fn unlend(&mut self, home: CandidateId) {
+        self.leases[home] -= 1;
+    }
+
+    /// The lane whose requests are to start next on one of `offered`, and which of them. Older lanes come first.
+    pub(crate) fn next(&mut self, at: &Situation, offered: CandidateSet) -> Option<(usize, Pick)> {
+        let (view, offered) = (at.view, offered & at.free());
+        let in_company = (view.availability().busy - view.availability().overdue) | view.neighbours.in_domain;
+        let (mut free, mut promises) = (offered, Promises::default());
+        for (index, lane) in at.requests.lanes().iter().enumerate().filter(|(_, lane)| !lane.route.is_late) {
+            if lane.route.alone {
+                let Some(place) = at.place_to_be_alone(lane.route) else { continue };
+                let domain = view.candidates().same_faults(place);
+                if !domain.meets(in_company) && offered.has(place) {
+                    return Some((index, Pick::one(place, 0)));
+                }
+                free = free - domain;
+                continue;
+            }
+            let offer = Offer { suited: at.suited(lane.route) - (view.neighbours.contested - free), free };
+            let pick = match batches::would_join(view, offer.suited, lane) {
+                true => batches::pick(at, &mut self.rule, offer, lane, &mut promises),
+                false => self.pick_one(at, offer, lane),
+            };
+            if let Some(pick) = pick {
+                return Some((index, pick));
+            }
         }
+        rescue(at, free).or_else(|| deadlines::pick_late(at, free))
     }
 
-    pub(crate) fn survey_failed(&mut self, now: Nanos, candidate: CandidateId) {
-        if let Self::Adaptive(adaptive) = self {
-            adaptive.survey_failed(now, candidate);
+    fn pick_one(&mut self, at: &Situation, mut offer: Offer, lane: &Lane) -> Option<Pick> {
+        while !offer.takers().is_empty() {
+            let Pick { candidate, position, .. } = self.rule.pick(at.view, offer, lane)?;
+            match deadlines::first_in_time(at, lane, position, candidate, None) {
+                Some(position) => return Some(Pick::one(candidate, position)),
+                None => offer.suited.set(candidate, false),
+            }
         }
-    }
-
-    fn adaptive(&self) -> Option<&Adaptive> {
-        if let Self::Adaptive(adaptive) = self { Some(adaptive) } else { None }
+        None
     }
 }
 
-/// One successful run.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Timing {
-    pub(crate) candidate: CandidateId,
-    /// How long it held a unit.
-    pub(crate) service: f64,
-    pub(crate) weight: f64,
-    /// How many typical requests the application gets from it.
-    pub(crate) delivered: f64,
+/// Moves a request to another memory domain, if it would wait far too long in its own.
+fn rescue(at: &Situation, free: CandidateSet) -> Option<(usize, Pick)> {
+    let (view, spare) = (at.view, free & at.serving() & at.wanted);
+    let mut lanes = at.requests.lanes().iter().enumerate().filter(|(_, lane)| {
+        at.is_adaptive()
+            && !lane.route.alone
+            && !lane.route.is_late
+            && (lane.route.allowed - lane.route.preferred).meets(spare)
+    });
+    lanes.find_map(|(index, lane)| {
+        let (home, last) = (at.suited(lane.route), lane.requests.back()?);
+        let same_hardware = home.iter().map(|id| view.candidates()[id].competitors).collect();
+        let others = (lane.route.allowed & spare) - lane.route.preferred - home - same_hardware;
+        let others = others.filter(|id| deadlines::is_in_time(at, last, id, last.size));
+        let ahead = ((lane.size - last.size) / view.costs.usual_size() + 0.5) as usize;
+        Some((index, Pick::one(forecast::rescue(view, home, others, ahead, last.size)?, lane.requests.len() - 1)))
+    })
 }
 
-/// The factor by which one device's being busy lengthens another's runs.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Slowdown {
-    pub(crate) logarithm: f64,
-    pub(crate) deviation: f64,
-}
+#[cfg(test)]
+mod tests;

@@ -1,15 +1,17 @@
 //! Each device in turn, however slow it is.
 
-use crate::candidate::Candidate;
-use crate::{CandidateId, CandidateSet};
+use super::offer::Offer;
+use crate::ids::CandidateId;
+use crate::set::CandidateSet;
+use crate::view::View;
 
 #[derive(Debug)]
-pub(crate) struct RoundRobin {
+pub(super) struct RoundRobin {
     runs: Turns,
     leases: Turns,
 }
 
-/// When each device last had its turn.
+/// When each candidate last had its turn.
 #[derive(Clone, Debug)]
 struct Turns {
     last: Vec<u64>,
@@ -17,12 +19,11 @@ struct Turns {
 }
 
 impl Turns {
-    fn take(&mut self, candidates: &[Candidate], choices: CandidateSet, able: CandidateSet) -> Option<CandidateId> {
-        let next = choices.iter().min_by_key(|&candidate| (self.last[candidate], candidates[candidate].rank));
-        let candidate = next.filter(|&candidate| able.has(candidate))?;
+    fn take(&mut self, view: View, among: CandidateSet, free: CandidateSet) -> Option<CandidateId> {
+        let next = among.iter().min_by_key(|&id| (self.last[id], view.rank(id))).filter(|&id| free.has(id))?;
         self.count += 1;
-        self.last[candidate] = self.count;
-        Some(candidate)
+        self.last[next] = self.count;
+        Some(next)
     }
 }
 
@@ -32,16 +33,11 @@ impl RoundRobin {
         Self { runs: turns.clone(), leases: turns }
     }
 
-    pub(super) fn pick(
-        &mut self,
-        candidates: &[Candidate],
-        choices: CandidateSet,
-        free: CandidateSet,
-    ) -> Option<CandidateId> {
-        self.runs.take(candidates, choices, free)
+    pub(super) fn pick(&mut self, view: View, offer: Offer) -> Option<CandidateId> {
+        self.runs.take(view, offer.suited, offer.free)
     }
 
-    pub(super) fn lend(&mut self, candidates: &[Candidate], choices: CandidateSet) -> Option<CandidateId> {
-        self.leases.take(candidates, choices, choices)
+    pub(super) fn lend(&mut self, view: View, among: CandidateSet) -> Option<CandidateId> {
+        self.leases.take(view, among, among)
     }
 }

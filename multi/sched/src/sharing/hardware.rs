@@ -1,10 +1,11 @@
 //! What all the models together have on one piece of hardware, at one moment.
 
-use crate::candidate::{Candidate, Status};
-use crate::model::Model;
+use crate::devices::Slots;
+use crate::situation::Situation;
 use crate::{CandidateId, CandidateSet, ModelId, Nanos, Priority};
 use std::ops::{Index, IndexMut};
 
+// These two were tuned on `profiles/xavier-two-models.toml`.
 /// A deadline counts as safe only with this much to spare, for jitter and for waking threads.
 pub(super) const DEADLINE_MARGIN: f64 = 1.1;
 /// A model with a deadline keeps as many devices as carry its load at this share of their capacity. Evenly paced
@@ -83,68 +84,68 @@ pub(super) struct Hardware {
     pub(super) next: Option<Claim>,
 }
 
-pub(super) fn overdue(candidate: &Candidate) -> usize {
-    candidate.runs.iter().filter(|run| run.overdue).count()
+pub(super) fn overdue(slots: &Slots) -> usize {
+    slots.runs().iter().filter(|run| run.is_overdue).count()
 }
 
-pub(super) fn depth(candidate: &Candidate) -> f64 {
-    (candidate.runs.len() - overdue(candidate)) as f64 / candidate.units as f64
+pub(super) fn depth(slots: &Slots) -> f64 {
+    (slots.runs().len() - overdue(slots)) as f64 / slots.units() as f64
+}
+
+pub(super) fn is_pressing(slots: &Slots, is_waited_for: bool) -> bool {
+    is_waited_for || !slots.runs().is_empty()
 }
 
 /// The fastest candidates, as many as a model needs to meet its deadline at its present load.
-fn needed_for_deadline(model: &Model, now: Nanos, time_allowed: f64) -> CandidateSet {
-    let is_able = |&id: &CandidateId| {
-        let candidate = &model.candidates[id];
-        candidate.service.is_known() && candidate.usual() / candidate.economy < time_allowed
-    };
-    let able: CandidateSet = model.healthy().iter().filter(is_able).collect();
-    let by_rate =
-        |a: &CandidateId, b: &CandidateId| model.candidates[*a].rate().total_cmp(&model.candidates[*b].rate());
-    let mut needed = CandidateSet::EMPTY;
-    let mut unmet = model.demand.asked.at(now);
+fn needed_for_deadline(at: &Situation, time_allowed: f64) -> CandidateSet {
+    let view = at.view;
+    let able = (view.availability().working & view.costs.known()).filter(|id| view.cost(id).alone() < time_allowed);
+    let by_rate = |a: &CandidateId, b: &CandidateId| view.rate(*a).total_cmp(&view.rate(*b));
+    let (mut needed, mut unmet) = (CandidateSet::EMPTY, at.requests.demand().rate(view.now));
     while let Some(fastest) = (able - needed).iter().max_by(by_rate).filter(|_| unmet > 0.0) {
         needed.set(fastest, true);
-        unmet -= HEADROOM * model.candidates[fastest].rate();
+        unmet -= HEADROOM * view.rate(fastest);
     }
     needed
 }
 
 /// Adds one model's part. It `waits_for` some of its candidates.
-pub(super) fn count(all: &mut [Hardware], model: &Model, waits_for: CandidateSet, now: Nanos) {
-    let is_active = model.demand.is_active(now);
-    let has_backlog = model.demand.has_backlog(now);
-    let time_allowed = model.demand.time_allowed(now).map(|time| time as f64);
-    let needed = time_allowed.map_or(CandidateSet::EMPTY, |time| needed_for_deadline(model, now, time));
-    for id in model.shared.iter() {
-        let candidate = &model.candidates[id];
-        let hardware = &mut all[candidate.config.hardware.index()];
-        let class = &mut hardware.classes[model.priority];
-        if !candidate.runs.is_empty() {
-            hardware.runs += candidate.runs.len();
-            hardware.overdue += overdue(candidate);
-            hardware.held += candidate.units_held().saturating_sub(overdue(candidate)) as f64 / candidate.units as f64;
-            hardware.work += candidate.work_left(now);
-            class.depth += depth(candidate);
+pub(super) fn count(
+    all: &mut [Hardware],
+    at: &Situation,
+    priority: Priority,
+    shared: CandidateSet,
+    waits_for: CandidateSet,
+) {
+    let (view, now, demand) = (at.view, at.view.now, at.requests.demand());
+    let time_allowed = demand.time_allowed(now).map(|time| time as f64);
+    let needed = time_allowed.map_or(CandidateSet::EMPTY, |time| needed_for_deadline(at, time));
+    for id in shared.iter() {
+        let (slots, cost) = (view.slots(id), view.cost(id));
+        let hardware = &mut all[view.candidates()[id].hardware.index()];
+        let class = &mut hardware.classes[priority];
+        if !slots.runs().is_empty() {
+            hardware.runs += slots.runs().len();
+            hardware.overdue += overdue(slots);
+            hardware.held += slots.units_held().saturating_sub(overdue(slots)) as f64 / slots.units() as f64;
+            hardware.work += view.forecast(id).work_left();
+            class.depth += depth(slots);
         }
-        if !is_active || candidate.status != Status::Ready || candidate.paused {
+        if !demand.is_active(now) || !view.availability().open.has(id) {
             continue;
         }
-        hardware.longest = hardware.longest.max(candidate.longest_expected());
+        hardware.longest = hardware.longest.max(view.longest_expected(id));
         class.active += 1;
-        class.pressing += u32::from(is_pressing(candidate, waits_for.has(id)));
-        class.is_saturated |= has_backlog && candidate.has_real_work() && depth(candidate) > 1.0 - ROUNDING;
-        if candidate.has_real_work() || candidate.service.samples > 2 {
-            class.last_started = class.last_started.max(Some(candidate.last_started));
+        class.pressing += u32::from(is_pressing(slots, waits_for.has(id)));
+        class.is_saturated |= demand.has_backlog(now) && slots.has_real_work() && depth(slots) > 1.0 - ROUNDING;
+        if slots.has_real_work() || cost.base().samples() > 2 {
+            class.last_started = class.last_started.max(Some(slots.last_started()));
         }
         let slack = match time_allowed.filter(|_| needed.has(id)) {
-            Some(_) if model.demand.has_missed_deadline(now) => 0.0,
-            Some(time) => time - DEADLINE_MARGIN * candidate.usual(),
+            Some(_) if demand.has_missed_deadline(now) => 0.0,
+            Some(time) => time - DEADLINE_MARGIN * cost.usual(),
             None => continue,
         };
         class.slack = Some(class.slack.map_or(slack, |other| other.min(slack)));
     }
-}
-
-pub(super) fn is_pressing(candidate: &Candidate, is_waited_for: bool) -> bool {
-    is_waited_for || !candidate.runs.is_empty()
 }

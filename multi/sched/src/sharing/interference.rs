@@ -3,10 +3,12 @@
 //! A model that is alone finds that out by trials of its own. Among several, each knows only how its own runs are
 //! slowed, and only once the culprit has been seen both busy and idle.
 
-use super::Models;
-use crate::model::Model;
-use crate::*;
+use super::shortlist::Everyone;
+use super::tenant::Tenant;
+use super::user::User;
+use crate::{CandidateSet, HardwareId, MILLISECOND, Nanos, Priority, SECOND};
 
+// These were tuned on the random machines of `tests/virtual_clock/random_models.rs`.
 /// A change must be worth this share of one model's throughput.
 const WORTH_CHANGING: f64 = 0.03;
 /// How many deviations better than its forecast a change may turn out to be, as in a model's own trials.
@@ -48,19 +50,24 @@ impl Interference {
         self.records.get(hardware.index()).filter(|record| record.is_left_out).map(|_| self.judges)
     }
 
-    pub(super) fn review(&mut self, models: &Models, count: usize, now: Nanos) {
+    pub(super) fn review(&mut self, all: &Everyone<impl Tenant>, count: usize) {
+        let now = all.now;
         if now < self.next_review {
             return;
         }
-        let active = || models.values().filter(|model| model.neighbours.are_active && model.demand.is_active(now));
-        let loaded = || active().filter(|model| model.demand.has_backlog(now));
-        let times = loaded().flat_map(|model| &model.candidates).filter(|candidate| candidate.has_real_work());
-        let longest = times.map(|candidate| candidate.longest_expected()).fold(0.0, f64::max);
+        let models = || all.users.iter().map(|(id, user)| (&all.models[id], user));
+        let loaded =
+            || models().filter(|(it, _)| it.view(now).neighbours.are_active && it.requests().demand().has_backlog(now));
+        let times = loaded().map(|(model, _)| model.view(now)).flat_map(|view| {
+            let working = view.availability().busy.filter(|id| view.slots(id).has_real_work());
+            working.iter().map(move |id| view.longest_expected(id))
+        });
+        let longest = times.fold(0.0, f64::max);
         let period = ((RUNS_IN_A_PERIOD * longest) as Nanos).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
         self.next_review = now + period;
         self.records.resize(count, Record::default());
         let on_trial = self.on_trial.take();
-        let Some(judges) = loaded().map(|model| model.priority).max() else {
+        let Some(judges) = loaded().map(|(model, _)| model.priority()).max() else {
             return self.records.iter_mut().for_each(|record| record.is_left_out = false);
         };
         self.judges = judges;
@@ -69,7 +76,7 @@ impl Interference {
             return;
         }
         let forecasts = (0..count).map(|index| {
-            let judges = loaded().filter(|model| model.priority == judges);
+            let judges = loaded().filter(|(model, _)| model.priority() == judges);
             (index, forecast(judges, HardwareId::new(index), self.records[index].is_left_out, now))
         });
         let is_sure = |forecast: Forecast| forecast.gain - forecast.doubt > WORTH_CHANGING;
@@ -94,30 +101,27 @@ impl Interference {
 }
 
 fn forecast<'a>(
-    models: impl Iterator<Item = &'a Model>,
+    models: impl Iterator<Item = (&'a (impl Tenant + 'a), &'a User)>,
     hardware: HardwareId,
     is_left_out: bool,
     now: Nanos,
 ) -> Forecast {
     let mut adds = 0f64;
     let mut costs = Forecast::default();
-    for model in models {
-        let is_there = |&id: &CandidateId| model.candidates[id].config.hardware == hardware;
-        let Some(culprit) = (model.healthy() & model.shared).iter().find(is_there) else { continue };
-        let total: f64 = model.candidates.iter().map(|candidate| candidate.given.at(now)).sum();
-        let candidate = &model.candidates[culprit];
-        if total == 0.0 || !candidate.service.is_known() {
-            continue;
-        }
+    for (model, user) in models {
+        let (view, total) = (model.view(now), user.rate(now));
+        let working = view.availability().working;
+        let culprit = (working & user.shared).filter(|id| view.candidates()[id].hardware == hardware).first();
+        let Some(culprit) = culprit.filter(|&id| total > 0.0 && view.cost(id).is_known()) else { continue };
         // Whoever gains most would get it.
         adds = if is_left_out {
-            adds.max((candidate.rate() / total).ln_1p())
+            adds.max((view.rate(culprit) / total).ln_1p())
         } else {
-            adds + candidate.given.at(now) / total
+            adds + user.given[culprit].at(now) / total
         };
-        for victim in (model.healthy() - CandidateSet::only(culprit)).iter() {
+        for victim in (working - CandidateSet::only(culprit)).iter() {
             let Some(slowdown) = model.slowdown(culprit, victim) else { continue };
-            let share = model.candidates[victim].given.at(now) / total;
+            let share = user.given[victim].at(now) / total;
             let change = if is_left_out { -(-slowdown.logarithm).exp_m1() } else { slowdown.logarithm.exp_m1() };
             costs.gain += share * change;
             costs.doubt = costs.doubt.hypot(share * slowdown.deviation);

@@ -1,9 +1,11 @@
 //! Whether a model may put a run in a piece of hardware's queue. A run cannot be pre-empted, so that is the only lever.
 
 use super::hardware::{self, Class, DEADLINE_MARGIN, Hardware, ROUNDING};
-use crate::candidate::{Candidate, Status};
+use crate::cost::Cost;
+use crate::devices::Slots;
 use crate::{Nanos, Priority, SECOND};
 
+// These were tuned on `profiles/xavier-two-models.toml` and `profiles/three-gpus-bert.toml`.
 /// Hardware on which a higher priority has started something this lately is not to be counted on.
 const LATELY: Nanos = SECOND / 4;
 /// Hardware that others keep busy is timed only when its last timing is this many runs old, which costs them 0.5%.
@@ -15,9 +17,11 @@ const OUTRANKED_BATCH: f64 = 2.0;
 /// One model's view of one piece of hardware.
 pub(super) struct Standing<'a> {
     pub(super) hardware: &'a Hardware,
-    pub(super) candidate: &'a Candidate,
+    pub(super) slots: &'a Slots,
+    pub(super) cost: &'a Cost,
     pub(super) priority: Priority,
-    pub(super) is_active: bool,
+    /// Whether its own class counts it among the active.
+    pub(super) is_counted: bool,
     pub(super) is_waited_for: bool,
     pub(super) is_starved: bool,
     /// A model with a better claim is waiting for it, though that may have no free slot.
@@ -39,29 +43,24 @@ impl Standing<'_> {
         self.left_out_for > Some(self.priority) || self.higher().any(|class| class.active > 0)
     }
 
-    /// Whether its own class counts it among the active.
-    fn is_counted(&self) -> bool {
-        self.is_active && self.candidate.status == Status::Ready && !self.candidate.paused
-    }
-
     pub(super) fn others_are_active(&self) -> bool {
         let active: u32 = self.hardware.classes.up_to(Priority::High).map(|class| class.active).sum();
-        active > self.is_counted().into()
+        active > self.is_counted.into()
     }
 
     pub(super) fn others_have_runs(&self) -> bool {
-        self.hardware.runs > self.candidate.runs.len()
+        self.hardware.runs > self.slots.runs().len()
     }
 
     /// Whether a new run would wait in the hardware's queue, with another model's ahead of it.
     pub(super) fn would_be_behind_others(&self) -> bool {
         let depth = self.depth_up_to(Priority::High);
-        depth > hardware::depth(self.candidate) + ROUNDING && depth > 1.0 - ROUNDING
+        depth > hardware::depth(self.slots) + ROUNDING && depth > 1.0 - ROUNDING
     }
 
     /// Whether even one run would make a higher priority miss its deadline, or slow its other devices.
     fn must_keep_off(&self) -> bool {
-        let is_too_long = |slack: f64| DEADLINE_MARGIN * self.candidate.usual() / self.candidate.economy >= slack;
+        let is_too_long = |slack: f64| DEADLINE_MARGIN * self.cost.alone() >= slack;
         self.left_out_for > Some(self.priority) || self.higher().filter_map(|class| class.slack).any(is_too_long)
     }
 
@@ -72,7 +71,7 @@ impl Standing<'_> {
     }
 
     pub(super) fn is_barred(&self) -> bool {
-        let another_hangs = self.hardware.overdue > hardware::overdue(self.candidate);
+        let another_hangs = self.hardware.overdue > hardware::overdue(self.slots);
         another_hangs || self.must_keep_off() || self.higher().any(|class| class.is_saturated)
     }
 
@@ -81,7 +80,7 @@ impl Standing<'_> {
     }
 
     pub(super) fn may_start(&self) -> bool {
-        let fits = |depth: f64, limit: f64| depth + 1.0 / self.candidate.units as f64 <= limit + ROUNDING;
+        let fits = |depth: f64, limit: f64| depth + 1.0 / self.slots.units() as f64 <= limit + ROUNDING;
         if self.is_outranked() {
             return match self.is_starved {
                 true => self.depth_up_to(self.priority) < 1.0 - ROUNDING,
@@ -89,9 +88,9 @@ impl Standing<'_> {
             };
         }
         let equals = self.hardware.classes[self.priority];
-        let own = self.is_counted() && hardware::is_pressing(self.candidate, self.is_waited_for);
+        let own = self.is_counted && hardware::is_pressing(self.slots, self.is_waited_for);
         // Equals together fill the queue as deep as one would alone, which hides the gap between two runs.
-        let limit = (self.candidate.slots() as f64 / self.candidate.units as f64).max(2.0);
+        let limit = (self.slots.count() as f64 / self.slots.units() as f64).max(2.0);
         equals.pressing <= own.into() || equals.depth < 1.0 - ROUNDING || fits(equals.depth, limit) && !self.comes_later
     }
 
@@ -100,9 +99,8 @@ impl Standing<'_> {
     }
 
     pub(super) fn may_time(&self, now: Nanos) -> bool {
-        let service = &self.candidate.service;
-        let is_stale =
-            now.saturating_sub(self.candidate.last_finished) as f64 > RUNS_BETWEEN_TIMINGS * self.candidate.usual();
+        let service = self.cost.base();
+        let is_stale = now.saturating_sub(self.slots.last_finished()) as f64 > RUNS_BETWEEN_TIMINGS * self.cost.usual();
         let is_due = service.is_unsettled() || is_stale;
         match self.is_outranked() {
             true => self.may_start() && (is_due || !self.is_used_by_higher(now)),

@@ -2,11 +2,12 @@
 
 use super::budget::{self, Account, Urgency};
 use super::dispute::{Dispute, NOISE_FACTOR, Ruling, Side};
-use super::{Availability, Check, FIRST_BACK_OFF, Kept, Notice, Probation, Purpose, Record, Verifier};
-use crate::{CandidateId, CandidateSet, CheckId, Comparison, Likeness, Nanos, Report};
+use super::{Check, FIRST_BACK_OFF, Kept, Probation, Purpose, Record, Verifier};
+use crate::devices::Availability;
+use crate::{Action, CandidateId, CandidateSet, CheckId, Comparison, Likeness, Nanos, Report};
 
-/// An engine that races has to match this often. Its first run is cold, and the second tells the race its speed.
-const MATCHES_FOR_A_RIVAL: u32 = 2;
+/// A candidate that races has to match this often. Its first run is cold, and the second tells the race its speed.
+const MATCHES_IN_A_RACE: u32 = 2;
 /// A candidate that is right, but breaks one tie in ten differently, gets to so many doubts once in 40 million audits.
 const MOST_DOUBTS: u32 = 8;
 /// A candidate that was left out must pass this many probes in a row, and four times as many each further time. So one
@@ -16,7 +17,7 @@ const MOST_STRIKES: u32 = 8;
 
 impl Verifier {
     /// Takes in a check that kept all of its hardware busy for `time`. There is no report if it could not be made.
-    pub(crate) fn checked(&mut self, now: Nanos, id: CheckId, report: Option<Report>, time: f64) {
+    pub(super) fn checked(&mut self, now: Nanos, id: CheckId, report: Option<Report>, time: f64) {
         let Some(Check { candidate, purpose, mut against, .. }) = self.checks.extract_if(.., |it| it.id == id).next()
         else {
             return;
@@ -61,7 +62,7 @@ impl Verifier {
 
     /// Two candidates have answered one request.
     fn compared(&mut self, now: Nanos, one: Kept, other: Kept, comparison: Comparison) {
-        let rank = |kept: &Kept| (!self.cleared().has(kept.by), self.trust.engine(kept.by), kept.by);
+        let rank = |kept: &Kept| (!self.cleared().has(kept.by), self.trust.primary(kept.by), kept.by);
         let (senior, junior) = if rank(&one) < rank(&other) { (one, other) } else { (other, one) };
         if comparison.likeness == Likeness::Same {
             self.note_difference(&senior, &junior, comparison);
@@ -99,9 +100,9 @@ impl Verifier {
     }
 
     fn note_difference(&mut self, senior: &Kept, junior: &Kept, comparison: Comparison) {
-        let engine = self.trust.engine(junior.by);
-        if engine != self.trust.engine(senior.by) {
-            let largest = self.records[engine].difference.get_or_insert_default();
+        let primary = self.trust.primary(junior.by);
+        if primary != self.trust.primary(senior.by) {
+            let largest = self.records[primary].difference.get_or_insert_default();
             *largest = largest.max(comparison.difference);
         }
     }
@@ -118,7 +119,7 @@ impl Verifier {
         }
         self.trust.set_doubted(candidate, false);
         self.records[candidate].matches = self.records[candidate].matches.saturating_add(1);
-        let needed = if self.trust.config(candidate).rivals.is_empty() { 1 } else { MATCHES_FOR_A_RIVAL };
+        let needed = if self.trust.config(candidate).competitors.is_empty() { 1 } else { MATCHES_IN_A_RACE };
         if self.unverified().has(candidate)
             && self.cleared().has(reference)
             && self.records[candidate].matches >= needed
@@ -177,11 +178,12 @@ impl Verifier {
         comparison: Comparison,
         failed: Option<Kept>,
     ) {
-        let (engine, kin) = (self.trust.engine(candidate), self.trust.kin(candidate));
+        let (primary, same_device) = (self.trust.primary(candidate), self.trust.same_device(candidate));
         // Other settings of an engine that is right say nothing against the engine.
-        let is_alone = candidate != engine && reference.is_some_and(|other| other != candidate && kin.has(other));
-        let wrong = if is_alone { CandidateSet::only(candidate) } else { kin };
-        self.drop_business_of(wrong);
+        let is_alone =
+            candidate != primary && reference.is_some_and(|other| other != candidate && same_device.has(other));
+        let wrong = if is_alone { CandidateSet::only(candidate) } else { same_device };
+        self.drop_checks_of(wrong);
         self.trust.leave_out(wrong);
         for record in wrong.iter() {
             let Record { strikes, difference, .. } = self.records[record];
@@ -190,9 +192,9 @@ impl Verifier {
         self.records[candidate].probation =
             Some(Probation { failed, lost_to: reference, passes: 0, probe_at: now + FIRST_BACK_OFF });
         if !is_alone {
-            self.records[engine].difference = Some(comparison.difference);
+            self.records[primary].difference = Some(comparison.difference);
             self.notices
-                .push(Notice::LeftOut { candidate: engine, reference: reference.map(|id| self.trust.engine(id)) });
+                .push(Action::LeaveOut { candidate: primary, reference: reference.map(|id| self.trust.primary(id)) });
         }
         // Whoever lost to it may have been right.
         for other in (self.left_out() - wrong).iter() {
@@ -217,11 +219,11 @@ impl Verifier {
     /// It is then admitted as a new candidate is.
     fn take_back(&mut self, candidate: CandidateId) {
         self.records[candidate].probation = None;
-        let engine = self.trust.engine(candidate);
-        if self.left_out().has(engine) {
-            self.records[engine].difference = None;
-            self.notices.push(Notice::Readmitted { candidate: engine });
+        let primary = self.trust.primary(candidate);
+        if self.left_out().has(primary) {
+            self.records[primary].difference = None;
+            self.notices.push(Action::TakeBack { candidate: primary });
         }
-        self.trust.reset(self.trust.kin(candidate) & self.left_out());
+        self.trust.reset(self.trust.same_device(candidate) & self.left_out());
     }
 }

@@ -17,6 +17,7 @@
 //! |---|---|
 //! | `trust` | who is trusted, and whose word counts for whom |
 //! | `planning` | which answers to keep, and which checks to make |
+//! | `runs` | which runs work for the verifier, and when a check may start |
 //! | `judging` | what follows from the result of a check |
 //! | `dispute` | which of two candidates that differ is wrong |
 //! | `budget` | how much time audits may take |
@@ -25,13 +26,13 @@ mod budget;
 mod dispute;
 mod judging;
 mod planning;
+mod runs;
 mod trust;
 
-use crate::{Answer, CandidateConfig, CandidateId, CandidateSet, CheckId, MILLISECOND, Nanos, SECOND};
+use crate::candidates::Candidates;
+use crate::{Action, Answer, CandidateId, CandidateSet, CheckId, MILLISECOND, Nanos, SECOND};
 use budget::{Account, Budget};
 use dispute::{Dispute, Question};
-pub(crate) use planning::Moment;
-pub(crate) use trust::Availability;
 use trust::Trust;
 
 /// What could not be done is tried again after this long, and after twice as long each time.
@@ -107,19 +108,6 @@ struct Record {
     difference: Option<f64>,
 }
 
-/// What the verifier's owner has to tell the application.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Notice {
-    /// The reference is the candidate itself if it has changed, and `None` for the processor.
-    LeftOut {
-        candidate: CandidateId,
-        reference: Option<CandidateId>,
-    },
-    Readmitted {
-        candidate: CandidateId,
-    },
-}
-
 #[derive(Debug)]
 pub(crate) struct Verifier {
     trust: Trust,
@@ -139,16 +127,17 @@ pub(crate) struct Verifier {
     has_agreed: bool,
     /// For a random model, by how much two runs have been seen to differ.
     noise: f64,
-    notices: Vec<Notice>,
+    /// What the application is to be told.
+    notices: Vec<Action>,
 }
 
 impl Verifier {
-    pub(crate) fn new(candidates: &[CandidateConfig]) -> Self {
+    pub(crate) fn new(candidates: &Candidates) -> Self {
         let trust = Trust::new(candidates);
         Self {
             reference_due: (!trust.compared.is_empty()).then_some(0),
             trust,
-            records: candidates.iter().map(|_| Record::default()).collect(),
+            records: candidates.all().iter().map(|_| Record::default()).collect(),
             checks: Vec::new(),
             checks_made: 0,
             disputes: Vec::new(),
@@ -163,51 +152,31 @@ impl Verifier {
     }
 
     /// The candidates whose answers may be delivered.
-    #[inline]
-    pub(crate) fn cleared(&self) -> CandidateSet {
+    fn cleared(&self) -> CandidateSet {
         self.trust.cleared()
     }
 
     /// The candidates that get only what no cleared candidate can take.
-    #[inline]
-    pub(crate) fn unverified(&self) -> CandidateSet {
+    fn unverified(&self) -> CandidateSet {
         self.trust.unverified()
     }
 
-    /// The candidates that get no requests: those that are left out, and unverified ones that are in doubt.
-    #[inline]
-    pub(crate) fn barred(&self) -> CandidateSet {
-        self.trust.barred()
-    }
-
-    #[inline]
-    pub(crate) fn left_out(&self) -> CandidateSet {
+    fn left_out(&self) -> CandidateSet {
         self.trust.left_out()
     }
 
-    pub(crate) fn in_dispute(&self) -> CandidateSet {
+    fn in_dispute(&self) -> CandidateSet {
         self.disputes.iter().flat_map(|dispute| [dispute.senior.by, dispute.junior.by]).collect()
     }
 
     /// The candidates that have a check to make, or are in a dispute. Requests wait for an unverified one among them.
-    pub(crate) fn being_checked(&self) -> CandidateSet {
+    fn being_checked(&self) -> CandidateSet {
         self.checks.iter().filter_map(|check| check.candidate).collect::<CandidateSet>() | self.in_dispute()
     }
 
-    /// Whether [`plan`](Self::plan) could have anything to do.
-    #[inline]
-    pub(crate) fn has_work(&self, working: CandidateSet) -> bool {
-        !(working - self.trust.trusted()).is_empty() || !self.checks.is_empty() || !self.disputes.is_empty()
-    }
-
-    /// How many checks an unverified candidate has been unable to make.
-    pub(crate) fn failures(&self, candidate: CandidateId) -> u32 {
-        self.records[candidate].failures
-    }
-
-    /// The largest difference that an engine's checks have found.
-    pub(crate) fn difference(&self, engine: CandidateId) -> Option<f64> {
-        self.records[engine].difference
+    /// The largest difference that the checks of a primary's device have found.
+    pub(crate) fn difference(&self, primary: CandidateId) -> Option<f64> {
+        self.records[primary].difference
     }
 
     /// Whether the model has been found to give other answers from run to run.
@@ -221,40 +190,36 @@ impl Verifier {
         check.iter().flat_map(|check| &check.against).map(|kept| kept.answer.clone()).collect()
     }
 
-    pub(crate) fn next_notice(&mut self) -> Option<Notice> {
-        (!self.notices.is_empty()).then(|| self.notices.remove(0))
-    }
-
     /// Takes an earlier process's word that a candidate has matched. Its audits go on as for any other.
     pub(crate) fn recall_match(&mut self, candidate: CandidateId) {
         self.trust.trust(candidate);
     }
 
-    /// The same for the difference that an engine had, and for whether that left it out.
-    pub(crate) fn recall_difference(&mut self, engine: CandidateId, difference: Option<f64>, was_left_out: bool) {
-        self.records[engine].difference = difference;
+    /// The same for the difference that a device had, and for whether that left it out.
+    pub(crate) fn recall_difference(&mut self, primary: CandidateId, difference: Option<f64>, was_left_out: bool) {
+        self.records[primary].difference = difference;
         if was_left_out {
-            self.trust.leave_out(self.trust.kin(engine));
-            self.records[engine].probation = Some(Probation { failed: None, lost_to: None, passes: 0, probe_at: 0 });
+            self.trust.leave_out(self.trust.same_device(primary));
+            self.records[primary].probation = Some(Probation { failed: None, lost_to: None, passes: 0, probe_at: 0 });
         }
     }
 
-    /// A candidate has been let go to save memory, and its answer may be large too.
+    /// A candidate has been released to save memory, and its answer may be large too.
     pub(crate) fn release(&mut self, candidate: CandidateId) {
         let record = &mut self.records[candidate];
-        (record.latest, record.failed_with) = (None, None);
+        (record.latest, record.failed_with, record.failures) = (None, None, 0);
     }
 
-    /// A variant is being compiled with other settings, so nothing that is known of it holds.
-    pub(crate) fn forget(&mut self, variant: CandidateId) {
-        let only = CandidateSet::only(variant) & self.trust.compared;
-        self.drop_business_of(only);
+    /// A candidate is being compiled for another shape, so nothing that is known of it holds.
+    pub(crate) fn forget(&mut self, candidate: CandidateId) {
+        let only = CandidateSet::only(candidate) & self.trust.compared;
+        self.drop_checks_of(only);
         self.trust.reset(only);
-        self.records[variant] = Record::default();
+        self.records[candidate] = Record::default();
     }
 
     /// Drops the checks and the disputes that these candidates have a part in.
-    fn drop_business_of(&mut self, candidates: CandidateSet) {
+    fn drop_checks_of(&mut self, candidates: CandidateSet) {
         self.disputes.retain(|dispute| !candidates.has(dispute.senior.by) && !candidates.has(dispute.junior.by));
         self.checks.retain(|check| {
             let is_moot = matches!(check.purpose, Purpose::Evidence(junior, _)

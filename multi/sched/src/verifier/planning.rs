@@ -2,8 +2,12 @@
 
 use super::budget::{self, Account, Urgency};
 use super::dispute::Question;
-use super::{Availability, Check, FIRST_BACK_OFF, Kept, Purpose, Record, Verifier};
-use crate::{CandidateId, CandidateSet, CheckId, Keep, Nanos, Report, SECOND};
+use super::{Check, FIRST_BACK_OFF, Kept, Purpose, Record, Verifier};
+use crate::answer::Duty;
+use crate::devices::{Availability, Devices};
+use crate::time::Clock;
+use crate::view::View;
+use crate::{Action, CandidateId, CandidateSet, CheckId, Keep, Nanos, Report, SECOND};
 
 /// A standby is not compiled for an audit until the model has been at work for this long, so a short program never is.
 const WAKES_AFTER: Nanos = 2 * SECOND;
@@ -12,7 +16,7 @@ const MOST_DOUBLINGS: u32 = 16;
 
 /// Which checks may start, since some should keep out of the way of real requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Moment {
+pub(super) enum Moment {
     /// Only those that may stop wrong answers.
     Awkward,
     /// More candidates would be of use, so their admissions too.
@@ -31,7 +35,6 @@ impl Check {
 }
 
 impl Record {
-    #[inline]
     fn knows(&self, shape: u64) -> bool {
         self.shapes.get(shape as usize % SHAPES_REMEMBERED) == Some(&Some(shape))
     }
@@ -43,16 +46,17 @@ impl Record {
 }
 
 impl Verifier {
-    /// Whether [`wants`](Self::wants) is worth asking. It nearly never is.
-    #[inline]
-    pub(crate) fn may_want(&self, now: Nanos, candidate: CandidateId, shape: u64) -> bool {
-        let record = &self.records[candidate];
-        let is_due = || record.audit_at.is_none_or(|time| time <= now) || !record.knows(shape);
-        self.trust.compared.has(candidate) && (self.reference_due.is_some_and(|time| time <= now) || is_due())
+    /// What a real run that is starting should do for the verifier, if anything. `shape` is its first request's.
+    pub(crate) fn duty_for(&mut self, view: View, candidate: CandidateId, shape: u64) -> Option<Duty> {
+        let is_compared = self.trust.compared.has(candidate);
+        let why = is_compared.then(|| {
+            self.reason_to_keep(view.now, candidate, shape, 1.0 / view.rate(candidate), *view.availability())
+        })??;
+        Some(Duty::Keep { shape, why })
     }
 
-    /// Whether a real run that is starting should keep its answer. `time` is how long a request keeps the candidate busy.
-    pub(crate) fn wants(
+    /// `time` is how long a request keeps the candidate busy.
+    fn reason_to_keep(
         &mut self,
         now: Nanos,
         candidate: CandidateId,
@@ -78,7 +82,7 @@ impl Verifier {
     }
 
     /// Takes in a real run that has succeeded, and was to keep its answer. There is no report if it could not.
-    pub(crate) fn kept(
+    pub(super) fn kept(
         &mut self,
         now: Nanos,
         (candidate, shape, why): (CandidateId, u64, Keep),
@@ -107,7 +111,7 @@ impl Verifier {
         for candidate in (self.unverified() & candidates.working).iter() {
             let references = self.trust.references(candidate, candidates);
             let idle = (references & (candidates.working | candidates.coming)) - self.being_checked();
-            if let Some(reference) = idle.iter().next().filter(|_| !references.has(kept.by)) {
+            if let Some(reference) = idle.first().filter(|_| !references.has(kept.by)) {
                 self.order(Some(reference), Purpose::Audit { is_routine: false }, vec![kept.clone()]);
             }
         }
@@ -146,14 +150,14 @@ impl Verifier {
         is_routine: bool,
         candidates: Availability,
     ) -> Option<CandidateId> {
-        let others = (self.cleared() & self.trust.compared) - self.trust.kin(candidate);
+        let others = (self.cleared() & self.trust.compared) - self.trust.same_device(candidate);
         // Only the engine that allows it the least difference is worth compiling again.
         let references = self.trust.references(candidate, candidates) & self.trust.earlier(candidate);
         let mates = references.iter().filter(|&other| self.trust.hardware(other) == self.trust.hardware(candidate));
         let strictest = if self.trust.has_tolerance { references } else { mates.collect() };
         let may_wake = self.began.is_some_and(|began| began + WAKES_AFTER <= now)
             && self.budget.allows(now, Account::Compiling, if is_routine { Urgency::Low } else { Urgency::NewShape });
-        let asleep = if may_wake { (strictest & candidates.coming).first() } else { CandidateSet::EMPTY };
+        let asleep = if may_wake { (strictest & candidates.coming).only_first() } else { CandidateSet::EMPTY };
         let awake = if self.trust.has_tolerance && !strictest.is_empty() { strictest } else { others };
         let auditors = ((awake & candidates.working) | asleep).prefer(strictest).prefer(candidates.working);
         let urgency = if is_routine { Urgency::Routine } else { Urgency::NewShape };
@@ -169,15 +173,26 @@ impl Verifier {
         !self.is_random() && self.records[candidate].precedent.is_some() && !self.being_checked().has(candidate)
     }
 
-    /// Orders the checks that are due. While `is_awaiting_reference`, a real run is about to supply one.
-    pub(crate) fn plan(&mut self, now: Nanos, candidates: Availability, is_awaiting_reference: bool) {
+    /// Orders the checks that are due, and sees to it that some candidate is cleared. Returns who has been left out, and
+    /// who has been taken back.
+    pub(crate) fn plan(&mut self, now: Nanos, devices: &Devices) -> Vec<Action> {
+        let untrusted = devices.availability().working - self.trust.trusted();
+        if !untrusted.is_empty() || !self.checks.is_empty() || !self.disputes.is_empty() {
+            self.plan_checks(now, devices);
+        }
+        std::mem::take(&mut self.notices)
+    }
+
+    fn plan_checks(&mut self, now: Nanos, devices: &Devices) {
+        let candidates = *devices.availability();
+        let is_awaiting_reference = self.is_awaiting_reference(devices);
         let is_stuck = |check: &&Check| {
             // A dispute cannot wait for a run that may never end.
             let is_patient = !matches!(check.purpose, Purpose::Evidence(..));
             let later = if !check.has_started {
                 candidates.coming
             } else if is_patient {
-                candidates.overdue
+                candidates.open
             } else {
                 CandidateSet::EMPTY
             };
@@ -225,10 +240,12 @@ impl Verifier {
         }
     }
 
-    /// When a probe is next due, after `now`.
-    pub(crate) fn next_probe(&self, now: Nanos, among: CandidateSet) -> Option<Nanos> {
-        let probations = (self.left_out() & among).iter().filter_map(|id| self.records[id].probation.as_ref());
-        probations.map(|probation| probation.probe_at).filter(|&time| time > now).min()
+    /// Sets the alarm for the next probe.
+    pub(crate) fn await_probes(&self, clock: &mut Clock, devices: &Devices) {
+        let left_out = self.left_out() & devices.availability().working;
+        for probation in left_out.iter().filter_map(|id| self.records[id].probation.as_ref()) {
+            clock.has_come(probation.probe_at);
+        }
     }
 
     /// Orders the check that answers a question of a dispute. Returns whether there is one.
@@ -246,9 +263,9 @@ impl Verifier {
             }
             Question::Processor => (None, both()),
             Question::Peer => {
-                let parties = self.trust.kin(dispute.senior.by) | self.trust.kin(dispute.junior.by);
+                let parties = self.trust.same_device(dispute.senior.by) | self.trust.same_device(dispute.junior.by);
                 let peers = (self.trust.trusted() & self.trust.compared & candidates.working) - parties;
-                peers.iter().next().map_or((None, Vec::new()), |peer| (Some(peer), both()))
+                peers.first().map_or((None, Vec::new()), |peer| (Some(peer), both()))
             }
         };
         let is_possible = !against.is_empty() && candidate.is_none_or(|candidate| candidates.working.has(candidate));
@@ -259,13 +276,13 @@ impl Verifier {
     }
 
     /// The candidates that have a check which may start at such a moment.
-    pub(crate) fn awaited(&self, moment: Moment) -> CandidateSet {
+    pub(super) fn awaited(&self, moment: Moment) -> CandidateSet {
         let due = self.checks.iter().filter(|check| !check.has_started && check.needs() <= moment);
         due.filter_map(|check| check.candidate).collect()
     }
 
     /// Starts a candidate's most urgent check, or with `None` the processor's, which makes one at a time.
-    pub(crate) fn start(&mut self, now: Nanos, candidate: Option<CandidateId>) -> Option<CheckId> {
+    pub(super) fn start(&mut self, now: Nanos, candidate: Option<CandidateId>) -> Option<CheckId> {
         let mut own = self.checks.iter_mut().filter(|check| check.candidate == candidate);
         let check = match candidate {
             Some(_) => own.filter(|check| !check.has_started).min_by_key(|check| check.needs()),

@@ -1,24 +1,13 @@
 //! Who is trusted, who is left out, and whose word counts for whom. Nothing here depends on time.
 
-use crate::{CandidateConfig, CandidateId, CandidateSet, HardwareId};
-
-/// What the candidates can do at this moment.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Availability {
-    /// Compiled, and neither paused, lost nor overdue.
-    pub(crate) working: CandidateSet,
-    /// They would be working, but for a run that is overdue.
-    pub(crate) overdue: CandidateSet,
-    /// Compiling, or ready to be woken.
-    pub(crate) coming: CandidateSet,
-    pub(crate) compiling: CandidateSet,
-    /// All but those that cannot run the model.
-    pub(crate) able: CandidateSet,
-}
+use crate::candidates::{CandidateConfig, Candidates};
+use crate::devices::Availability;
+use crate::ids::{CandidateId, HardwareId};
+use crate::set::CandidateSet;
 
 #[derive(Debug)]
 pub(super) struct Trust {
-    configs: Vec<CandidateConfig>,
+    configs: Candidates,
     /// The candidates whose answers are compared. Any other counts as trusted.
     pub(super) compared: CandidateSet,
     pub(super) has_tolerance: bool,
@@ -31,39 +20,34 @@ pub(super) struct Trust {
 }
 
 impl Trust {
-    pub(super) fn new(configs: &[CandidateConfig]) -> Self {
-        let everyone = CandidateId::first(configs.len());
-        let compared: CandidateSet = everyone.clone().filter(|&id| configs[id].is_compared).collect();
+    pub(super) fn new(configs: &Candidates) -> Self {
+        let compared = configs.all().filter(|id| configs[id].is_compared);
         let compared = if compared.len() > 1 { compared } else { CandidateSet::EMPTY };
         Self {
-            configs: configs.to_vec(),
+            configs: configs.clone(),
             compared,
-            has_tolerance: configs.iter().any(|config| config.has_tolerance),
-            trusted: (everyone.collect::<CandidateSet>() - compared) | compared.first(),
+            has_tolerance: configs.all().iter().any(|id| configs[id].has_tolerance),
+            trusted: (configs.all() - compared) | compared.only_first(),
             acting: CandidateSet::EMPTY,
             left_out: CandidateSet::EMPTY,
             doubted: CandidateSet::EMPTY,
         }
     }
 
-    #[inline]
     pub(super) fn trusted(&self) -> CandidateSet {
         self.trusted
     }
 
     /// The candidates whose answers may be delivered.
-    #[inline]
     pub(super) fn cleared(&self) -> CandidateSet {
         self.trusted | self.acting
     }
 
-    #[inline]
     pub(super) fn left_out(&self) -> CandidateSet {
         self.left_out
     }
 
     /// The candidates that get no requests.
-    #[inline]
     pub(super) fn barred(&self) -> CandidateSet {
         self.left_out | self.doubted
     }
@@ -72,7 +56,6 @@ impl Trust {
         self.doubted.set(candidate, is_doubted && self.unverified().has(candidate));
     }
 
-    #[inline]
     pub(super) fn unverified(&self) -> CandidateSet {
         self.compared - self.cleared() - self.left_out
     }
@@ -85,29 +68,24 @@ impl Trust {
         self.configs[candidate].hardware
     }
 
-    pub(super) fn engine(&self, candidate: CandidateId) -> CandidateId {
-        self.configs[candidate].variant_of.unwrap_or(candidate)
+    pub(super) fn primary(&self, candidate: CandidateId) -> CandidateId {
+        self.configs.primary(candidate)
     }
 
-    fn those(&self, is_it: impl Fn(CandidateId) -> bool) -> CandidateSet {
-        self.compared.iter().filter(|&id| is_it(id)).collect()
+    pub(super) fn same_device(&self, candidate: CandidateId) -> CandidateSet {
+        self.compared & self.configs.same_device(candidate)
     }
 
-    /// A candidate's engine, with all of its variants.
-    pub(super) fn kin(&self, candidate: CandidateId) -> CandidateSet {
-        self.those(|other| self.engine(other) == self.engine(candidate))
-    }
-
-    /// The candidates whose engines come before this one's in the list.
+    /// The candidates whose devices come before this one's in the list.
     pub(super) fn earlier(&self, candidate: CandidateId) -> CandidateSet {
-        self.those(|other| self.engine(other) < self.engine(candidate))
+        self.compared.filter(|other| self.primary(other) < self.primary(candidate))
     }
 
     /// Sees to it that some candidate is cleared, so that failover never waits. One that is `being_checked` will be soon.
     pub(super) fn fill_vacancy(&mut self, candidates: Availability, being_checked: CandidateSet) {
         let trusted = self.trusted & self.compared;
         if (trusted & candidates.able).is_empty() {
-            let next = self.acting | ((self.compared - self.left_out) & candidates.able).first();
+            let next = self.acting | ((self.compared - self.left_out) & candidates.able).only_first();
             // One that comes back later is verified as any other.
             self.trusted = (self.trusted - trusted) | next;
             self.acting = CandidateSet::EMPTY;
@@ -117,7 +95,7 @@ impl Trust {
         } else if (self.acting & candidates.working).is_empty() && being_checked.is_empty() {
             let must_wait = self.has_tolerance && !(trusted & candidates.coming).is_empty();
             let able = if must_wait { CandidateSet::EMPTY } else { self.unverified() & candidates.working };
-            let next = able.prefer(able - self.doubted).first();
+            let next = able.prefer(able - self.doubted).only_first();
             self.doubted = self.doubted - next;
             self.acting = self.acting | next;
         }
@@ -129,11 +107,13 @@ impl Trust {
         let others = self.compared - CandidateSet::only(candidate);
         let cleared = others & self.cleared();
         if self.has_tolerance {
-            let first = (self.cleared() & self.compared & candidates.able).iter().min_by_key(|&id| self.engine(id));
-            return first.map_or(CandidateSet::EMPTY, |first| cleared & self.kin(first));
+            let first = (self.cleared() & self.compared & candidates.able).iter().min_by_key(|&id| self.primary(id));
+            return first.map_or(CandidateSet::EMPTY, |first| cleared & self.same_device(first));
         }
-        let mates = others & self.those(|other| self.hardware(other) == self.hardware(candidate));
-        let awaited = (mates & self.earlier(candidate) & (candidates.working | candidates.compiling)) - self.left_out;
+        let mates = others & self.compared.filter(|other| self.hardware(other) == self.hardware(candidate));
+        let awaited =
+            (mates & self.earlier(candidate) & (candidates.working | (candidates.compiling - candidates.paused)))
+                - self.left_out;
         if awaited.is_empty() { cleared.prefer(mates) } else { cleared & mates }
     }
 
@@ -175,13 +155,14 @@ mod tests {
     }
 
     fn on_hardware(places: &[usize], has_tolerance: bool) -> Trust {
-        let config = |&place: &usize| CandidateConfig {
+        let config = |(index, &place): (usize, &usize)| CandidateConfig {
+            device: crate::DeviceId::new(index),
             hardware: HardwareId::new(place),
             is_compared: true,
             has_tolerance,
             ..CandidateConfig::default()
         };
-        Trust::new(&Vec::from_iter(places.iter().map(config)))
+        Trust::new(&Candidates::new(&Vec::from_iter(places.iter().enumerate().map(config))))
     }
 
     fn candidates(working: &[usize], coming: &[usize]) -> Availability {

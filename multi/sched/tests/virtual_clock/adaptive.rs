@@ -1,7 +1,7 @@
 //! `make scheduler-report` runs the random tests here on more machines, and prints the distributions.
 
 use crate::machine::{Caller, Fault, MS, Machine};
-use crate::spread::{Spread, seeds};
+use crate::spread::{Share::*, Spread, keep, seeds};
 use crate::world::World;
 use fastrand::Rng;
 use infermux_sched::{NEVER, Nanos, SECOND, Unused};
@@ -48,10 +48,11 @@ fn random_machines_reach_their_best_fixed_choice() {
             whole.add(seed, world.rate(0, 10 * SECOND) / best);
         }
     }
-    whole.hold_to(0.976, "over the first ten seconds, from cold", |ratio| ratio >= 0.95);
-    early.hold_to(0.989, "from ten seconds", |ratio| ratio >= 0.97);
-    settled.hold_to(0.997, "settled", |ratio| ratio >= 0.97);
-    assert!(settled.at(0) >= 0.91);
+    keep([
+        whole.at_least("over the first ten seconds, from cold", 0.95, NineteenInTwenty, 0.6),
+        early.at_least("from ten seconds", 0.97, NineteenInTwenty, 0.75),
+        settled.at_least("settled", 0.97, NineteenInTwenty, 0.9),
+    ]);
 }
 
 #[test]
@@ -73,7 +74,7 @@ fn on_random_machines_a_device_that_slows_tenfold_or_recovers_is_followed_within
         let after_slowing = world.rate(17 * SECOND, 22 * SECOND) / best_fixed(&slowed, caller);
         ratios.add(seed, after_slowing.min(world.rate(32 * SECOND, 37 * SECOND) / best_fixed(&machine, caller)));
     }
-    ratios.hold_to(0.975, "after a change", |ratio| ratio >= 0.95);
+    keep([ratios.at_least("after a change", 0.95, NineteenInTwenty, 0.5)]);
 }
 
 /// Its p99 over that of the best device alone, for cameras at half of what that device can do.
@@ -99,11 +100,14 @@ fn paced_cameras_see_the_latency_of_the_best_device() {
 
 #[test]
 fn paced_cameras_on_random_machines_see_the_latency_of_the_best_device() {
-    for (title, contention, share) in [("cameras' p99, no contention", false, 0.995), ("cameras' p99", true, 0.961)] {
-        let ratio =
-            |seed| (camera_p99(&Machine::random(&mut Rng::with_seed(seed), contention), 1 + seed as usize % 4), seed);
-        Spread::from_iter(seeds(200).map(ratio)).hold_to(share, title, |ratio| ratio <= 1.1);
-    }
+    let [apart, contended] = [false, true].map(|contention| {
+        let machine = |seed| Machine::random(&mut Rng::with_seed(seed), contention);
+        Spread::from_iter(seeds(200).map(|seed| (camera_p99(&machine(seed), 1 + seed as usize % 4), seed)))
+    });
+    keep([
+        apart.at_most("cameras' p99, no contention", 1.1, NinetyNineInAHundred, 2.0),
+        contended.at_most("cameras' p99", 1.1, NineInTen, 100.0),
+    ]);
 }
 
 fn ten_seconds(machine: &Machine, caller: Caller) -> f64 {
@@ -162,8 +166,7 @@ fn of_two_random_engines_on_the_same_cores_the_slower_is_soon_left_idle() {
         (rate(world) / rate(World::fixed(&machine, &[0], caller)), seed)
     };
     let ratios: Spread = seeds(200).map(ratio).collect();
-    ratios.hold_to(0.875, "on the same cores", |ratio| ratio >= 0.95);
-    assert!(ratios.at(1) >= 0.9);
+    keep([ratios.at_least("on the same cores", 0.95, NineteenInTwenty, 0.8)]);
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub struct Started {
 
 pub struct App {
     pub id: ModelId,
-    pub policy: Policy,
+    pub policy: PolicyKind,
     pub priority: Priority,
     pub caller: Option<Caller>,
     /// How many times as long as the machine says it takes on each device.
@@ -76,7 +76,7 @@ impl App {
     pub fn new(caller: Caller) -> Self {
         Self {
             id: ModelId::default(),
-            policy: Policy::Adaptive { for_latency: false },
+            policy: PolicyKind::Adaptive { for_latency: false },
             priority: Priority::Medium,
             caller: Some(caller),
             factors: vec![1.0; MAX_CANDIDATES],

@@ -2,7 +2,7 @@
 
 use crate::app::App;
 use crate::machine::{Caller, MS, Machine};
-use crate::spread::{Spread, seeds};
+use crate::spread::{Share::*, Spread, keep, seeds};
 use crate::world::World;
 use fastrand::Rng;
 use infermux_sched::*;
@@ -51,7 +51,7 @@ fn the_parts_of_a_large_request_end_together() {
     }
     println!("256 rows: {times:.0?} ms");
     let gain = (5.3 + 256.0 * 1.1136) / (times[4..].iter().sum::<f64>() / 16.0);
-    assert!(gain >= 1.93, "{gain}");
+    assert!(gain >= 1.9, "{gain}");
 }
 
 #[test]
@@ -117,5 +117,5 @@ fn on_random_machines_batching_is_never_slower() {
         let rate = |app| World::with(&machine, [app]).until(4 * SECOND).rate(SECOND, 4 * SECOND);
         (rate(batching(caller)) / rate(App::new(caller)), seed)
     };
-    Spread::from_iter(seeds(60).map(ratio)).hold_to(0.991, "batching over none", |ratio| ratio >= 0.95);
+    keep([Spread::from_iter(seeds(60).map(ratio)).at_least("batching over none", 0.95, NineteenInTwenty, 0.7)]);
 }

@@ -12,11 +12,16 @@ pub struct ByHand {
 impl ByHand {
     /// With this many devices, each a fault domain of its own, and all still compiling.
     pub fn new(devices: usize, hang_after: Option<Nanos>, timeout: Nanos) -> Self {
-        let config =
-            |index| CandidateConfig { domain: DomainId::new(index), hang_after, timeout, ..Default::default() };
+        let config = |index| CandidateConfig {
+            device: DeviceId::new(index),
+            domain: DomainId::new(index),
+            hang_after,
+            timeout,
+            ..Default::default()
+        };
         let mut scheduler = Scheduler::default();
         let model = SlotMap::with_key().insert(());
-        scheduler.add(model, Policy::Priority, Priority::Medium, &Vec::from_iter((0..devices).map(config)));
+        scheduler.add(model, PolicyKind::Priority, Priority::Medium, &Vec::from_iter((0..devices).map(config)));
         Self { scheduler, model, requests: SlotMap::default() }
     }
 
@@ -41,7 +46,7 @@ impl ByHand {
     }
 
     pub fn finish(&mut self, now: Nanos, run: RunId, outcome: Outcome) -> Vec<Action> {
-        self.step(now, Event::Finished { run, outcome })
+        self.step(now, Event::Finished { run, outcome, details: Details::default() })
     }
 
     pub fn state_at(&mut self, now: Nanos) -> State {

@@ -1,4 +1,4 @@
-//! Engines that share one processor, and the spare candidates in which they are compiled with other settings.
+//! Engines that share one processor, and the extra candidates that have their other settings.
 
 use crate::machine::{Device, Machine, device};
 use fastrand::Rng;
@@ -19,7 +19,10 @@ pub struct Engine {
     pub fails_to_compile: bool,
     pub is_emulated: bool,
     pub shares_threads: bool,
-    pub variant_of: Option<usize>,
+    /// For an extra, the candidate that has the same engine.
+    pub primary: Option<usize>,
+    pub workers: usize,
+    pub is_for_one_shape: bool,
     pub is_compiled: bool,
     /// The only size of request that it is compiled for.
     pub only_size: Option<f64>,
@@ -35,7 +38,9 @@ pub fn engine(service_ms: f64) -> Engine {
         fails_to_compile: false,
         is_emulated: false,
         shares_threads: false,
-        variant_of: None,
+        primary: None,
+        workers: CORES,
+        is_for_one_shape: false,
         is_compiled: false,
         only_size: None,
     }
@@ -49,11 +54,12 @@ impl Engine {
 }
 
 impl Device {
-    pub fn compile(&mut self, workers: Option<usize>, only_size: Option<f64>) {
+    pub fn compile(&mut self, only_size: Option<f64>) {
         let engine = self.engine.as_mut().expect("only an engine sleeps");
         assert!(!engine.is_compiled, "it is compiled twice");
+        assert_eq!(engine.is_for_one_shape, only_size.is_some());
         (engine.is_compiled, engine.only_size) = (true, only_size);
-        self.units = workers.unwrap_or(CORES);
+        self.units = engine.workers;
         self.slots = self.units + 1;
         let by_threads = if self.units == 1 { engine.on_all_cores } else { 1.0 };
         self.service_ms = engine.service_ms / by_threads / only_size.map_or(1.0, |_| engine.for_one_shape);
@@ -67,24 +73,35 @@ impl Device {
 impl Machine {
     /// Only the first compiles at the start.
     pub fn processor(engines: &[Engine], jitter: f64) -> Self {
-        let variants = (0..2 * engines.len()).map(|place| Engine { variant_of: Some(place / 2), ..engines[place / 2] });
+        let mut all = engines.to_vec();
+        for (index, &engine) in engines.iter().enumerate() {
+            let settings = [(1, false), (CORES, true), (1, true)].into_iter().filter(|&(workers, is_for_one_shape)| {
+                (workers == CORES || !engine.shares_threads) && (!is_for_one_shape || engine.for_one_shape > 1.0)
+            });
+            all.extend(settings.map(|(workers, is_for_one_shape)| Engine {
+                primary: Some(index),
+                workers,
+                is_for_one_shape,
+                ..engine
+            }));
+        }
         let candidate = |(index, engine): (usize, Engine)| Device {
             engine: Some(engine),
             jitter,
-            slowdown: (0..3 * engines.len()).filter(|&other| other != index).map(|other| (other, 1.5)).collect(),
+            slowdown: (0..all.len()).filter(|&other| other != index).map(|other| (other, 1.5)).collect(),
             ..device(engine.service_ms)
         };
-        let devices = engines.iter().copied().chain(variants).enumerate().map(candidate).collect();
+        let devices = all.iter().copied().enumerate().map(candidate).collect();
         let mut machine = Self { devices, faults: Vec::new() };
-        machine.devices[0].compile(None, None);
+        machine.devices[0].compile(None);
         machine
     }
 
     pub fn engine_of(&self, device: usize) -> usize {
-        self.devices[device].engine.and_then(|engine| engine.variant_of).unwrap_or(device)
+        self.devices[device].engine.and_then(|engine| engine.primary).unwrap_or(device)
     }
 
-    pub fn with_rivals(&self, index: usize, config: CandidateConfig) -> CandidateConfig {
+    pub fn with_competitors(&self, index: usize, config: CandidateConfig) -> CandidateConfig {
         let Some(engine) = self.devices[index].engine else { return config };
         CandidateConfig {
             device: DeviceId::new(self.engine_of(index)),
@@ -92,15 +109,15 @@ impl Machine {
             hardware: HardwareId::new(0),
             is_processor: true,
             is_compared: true,
-            rivals: CandidateId::first(self.devices.len()).filter(|&id| self.devices[id].engine.is_some()).collect(),
-            variant_of: engine.variant_of.map(CandidateId::new),
+            competitors: CandidateId::first(self.devices.len())
+                .filter(|&id| self.devices[id].engine.is_some())
+                .collect(),
             may_sleep: true,
             starts_asleep: !engine.is_compiled,
             is_emulated: engine.is_emulated,
             shares_threads: engine.shares_threads,
-            cores: CORES,
-            usual_workers: CORES,
-            fixes_shapes: engine.for_one_shape > 1.0,
+            workers: (!engine.shares_threads).then_some(engine.workers),
+            is_for_one_shape: engine.is_for_one_shape,
             ..config
         }
     }

@@ -5,7 +5,8 @@ use crate::world::World;
 use fastrand::Rng;
 use infermux_sched::*;
 
-const POLICIES: [Policy; 3] = [Policy::Adaptive { for_latency: false }, Policy::Priority, Policy::RoundRobin];
+const POLICIES: [PolicyKind; 3] =
+    [PolicyKind::Adaptive { for_latency: false }, PolicyKind::Priority, PolicyKind::RoundRobin];
 
 /// The world itself checks that each request ends once, with its own answer, and that no slot has two runs.
 #[test]
@@ -226,7 +227,7 @@ fn an_earlier_stall_or_a_cold_start_does_not_slow_the_watchdog() {
         let machine = Machine::of(&[20.0, 40.0])
             .with_fault(0, Fault::Slow(200.0), stall_at, stall_at + 4 * SECOND)
             .with_fault(0, Fault::Hang, 7 * SECOND, NEVER);
-        let mut world = World::new(&machine, Policy::Priority, Caller::AnyOrder(2)).until(8 * SECOND);
+        let mut world = World::new(&machine, PolicyKind::Priority, Caller::AnyOrder(2)).until(8 * SECOND);
         world.drain(60 * SECOND);
         let longest = world.ended_between(7 * SECOND, NEVER).iter().map(|ending| ending.ended - ending.started).max();
         assert!((SECOND..2 * SECOND).contains(&longest.unwrap()), "{longest:?}");
@@ -240,7 +241,7 @@ fn a_request_that_must_run_alone_does_not_wait_behind_a_hung_neighbour() {
         .with_fault(0, Fault::Lost, 650 * MILLISECOND, 700 * MILLISECOND)
         .with_fault(1, Fault::Hang, 680 * MILLISECOND, NEVER);
     machine.devices[1].fault_domain = Some(0);
-    let world = World::new(&machine, Policy::Priority, Caller::AnyOrder(1)).until(10 * SECOND);
+    let world = World::new(&machine, PolicyKind::Priority, Caller::AnyOrder(1)).until(10 * SECOND);
     let first = &world.endings[0];
     assert_eq!((first.attempts, first.result), (3, Ok(0)));
     // The watchdog allows ten times the usual time.

@@ -4,7 +4,7 @@ use crate::answers::{ALWAYS, Wrongly};
 use crate::app::App;
 use crate::engines::{Engine, engine, random_engines};
 use crate::machine::{Caller, Fault, Machine};
-use crate::spread::{Spread, seeds};
+use crate::spread::{Share::*, Spread, keep, seeds};
 use crate::world::World;
 use fastrand::Rng;
 use infermux_sched::*;
@@ -52,8 +52,10 @@ fn on_random_processors_the_fastest_engine_that_is_right_wins_and_only_it_stays_
         world.run_until(world.now + 5 * SECOND);
         assert_eq!((world.failures(), world.compiled()), (0, 1), "seed {seed}");
     }
-    settled.hold_to(0.999, "once an engine is chosen", |ratio| ratio >= 0.97);
-    at_first.hold_to(0.67, "in the first ten seconds of a race", |ratio| ratio >= 0.9);
+    keep([
+        settled.at_least("once an engine is chosen", 0.97, NinetyNineInAHundred, 0.75),
+        at_first.at_least("in the first ten seconds of a race", 0.9, Half, 0.3),
+    ]);
 }
 
 #[test]
@@ -74,7 +76,7 @@ fn a_model_that_disagrees_with_itself_is_not_compared() {
 }
 
 #[test]
-fn a_hopeless_entrant_gets_no_request_and_an_emulated_one_is_never_compiled() {
+fn a_hopeless_challenger_gets_no_request_and_an_emulated_one_is_never_compiled() {
     let engines = [engine(10.0), engine(300.0), Engine { is_emulated: true, ..engine(300.0) }];
     let world = race(&engines, Caller::AnyOrder(4)).until(30 * SECOND);
     let compiles = |of| {
@@ -86,7 +88,7 @@ fn a_hopeless_entrant_gets_no_request_and_an_emulated_one_is_never_compiled() {
 }
 
 #[test]
-fn an_entrant_that_is_held_up_for_a_few_time_slices_in_its_check_still_wins() {
+fn a_challenger_that_is_held_up_for_a_few_time_slices_in_its_check_still_wins() {
     let mut world = race(&[engine(1.5), engine(1.0)], Caller::AnyOrder(4));
     world.scratch_delay_of = |device| if device == 1 { 10 * MILLISECOND } else { 0 };
     assert_eq!(world.until(9 * SECOND).showing(1).verdict, Some(Verdict::Won));
@@ -146,7 +148,7 @@ fn once_the_first_cannot_compile_an_engine_that_has_matched_it_is_the_reference(
 
 #[test]
 fn a_request_ends_when_the_only_device_left_for_it_is_found_to_differ() {
-    for policy in [Policy::Adaptive { for_latency: false }, Policy::Priority, Policy::RoundRobin] {
+    for policy in [PolicyKind::Adaptive { for_latency: false }, PolicyKind::Priority, PolicyKind::RoundRobin] {
         let mut app = App { policy, beyond_tolerance: Some(1), total: 200, ..App::new(Caller::AnyOrder(16)) };
         app.outcome_of =
             |serial, device| if device == 0 && serial % 2 == 1 { Outcome::Unsupported } else { Outcome::Done };
@@ -156,12 +158,12 @@ fn a_request_ends_when_the_only_device_left_for_it_is_found_to_differ() {
 }
 
 #[test]
-fn a_holder_is_not_called_unneeded_during_an_entrants_heat() {
+fn an_incumbent_is_not_called_unneeded_during_a_challengers_turn() {
     let mut world = race(&[engine(2.0), engine(2.0)], Caller::Paced { burst: 1, interval: SECOND / 8 });
     for step in 1..200 {
         world.run_until(step * 100 * MILLISECOND);
-        let holder = world.scheduler[world.id].holder(CandidateId::new(0));
-        assert_eq!(world.unused(holder.index()), None, "{step}");
+        let incumbent = world.scheduler[world.id].incumbent(CandidateId::new(0));
+        assert_eq!(world.unused(incumbent.index()), None, "{step}");
     }
 }
 
@@ -207,13 +209,13 @@ fn patient(engines: &[Engine], caller: Caller) -> World {
 }
 
 #[test]
-fn a_postponed_race_waits_for_that_much_work_and_then_gives_entrants_the_threads_that_suit() {
+fn a_postponed_race_waits_for_that_much_work_and_then_gives_challengers_the_threads_that_suit() {
     let engines = [Engine { shares_threads: true, ..engine(10.0) }, engine(8.0)];
     let world = patient(&engines, Caller::AnyOrder(1)).until(19 * SECOND);
     assert_eq!(world.compiles(), 0);
     let world = world.until(40 * SECOND);
     assert!(world.rate(30 * SECOND, 40 * SECOND) > 0.97 * engines[1].best_rate(1));
-    // The entrant, and the first again for its audit.
+    // The challenger, and the first again for its audit.
     assert_eq!(world.compiles(), 2);
 }
 

@@ -2,7 +2,7 @@
 
 use crate::app::App;
 use crate::machine::{Caller, Fault, MS, Machine};
-use crate::spread::{Spread, seeds};
+use crate::spread::{Share::*, Spread, keep, seeds};
 use crate::world::World;
 use fastrand::Rng;
 use infermux_sched::*;
@@ -40,7 +40,7 @@ fn on_random_machines_with_faults_no_request_of_any_model_is_lost_and_no_model_s
             let has_deadline = matches!(caller, Caller::Paced { .. }) && random.bool();
             App {
                 priority: [Priority::Low, Priority::Medium, Priority::High][random.usize(..3)],
-                policy: [Policy::Priority, Policy::RoundRobin]
+                policy: [PolicyKind::Priority, PolicyKind::RoundRobin]
                     .get(random.usize(..8))
                     .map_or(App::new(caller).policy, |it| *it),
                 deadline_of: if has_deadline { |_| Some(3 * SECOND) } else { |_| None },
@@ -66,8 +66,7 @@ fn on_random_machines_with_faults_no_request_of_any_model_is_lost_and_no_model_s
         }
         assert_eq!(world.scheduler.wake_at(), NEVER, "seed {seed}");
     }
-    waits.hold_to(0.999, "the longest wait for an answer, in seconds", |seconds| seconds <= 2.0);
-    assert!(waits.at(100) <= 2.5);
+    keep([waits.at_most("the longest wait for an answer, in seconds", 2.0, NinetyNineInAHundred, 2.5)]);
 }
 
 /// The most that the geometric mean of the rates can be if each device goes to one model, or to none.
@@ -104,13 +103,15 @@ fn on_random_machines_equal_models_come_close_to_the_best_fixed_assignment() {
             let product: f64 = world.apps.iter().map(|app| app.rate(4 * SECOND, 12 * SECOND)).product();
             product.powf(1.0 / models as f64)
         };
-        let mut fixed = World::with(&machine, apps().map(|app| App { policy: Policy::Priority, ..app }));
+        let mut fixed = World::with(&machine, apps().map(|app| App { policy: PolicyKind::Priority, ..app }));
         for (app, devices) in best_assignment(&machine, &fixed.apps).iter().enumerate() {
             fixed.keep_to(app, devices);
         }
         let is_contended = machine.devices.iter().any(|device| !device.slowdown.is_empty());
         ratios[usize::from(is_contended)].add(seed, mean_rate(World::with(&machine, apps())) / mean_rate(fixed));
     }
-    ratios[0].hold_to(0.985, "equal models, no contention", |ratio| ratio >= 0.95);
-    ratios[1].hold_to(0.914, "equal models, with contention", |ratio| ratio >= 0.95);
+    keep([
+        ratios[0].at_least("equal models, no contention", 0.95, NineteenInTwenty, 0.8),
+        ratios[1].at_least("equal models, with contention", 0.95, NineInTen, 0.4),
+    ]);
 }

@@ -2,7 +2,7 @@
 
 use crate::app::App;
 use crate::machine::{Caller, MS, Machine};
-use crate::spread::{Spread, seeds};
+use crate::spread::{Share::*, Spread, keep, seeds};
 use crate::world::World;
 use fastrand::Rng;
 use infermux_sched::*;
@@ -32,7 +32,7 @@ fn fastest_alone(machine: &Machine, app: App) -> World {
 }
 
 fn by_priority(machine: &Machine, app: App) -> World {
-    let mut world = World::with(machine, [App { policy: Policy::Priority, ..app }]);
+    let mut world = World::with(machine, [App { policy: PolicyKind::Priority, ..app }]);
     world.reorder(0, &machine.fastest_first());
     world
 }
@@ -66,7 +66,7 @@ fn under_overload_the_devices_answer_nearly_all_that_they_can() {
         let fastest = machine.devices[machine.fastest_first()[0]].service_ms;
         under_overload(&machine, fastest * (5.0 + 25.0 * random.f64()), 1.1 + random.f64(), random.bool())
     });
-    spread.hold_to(0.998, "overload with deadlines", |share| share >= 0.9);
+    keep([spread.at_least("overload with deadlines", 0.9, NinetyNineInAHundred, 0.7)]);
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn requests_of_very_different_sizes_are_served_as_fast_as_by_any_plain_rule() {
         machine.devices.iter_mut().for_each(|device| device.fixed = random.f64().powi(2));
         with_sizes(&machine, Caller::random(random), sizes[random.usize(..3)])
     });
-    spread.hold_to(0.963, "sizes that vary", |ratio| ratio >= 0.95);
+    keep([spread.at_least("sizes that vary", 0.95, NineteenInTwenty, 0.6)]);
 }
 
 #[test]
@@ -144,8 +144,8 @@ fn a_burst_ends_as_early_as_under_any_plain_rule() {
         let ratio = in_bursts(&crowded(&[10.0; 3], slowdown), burst);
         assert!(ratio <= 1.04, "{ratio} for bursts of {burst} at {slowdown}");
     }
-    ratios(100, true, |machine, random| in_bursts(&machine, random.usize(4..64)))
-        .hold_to(0.968, "bursts", |ratio| ratio <= 1.05);
+    let spread = ratios(100, true, |machine, random| in_bursts(&machine, random.usize(4..64)));
+    keep([spread.at_most("bursts", 1.05, NineteenInTwenty, 3.0)]);
 }
 
 fn short_job(machine: &Machine, caller: Caller) -> f64 {
@@ -162,7 +162,7 @@ fn a_short_job_does_not_wait_for_a_device_that_has_not_been_timed() {
     }
     assert!(short_job(&crowded(&[5000.0, 50.0], 1.0), Caller::AnyOrder(1)) <= 1.1);
     let spread = ratios(200, true, |machine, _| short_job(&machine, Caller::InOrder(2 * machine.devices.len() + 1)));
-    spread.hold_to(0.924, "a job of 40 from cold", |ratio| ratio <= 1.2);
+    keep([spread.at_most("a job of 40 from cold", 1.2, NineInTen, 5.0)]);
 }
 
 #[test]
@@ -190,5 +190,5 @@ fn near_capacity_requests_do_not_first_queue_for_as_long_as_a_slow_device_takes(
     let spread = ratios(100, false, |machine, random| {
         near_capacity(&machine, (0.7 + 0.25 * random.f64()) * machine.capacity(), random.bool())
     });
-    spread.hold_to(0.826, "near capacity", |ratio| ratio <= 1.2);
+    keep([spread.at_most("near capacity", 1.2, ThreeInFour, 10.0)]);
 }

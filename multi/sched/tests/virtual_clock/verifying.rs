@@ -3,12 +3,13 @@
 use crate::answers::{ALWAYS, Wrongly};
 use crate::app::App;
 use crate::machine::{Caller, Fault, Machine};
-use crate::spread::{Spread, seeds};
+use crate::spread::{Share::*, Spread, keep, seeds};
 use crate::world::World;
 use fastrand::Rng;
 use infermux_sched::*;
 
-const POLICIES: [Policy; 3] = [Policy::Adaptive { for_latency: false }, Policy::Priority, Policy::RoundRobin];
+const POLICIES: [PolicyKind; 3] =
+    [PolicyKind::Adaptive { for_latency: false }, PolicyKind::Priority, PolicyKind::RoundRobin];
 
 impl World {
     fn wrong_answers(&self, from: Nanos) -> usize {
@@ -25,7 +26,7 @@ impl World {
     }
 }
 
-fn busy(policy: Policy) -> App {
+fn busy(policy: PolicyKind) -> App {
     App { policy, ..App::verified(Caller::AnyOrder(16)) }
 }
 
@@ -77,9 +78,11 @@ fn a_device_that_goes_wrong_is_left_out_even_if_it_is_the_first() {
         seconds.add(seed, lasted / SECOND as f64);
         runs.add(seed, lasted / (world.machine.devices[device].service_ms * MILLISECOND as f64).max(2.5e6));
     }
-    escaped.hold_to(1.0, "wrong answers from a device that goes wrong", |count| count <= 1000.0);
-    seconds.hold_to(0.973, "seconds for which they are delivered", |seconds| seconds <= 5.0);
-    runs.hold_to(0.998, "the same, in the device's own runs", |runs| runs <= 400.0);
+    keep([
+        escaped.at_most("wrong answers from a device that goes wrong", 200.0, NineteenInTwenty, 1000.0),
+        seconds.at_most("seconds for which they are delivered", 5.0, NineteenInTwenty, 60.0),
+        runs.at_most("the same, in the device's own runs", 400.0, NinetyNineInAHundred, 1000.0),
+    ]);
 }
 
 #[test]
@@ -106,11 +109,11 @@ fn a_fault_in_a_new_size_is_found_at_once_and_keeps_the_device_out() {
 #[test]
 fn a_device_that_recovers_is_taken_back_but_one_that_is_wrong_now_and_then_stays_out() {
     let machine = Machine::of(&[3.0, 3.0]).with_fault(1, Fault::Wrong(ALWAYS), SECOND, 3 * SECOND);
-    let world = World::with(&machine, [busy(Policy::Priority)]).until(6 * SECOND);
+    let world = World::with(&machine, [busy(PolicyKind::Priority)]).until(6 * SECOND);
     assert!(world.ever_left_out() == [1] && world.rate(4 * SECOND, 6 * SECOND) > 0.98 * machine.capacity());
 
     let fault = Fault::Wrong(Wrongly { share: 0.1, ..ALWAYS });
-    let world = World::with(&Machine::of(&[3.0, 3.0]).with_fault(1, fault, 0, NEVER), [busy(Policy::Priority)]);
+    let world = World::with(&Machine::of(&[3.0, 3.0]).with_fault(1, fault, 0, NEVER), [busy(PolicyKind::Priority)]);
     let world = world.until(120 * SECOND);
     assert!(world.ever_left_out().iter().all(|&device| device == 1) && world.wrong_answers(60 * SECOND) == 0);
 }
@@ -119,7 +122,7 @@ fn a_device_that_recovers_is_taken_back_but_one_that_is_wrong_now_and_then_stays
 fn when_every_device_has_gone_wrong_requests_fail() {
     let machine = Machine::of(&[3.0, 30.0]).with_fault(1, Fault::Lost, 5 * SECOND, NEVER);
     let machine = machine.with_fault(0, Fault::Wrong(ALWAYS), 20 * SECOND, NEVER);
-    let mut world = World::with(&machine, [busy(Policy::Priority)]).until(30 * SECOND);
+    let mut world = World::with(&machine, [busy(PolicyKind::Priority)]).until(30 * SECOND);
     world.drain(10 * SECOND);
     assert!(world.ever_left_out() == [0] && world.wrong_answers(22 * SECOND) == 0 && world.failures() > 0);
 }
@@ -129,7 +132,7 @@ fn what_only_one_device_can_run_is_audited_on_the_processor() {
     let mut machine = Machine::of(&[3.0, 3.0]);
     machine.devices[0].most_rows = 1.0;
     let machine = machine.with_fault(1, Fault::Wrong(Wrongly { above_size: 1.0, ..ALWAYS }), 0, NEVER);
-    let app = App { size_of: |serial| 1.0 + (serial % 2) as f64, ..busy(Policy::Priority) };
+    let app = App { size_of: |serial| 1.0 + (serial % 2) as f64, ..busy(PolicyKind::Priority) };
     let world = World::with(&machine, [app]).until(5 * SECOND);
     assert_eq!((world.ever_left_out(), world.wrong_answers(SECOND)), (vec![1], 0));
 }
@@ -139,7 +142,7 @@ fn a_request_that_the_first_refuses_waits_until_the_next_has_been_checked() {
     let mut machine = Machine::of(&[30.0, 1.0]).with_fault(1, Fault::Wrong(ALWAYS), 0, NEVER);
     machine.devices[0].most_rows = 1.0;
     (machine.devices[0].units, machine.devices[0].fixed) = (2, 1.0);
-    let app = App { size_of: |serial| 2.0 - (serial % 2) as f64, total: 50, ..busy(Policy::Priority) };
+    let app = App { size_of: |serial| 2.0 - (serial % 2) as f64, total: 50, ..busy(PolicyKind::Priority) };
     let world = World::with(&machine, [app]).until(5 * SECOND);
     assert_eq!((world.endings.len(), world.failures(), world.wrong_answers(0)), (50, 25, 0));
 }
@@ -148,7 +151,7 @@ fn a_request_that_the_first_refuses_waits_until_the_next_has_been_checked() {
 fn failover_does_not_wait_for_a_first_device_that_never_answers() {
     for fault in [Fault::Lost, Fault::Error(1.0)] {
         let machine = Machine::of(&[3.0, 3.0, 3.0]).with_fault(0, fault, 0, NEVER);
-        let world = World::with(&machine.with_fault(2, Fault::Wrong(ALWAYS), 0, NEVER), [busy(Policy::Priority)]);
+        let world = World::with(&machine.with_fault(2, Fault::Wrong(ALWAYS), 0, NEVER), [busy(PolicyKind::Priority)]);
         let world = world.until(2 * SECOND);
         assert!(world.endings[0].ended < 20 * MILLISECOND && world.failures() == 0, "{fault:?}");
         assert_eq!((world.ever_left_out(), world.wrong_answers(0)), (vec![2], 0), "{fault:?}");
@@ -160,7 +163,8 @@ fn a_first_device_whose_every_run_expires_still_verifies_the_next() {
     let mut machine = Machine::of(&[100.0, 5.0]);
     machine.devices[0].can_stop = true;
     // One that would never end is stopped all the same.
-    let endless = App { hardness_of: |_| 1e9, total: 1, deadline: Some(50 * MILLISECOND), ..busy(Policy::Priority) };
+    let endless =
+        App { hardness_of: |_| 1e9, total: 1, deadline: Some(50 * MILLISECOND), ..busy(PolicyKind::Priority) };
     let world = World::with(&machine, [endless]).until(9 * SECOND);
     assert!(world.scheduler[world.id].busy_time(world.now, CandidateId::new(0)) <= 2 * SECOND);
     let app =
@@ -188,7 +192,7 @@ fn right_devices_are_never_left_out_though_they_round_and_break_ties_or_the_mode
 fn a_device_whose_picks_are_always_wrong_is_left_out() {
     for from in [0, SECOND] {
         let machine = Machine::of(&[3.0, 3.0]).with_fault(1, Fault::Wrong(ALWAYS), from, NEVER);
-        let world = World::with(&machine, [App { share_of_ties: 0.1, ..busy(Policy::Priority) }]).until(8 * SECOND);
+        let world = World::with(&machine, [App { share_of_ties: 0.1, ..busy(PolicyKind::Priority) }]).until(8 * SECOND);
         assert_eq!((world.ever_left_out(), world.wrong_answers(from * 5)), (vec![1], 0));
     }
 }
@@ -215,7 +219,12 @@ fn verifying_costs_at_most_two_percent_of_throughput() {
         let machine = machine_of_several(&mut Rng::with_seed(seed));
         (cost(&machine, || App::new(Caller::AnyOrder(64)), 25 * SECOND, rate), seed)
     };
-    Spread::from_iter(seeds(20).map(of_seed)).hold_to(0.983, "throughput with verifying", |share| share >= 0.98);
+    keep([Spread::from_iter(seeds(20).map(of_seed)).at_least(
+        "throughput with verifying",
+        0.98,
+        NineteenInTwenty,
+        0.8,
+    )]);
 }
 
 #[test]
@@ -229,7 +238,7 @@ fn checks_keep_out_of_the_way_of_a_caller_that_pauses() {
         let interval = (2e6 * machine.devices[machine.fastest_first()[0]].service_ms) as Nanos;
         (cost(&machine, camera(interval), 30 * SECOND, |world| world.latency_percentile(99)), seed)
     };
-    Spread::from_iter(seeds(20).map(of_seed)).hold_to(0.946, "cameras' p99 with verifying", |ratio| ratio <= 1.1);
+    keep([Spread::from_iter(seeds(20).map(of_seed)).at_most("cameras' p99 with verifying", 1.1, NineInTen, 100.0)]);
 }
 
 #[test]
@@ -245,8 +254,10 @@ fn a_short_job_waits_only_for_one_run_of_the_first_device_and_one_of_the_fastest
         ratios.add(seed, with / without);
         waits.add(seed, (with - without) / two_runs.iter().sum::<f64>());
     }
-    ratios.report("a job of 40 with verifying", |ratio| ratio <= 1.2);
-    waits.hold_to(0.938, "what that adds, in those two runs", |share| share <= 2.0);
+    keep([
+        ratios.at_most("a job of 40 with verifying", 1.2, ThreeInFour, 10.0),
+        waits.at_most("what that adds, in those two runs", 2.0, NineInTen, 100.0),
+    ]);
 }
 
 #[test]
@@ -274,7 +285,7 @@ fn one_passing_error_of_the_first_device_lets_no_wrong_answer_out() {
 
 #[test]
 fn a_device_in_doubt_still_takes_over() {
-    let app = App { share_of_ties: 1.0, total: 1, ..busy(Policy::Priority) };
+    let app = App { share_of_ties: 1.0, total: 1, ..busy(PolicyKind::Priority) };
     let mut world = World::with(&Machine::of(&[3.0, 3.0]), [app]).until(SECOND);
     world.pause(0);
     world.total = 2;
@@ -284,7 +295,7 @@ fn a_device_in_doubt_still_takes_over() {
 #[test]
 fn a_device_that_has_recovered_is_taken_back_for_a_request_that_no_other_can_take() {
     let machine = Machine::of(&[3.0, 3.0]).with_fault(1, Fault::Wrong(ALWAYS), 0, SECOND);
-    let mut world = World::with(&machine, [App { total: 9, ..busy(Policy::Priority) }]).until(SECOND / 2);
+    let mut world = World::with(&machine, [App { total: 9, ..busy(PolicyKind::Priority) }]).until(SECOND / 2);
     world.pause(0);
     world.total = 10;
     assert_eq!(world.until(3 * SECOND).endings.get(9).map(|it| (it.result, it.is_wrong)), Some((Ok(1), false)));
@@ -293,7 +304,7 @@ fn a_device_that_has_recovered_is_taken_back_for_a_request_that_no_other_can_tak
 #[test]
 fn a_device_that_lost_to_a_wrong_stand_in_is_taken_back() {
     let machine = Machine::of(&[3.0; 3]).with_fault(1, Fault::Wrong(ALWAYS), 0, NEVER);
-    let mut world = World::with(&machine, [App { third_opinion_takes: None, ..busy(Policy::Priority) }]);
+    let mut world = World::with(&machine, [App { third_opinion_takes: None, ..busy(PolicyKind::Priority) }]);
     world.pause(0);
     world.run_until(SECOND);
     world.resume(0);

@@ -71,7 +71,7 @@ impl Run {
     fn finished(&self, outcome: Outcome) -> Message {
         Message {
             app: self.app,
-            event: Event::Finished { run: self.id, outcome },
+            event: Event::Finished { run: self.id, outcome, details: Details::default() },
             serials: self.serials.clone(),
             size: self.size,
             against: self.against.clone(),
@@ -121,7 +121,7 @@ impl World {
             timeout: 60 * SECOND,
             ..CandidateConfig::default()
         };
-        let configs = Vec::from_iter(devices.clone().map(|index| self.machine.with_rivals(index, config(index))));
+        let configs = Vec::from_iter(devices.clone().map(|index| self.machine.with_competitors(index, config(index))));
         app.id = self.app_of.insert(self.apps.len());
         app.next_frame += self.now;
         self.scheduler.add(app.id, app.policy, app.priority, &configs);
@@ -141,7 +141,7 @@ impl World {
         }
     }
 
-    pub fn new(machine: &Machine, policy: Policy, caller: Caller) -> Self {
+    pub fn new(machine: &Machine, policy: PolicyKind, caller: Caller) -> Self {
         Self::with(machine, [App { policy, ..App::new(caller) }])
     }
 
@@ -151,7 +151,7 @@ impl World {
 
     /// Only these devices, first idle first, in this order.
     pub fn fixed(machine: &Machine, devices: &[usize], caller: Caller) -> Self {
-        let mut world = Self::new(machine, Policy::Priority, caller);
+        let mut world = Self::new(machine, PolicyKind::Priority, caller);
         world.keep_to(0, devices);
         world
     }
@@ -365,11 +365,11 @@ impl World {
         self.step(Message::of(index, Event::Submit { id, request }));
     }
 
-    fn step(&mut self, message: Message) {
+    fn step(&mut self, mut message: Message) {
         let app = &mut self.apps[message.app];
-        if let Event::Finished { run, outcome } = message.event {
+        if let Event::Finished { outcome, ref mut details, .. } = message.event {
             if message.serials.is_empty() {
-                self.scheduler[app.id].amend(run, Some((message.size * ROW) as u64), 0);
+                details.size = Some((message.size * ROW) as u64);
             } else if outcome == Outcome::Done && app.sample.1 {
                 app.sample = (message.size / message.serials.len() as f64, false);
             }
@@ -377,7 +377,7 @@ impl World {
         let id = app.id;
         let size = message.size / message.serials.len().max(1) as f64;
         let given = match message.event {
-            Event::Finished { run, outcome: Outcome::Done } => {
+            Event::Finished { run, outcome: Outcome::Done, .. } => {
                 Some(self.answer(message.app, run.candidate.index(), size))
             }
             Event::Consulted { .. } => Some(Given { by: None, size, error: 0.0 }),
@@ -385,10 +385,14 @@ impl World {
         };
         self.latest_is_wrong = given.is_some_and(|given| given.error >= 100.0);
         if let Some((given, against)) = given.zip(message.against.as_ref()) {
-            let report = self.report(message.app, given, against);
-            self.scheduler[id].attach(report);
+            let made = Some(self.report(message.app, given, against));
+            if let Event::Finished { details: Details { report, .. }, .. } | Event::Consulted { report, .. } =
+                &mut message.event
+            {
+                *report = made;
+            }
         }
-        self.scheduler.step(self.now, id, message.event, &mut self.actions);
+        self.scheduler.step(self.now, id, message.event.clone(), &mut self.actions);
         self.carry_out(Some(message));
     }
 
@@ -415,8 +419,8 @@ impl World {
                 }
                 Action::Refund { id } => app.requests[id].attempts = app.requests[id].attempts.saturating_sub(1),
                 Action::Retry { id } => {
-                    if let Some(Event::Finished { run, outcome: Outcome::Unsupported }) =
-                        cause.as_ref().map(|it| it.event)
+                    if let Some(Event::Finished { run, outcome: Outcome::Unsupported, .. }) =
+                        cause.as_ref().map(|it| &it.event)
                     {
                         app.requests[id].refused_by.set(run.candidate, true);
                     }
@@ -434,7 +438,8 @@ impl World {
                     let against = app.third_opinion_takes.map(|_| self.scheduler[model].answers_for(check));
                     let size = against.as_ref().map_or(0.0, |against| against[0].contents::<Given>().size);
                     let time = app.third_opinion_takes.unwrap_or(0);
-                    let message = Message { against, size, ..Message::of(index, Event::Consulted { check, time }) };
+                    let message =
+                        Message { against, size, ..Message::of(index, Event::Consulted { check, time, report: None }) };
                     self.scheduled.push((self.now + time, message));
                 }
                 Action::Stop { run } => {
@@ -453,7 +458,7 @@ impl World {
                     self.load_run(run, None, size);
                 }
                 Action::Deliver { id } => {
-                    let Some(Message { app: of, event: Event::Finished { run, outcome }, ref serials, .. }) = cause
+                    let Some(Message { app: of, event: Event::Finished { run, outcome, .. }, ref serials, .. }) = cause
                     else {
                         panic!("nothing has finished")
                     };
@@ -473,14 +478,14 @@ impl World {
                     };
                     self.scheduled.push((self.now + time, Message::of(index, event)));
                 }
-                Action::Compile { candidate, workers, like } => {
+                Action::Compile { candidate, like } => {
                     app.log.push((self.now, action));
                     let device = &mut self.machine.devices[candidate];
                     if device.engine.unwrap().fails_to_compile {
                         self.scheduled.push((self.now, Message::of(index, Event::NotReady { candidate })));
                         continue;
                     }
-                    device.compile(workers, like.map(|id| app.requests[id].size));
+                    device.compile(like.map(|id| app.requests[id].size));
                     let time = self.now + device.engine.unwrap().compile_time;
                     self.scheduled.push((time, Message::of(index, self.ready(index, candidate.index()))));
                 }

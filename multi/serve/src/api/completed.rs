@@ -37,7 +37,7 @@ impl Completed {
 
     fn makers(&self) -> impl Iterator<Item = &Candidate> {
         let candidates = self.run().made_by | CandidateSet::only(self.run().run.candidate);
-        let engines: CandidateSet = candidates.iter().map(|id| self.model().engine_of(id)).collect();
+        let engines: CandidateSet = candidates.iter().map(|id| self.model().primary(id)).collect();
         engines.iter().map(|id| &self.model().candidates[id])
     }
 

@@ -52,7 +52,7 @@ impl Variety {
 }
 
 /// How closely to look at one batch.
-pub(crate) struct Scrutiny {
+pub(crate) struct RowCheck {
     /// How many of its requests, or rows, to run alone.
     pub(crate) samples: usize,
     candidate: CandidateId,
@@ -73,7 +73,7 @@ impl Independence {
         !self.is_refuted() && self.evidence.iter().any(|evidence| lock(evidence).wanting(variety) == 0)
     }
 
-    pub(crate) fn scrutiny(&self, candidate: CandidateId, variety: Variety) -> Option<Scrutiny> {
+    pub(crate) fn row_check(&self, candidate: CandidateId, variety: Variety) -> Option<RowCheck> {
         let mut evidence = lock(&self.evidence[candidate]);
         let samples = match evidence.wanting(&variety) {
             _ if self.is_refuted() => return None,
@@ -85,13 +85,13 @@ impl Independence {
             // One row may be the very one that sets a batch's scale.
             wanting => wanting.max(2),
         };
-        Some(Scrutiny { candidate, samples, variety })
+        Some(RowCheck { candidate, samples, variety })
     }
 
-    pub(crate) fn confirm(&self, scrutiny: &Scrutiny, samples: usize) {
-        let rows_agreed = &mut lock(&self.evidence[scrutiny.candidate]).rows_agreed;
-        rows_agreed.resize(scrutiny.variety.0.len(), 0);
-        for (agreed, _) in rows_agreed.iter_mut().zip(&scrutiny.variety.0).filter(|(_, varies)| **varies) {
+    pub(crate) fn confirm(&self, row_check: &RowCheck, samples: usize) {
+        let rows_agreed = &mut lock(&self.evidence[row_check.candidate]).rows_agreed;
+        rows_agreed.resize(row_check.variety.0.len(), 0);
+        for (agreed, _) in rows_agreed.iter_mut().zip(&row_check.variety.0).filter(|(_, varies)| **varies) {
             *agreed += samples;
         }
     }

@@ -4,7 +4,7 @@ mod independence;
 mod rows;
 
 use crate::setup::Stated;
-pub(crate) use independence::{Independence, Scrutiny, Variety, compare};
+pub(crate) use independence::{Independence, RowCheck, Variety, compare};
 use infermux_types::{DType, Signature, TensorSpec};
 pub(crate) use rows::{
     Measures, Part, assemble, can_assemble, first_row, gather, measure, scatter, size_of, variety_of,

@@ -34,7 +34,7 @@ impl Queue {
 
     /// Whether a request that any candidate may take would start.
     pub(crate) fn can_serve(&self) -> bool {
-        !self.dispatcher.lock().scheduler[self.id].fielded().is_empty()
+        !self.dispatcher.lock().scheduler[self.id].serving().is_empty()
     }
 
     /// Has each standby compiled that never has been.
@@ -105,8 +105,8 @@ impl Queue {
         let event = Event::Ready { candidate: id, slots: candidate.slots, units: candidate.units, joining };
         let mut effects = Effects::default();
         // Under the lock, so that news of its first fault cannot come before this.
-        if state.scheduler[self.id].state(id) == State::Compiling && self.model().engine_of(id) == id {
-            effects.more().deferred.extend(announce(record, id, Change::Ready));
+        if state.scheduler[self.id].state(id) == State::Compiling && self.model().primary(id) == id {
+            effects.deferred.extend(announce(record, id, Change::Ready));
         }
         state.step(self.model().clock.now(), self.id, event, None, &mut effects);
         drop(guard);

@@ -1,6 +1,6 @@
 //! One scheduler, with the records of its models. Models that share no hardware have a dispatcher each.
 
-use super::effects::{Deferred, Effects, More};
+use super::effects::{Deferred, Effects};
 use super::records::{Entry, ModelRecord, RequestRecord};
 use super::splits::{Split, Splitter};
 use super::{faults, runs};
@@ -71,8 +71,6 @@ impl Dispatcher {
     pub(crate) fn downgrade(&self) -> WeakDispatcher {
         WeakDispatcher(Arc::downgrade(&self.0))
     }
-
-    #[inline]
     pub(super) fn lock(&self) -> Guard<'_, State> {
         self.0.lock()
     }
@@ -96,7 +94,6 @@ impl Dispatcher {
 
 impl State {
     /// `finished` is the run that the event is about, if it is about one.
-    #[inline(always)]
     pub(super) fn step(
         &mut self,
         now: Nanos,
@@ -109,16 +106,7 @@ impl State {
         self.act(finished, effects);
         self.follow_up(now, effects);
     }
-
-    #[inline(always)]
     pub(super) fn follow_up(&mut self, now: Nanos, effects: &mut Effects) {
-        if !self.follow_ups.is_empty() {
-            self.step_follow_ups(now, effects);
-        }
-    }
-
-    #[cold]
-    fn step_follow_ups(&mut self, now: Nanos, effects: &mut Effects) {
         while let Some((model, event)) = self.follow_ups.pop_front() {
             self.scheduler.step(now, model, event, &mut self.actions);
             self.act(None, effects);
@@ -145,8 +133,6 @@ impl State {
             effects,
         }
     }
-
-    #[inline(always)]
     fn act(&mut self, mut finished: Option<&mut Outputs>, effects: &mut Effects) {
         for index in 0..self.actions.len() {
             let (model, action) = self.actions[index];
@@ -163,18 +149,16 @@ impl State {
                 (Action::Deliver { id }, Some(outputs)) if outputs.error.is_none() => match outputs.parts.is_empty() {
                     true => effects.answered = Some(runs::deliver(&mut self.models[model], id, outputs)),
                     false => {
-                        let More { batched, deferred, .. } = effects.more();
+                        let Effects { batched, deferred, .. } = effects;
                         batched.extend(runs::deliver_from_batch(self.splitter(model, deferred), id, outputs));
                     }
                 },
-                (action, finished) => faults::handle(self, model, action, finished, &mut effects.more().deferred),
+                (action, finished) => faults::handle(self, model, action, finished, &mut effects.deferred),
             }
         }
         self.actions.clear();
         self.set_alarm();
     }
-
-    #[inline]
     fn set_alarm(&mut self) {
         let time = self.scheduler.wake_at();
         if time < self.alarm.map_or(NEVER, |alarm| alarm.time) {

@@ -11,18 +11,9 @@ use std::sync::Arc;
 
 #[derive(Default)]
 pub(super) struct Effects {
-    /// Most events start one run at most, and so allocate nothing.
-    pub(super) post: Option<(Arc<Worker>, Task)>,
-    /// The request that the run which has just finished answers.
+    pub(super) posts: Vec<(Arc<Worker>, Task)>,
+    /// The request that the run which has just finished answers, or the requests if it was a batch.
     pub(super) answered: Option<Lease>,
-    /// Behind a pointer, so that the usual event has little to make and to drop.
-    more: Option<Box<More>>,
-}
-
-#[derive(Default)]
-pub(super) struct More {
-    posts: Vec<(Arc<Worker>, Task)>,
-    /// The requests that a batch answers.
     pub(super) batched: Vec<Batched>,
     pub(super) deferred: Vec<Deferred>,
 }
@@ -67,21 +58,8 @@ pub(super) enum Deferred {
 }
 
 impl Effects {
-    pub(super) fn more(&mut self) -> &mut More {
-        self.more.get_or_insert_default()
-    }
-
-    #[inline(always)]
-    pub(super) fn push_post(&mut self, worker: Arc<Worker>, task: Task) {
-        match self.post {
-            None => self.post = Some((worker, task)),
-            Some(_) => self.more().posts.push((worker, task)),
-        }
-    }
-
     pub(super) fn latest_task(&mut self) -> &mut Task {
-        let post = self.more.as_mut().and_then(|more| more.posts.last_mut()).or(self.post.as_mut());
-        &mut post.expect("a run comes before what is added to it").1
+        &mut self.posts.last_mut().expect("a run comes before what is added to it").1
     }
 
     pub(super) fn join(&mut self, part: Part) {
@@ -97,27 +75,17 @@ impl Effects {
     }
 
     /// Comes first, so that no device waits while an answer is handed over.
-    #[inline(always)]
     pub(super) fn post_tasks(&mut self) {
-        if let Some((worker, task)) = self.post.take() {
-            worker.post(task);
-        }
-        if let Some(more) = &mut self.more {
-            more.posts.drain(..).for_each(|(worker, task)| worker.post(task));
-        }
+        self.posts.drain(..).for_each(|(worker, task)| worker.post(task));
     }
 
-    #[inline(always)]
-    pub(super) fn carry_out(&mut self) {
+    pub(super) fn carry_out(mut self) {
         self.post_tasks();
-        if let Some(more) = self.more.take() {
-            more.batched.into_iter().for_each(Batched::answer);
-            carry_out_deferred(more.deferred);
-        }
+        self.batched.into_iter().for_each(Batched::answer);
+        carry_out_deferred(self.deferred);
     }
 }
 
-#[inline(always)]
 pub(super) fn answer(lease: Lease, mut outputs: Box<Outputs>) {
     match outputs.has_own().then(|| outputs.place_own()) {
         None | Some(Ok(())) => lease.answer(outputs),
@@ -126,7 +94,6 @@ pub(super) fn answer(lease: Lease, mut outputs: Box<Outputs>) {
 }
 
 impl Batched {
-    #[inline(never)]
     fn answer(self) {
         let Self { lease, mut outputs, parts } = self;
         let assembled = if parts.is_empty() { Ok(()) } else { batching::assemble(&parts, &mut outputs.each) };
@@ -137,8 +104,6 @@ impl Batched {
         }
     }
 }
-
-#[cold]
 fn carry_out_deferred(effects: Vec<Deferred>) {
     let _must_not_wait = MustNotWait::begin();
     for effect in effects {

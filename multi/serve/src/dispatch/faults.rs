@@ -12,7 +12,6 @@ use infermux_types::{Error, ErrorKind, error};
 use slotmap::SecondaryMap;
 
 /// `finished` is the run that has just finished, if one has.
-#[cold]
 pub(super) fn handle(
     state: &mut State,
     model: ModelId,

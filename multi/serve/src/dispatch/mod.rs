@@ -3,7 +3,6 @@
 //! One short lock covers a scheduler and the records of its models. Whatever can block, or runs the application's
 //! code, happens after that is released.
 
-mod brief;
 mod candidates;
 mod dispatcher;
 mod effects;

@@ -37,7 +37,6 @@ pub(crate) enum SlowJob {
 }
 
 impl Outlets {
-    #[inline]
     pub(super) fn model(&self) -> &Description {
         &self.context.lender.model
     }
@@ -54,8 +53,6 @@ pub(super) struct ModelRecord {
     /// Its `devices` stays empty.
     pub(super) totals: Stats,
     pub(super) latencies: Latencies,
-    /// Candidates whose runs are over sooner than a thread could be woken for them.
-    pub(super) brief: CandidateSet,
     /// The runs that have been told to stop, and have not ended yet.
     pub(super) stopped: Vec<(RunId, runtime::Stopper)>,
     pub(super) stage: Stage,
@@ -76,7 +73,7 @@ pub(crate) enum Stage {
 /// Its state is the scheduler's alone.
 #[derive(Default)]
 pub(super) struct CandidateRecord {
-    /// A variant's change each time that it is woken.
+    /// One that is compiled for one shape gets that each time that it is woken.
     pub(super) args: runtime::CompileArgs,
     /// Set while the verifier leaves it out, unless that is remembered from an earlier process.
     pub(super) left_out_for: Option<Error>,
@@ -149,27 +146,20 @@ impl ModelRecord {
             latest_allowed: NEVER,
             totals: Stats::default(),
             latencies: Latencies::default(),
-            brief: CandidateSet::EMPTY,
             stopped: Vec::new(),
             stage: Stage::Compiling,
         }
     }
-
-    #[inline]
     pub(super) fn request(&mut self, id: RequestId) -> &mut RequestRecord {
         let Entry::Request(request) = &mut self.entries[id] else { unreachable!("it is only a part") };
         request
     }
-
-    #[inline]
     pub(super) fn remove(&mut self, id: RequestId) -> Entry {
         if self.stage >= Stage::Closing {
             self.outlets.changed.raise();
         }
         self.entries.remove(id).expect("the scheduler ends a request once")
     }
-
-    #[inline]
     pub(super) fn end(&mut self, id: RequestId) -> RequestRecord {
         self.in_flight -= 1;
         let Entry::Request(request) = self.remove(id) else { unreachable!("it is only a part") };
@@ -178,7 +168,6 @@ impl ModelRecord {
 }
 
 impl RequestRecord {
-    #[inline]
     pub(super) fn new(submission: Submission, variety: Variety, started: Nanos) -> Self {
         Self {
             submission,
@@ -194,7 +183,6 @@ impl RequestRecord {
     }
 
     /// As the scheduler is to know it, whole.
-    #[inline]
     pub(super) fn describe(&mut self, context: &WorkerContext) -> sched::Request {
         let Submission { lease, allowed, deadline, own_outputs, .. } = &self.submission;
         let Measures { size, shape, rows } = batching::measure(context.lender.model.interface(), lease.inputs());
@@ -211,7 +199,7 @@ impl RequestRecord {
             shape,
             rows,
             // A device may be writing into those.
-            may_race: own_outputs.is_empty(),
+            may_hedge: own_outputs.is_empty(),
             has_more_parts: false,
         }
     }

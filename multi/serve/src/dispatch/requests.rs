@@ -1,6 +1,5 @@
 //! One model's way in to its dispatcher: where a request starts, and where its runs are reported.
 
-use super::brief;
 use super::dispatcher::{Dispatcher, State};
 use super::effects::{self, Effects};
 use super::records::{Entry, ModelRecord, Outlets, RequestRecord, Stage, Submission};
@@ -13,7 +12,7 @@ use crate::setup::{Description, Policy};
 use crate::sync::Guard;
 use crate::workers::{Load, RunListener, Task};
 use infermux_runtime::lock;
-use infermux_sched::{self as sched, CandidateId, CandidateSet, Event, ModelId, Outcome, RequestId, RunId};
+use infermux_sched::{self as sched, CandidateId, CandidateSet, Details, Event, ModelId, Outcome, RequestId, RunId};
 use infermux_types::{Error, ErrorKind, Hint, error};
 use slotmap::SlotMap;
 use std::sync::{Arc, Mutex};
@@ -35,9 +34,9 @@ impl Queue {
         let outlets = Arc::new(outlets);
         let Description { candidates, options, recalled, .. } = outlets.model();
         let policy = match options.policy {
-            Policy::Adaptive => sched::Policy::Adaptive { for_latency: options.hint == Hint::Latency },
-            Policy::Priority => sched::Policy::Priority,
-            Policy::RoundRobin => sched::Policy::RoundRobin,
+            Policy::Adaptive => sched::PolicyKind::Adaptive { for_latency: options.hint == Hint::Latency },
+            Policy::Priority => sched::PolicyKind::Priority,
+            Policy::RoundRobin => sched::PolicyKind::RoundRobin,
         };
         let configs: Vec<_> = candidates.iter().map(|candidate| candidate.config).collect();
         let mut state = dispatcher.lock();
@@ -47,8 +46,6 @@ impl Queue {
         drop(state);
         Arc::new(Self { id, dispatcher, outlets, model_ids: model_ids.clone() })
     }
-
-    #[inline]
     pub(crate) fn model(&self) -> &Description {
         self.outlets.model()
     }
@@ -77,7 +74,6 @@ impl Queue {
     }
 
     /// Starts a request, which may run here and now. Also returns whether it took the place of `replaces`.
-    #[inline]
     pub(crate) fn submit(
         &self,
         submission: Submission,
@@ -87,12 +83,8 @@ impl Queue {
     ) -> (Option<RequestId>, bool) {
         // Before the lock, since it reads the inputs.
         let variety = batching::variety_of(self.model().interface(), submission.lease.inputs());
-        let mut now = self.model().clock.now();
+        let now = self.model().clock.now();
         let mut guard = self.dispatcher.lock();
-        if brief::is_crowded(&guard, self.id, submission.allowed) {
-            guard = brief::give_way(&self.dispatcher, guard, self.id, submission.allowed);
-            now = self.model().clock.now();
-        }
         let state = &mut *guard;
         let record = &mut state.models[self.id];
         if was_lent {
@@ -103,8 +95,7 @@ impl Queue {
             self.refuse(submission.lease, error!(Cancelled, "the model has been shut down"));
             return (None, false);
         }
-        let brief = record.brief;
-        let may_run_here = submission.may_run_here && submission.deadline.is_none();
+        let may_run_here = blocking && submission.may_run_here && submission.deadline.is_none();
         let mut entry = RequestRecord::new(submission, variety, now);
         let mut request = entry.describe(&self.outlets.context);
         let id = record.entries.insert(Entry::Request(entry));
@@ -116,7 +107,7 @@ impl Queue {
         // One that replaces another stays whole, and so keeps its place in the queue.
         if request.rows.is_some()
             && !has_replaced
-            && state.splitter(self.id, &mut effects.more().deferred).split(id, request, false)
+            && state.splitter(self.id, &mut effects.deferred).split(id, request, false)
         {
             state.follow_up(now, &mut effects);
         } else {
@@ -124,10 +115,13 @@ impl Queue {
         }
         drop(guard);
 
-        let ours = effects.post.take_if(|(worker, Task { run, load, .. })| {
-            let is_ours = worker.is_of(&self.outlets.context) && matches!(load, Load::Whole(part) if part.id == id);
-            is_ours && may_run_here && (brief.has(run.candidate) || blocking && self.suits_callers_thread(run))
-        });
+        let ours = effects
+            .posts
+            .extract_if(.., |(worker, Task { run, load, .. })| {
+                let is_ours = worker.is_of(&self.outlets.context) && matches!(load, Load::Whole(part) if part.id == id);
+                is_ours && may_run_here && self.suits_callers_thread(run)
+            })
+            .next();
         effects.carry_out();
         if let Some((worker, task)) = ours {
             worker.run_here(task, now);
@@ -136,7 +130,6 @@ impl Queue {
     }
 
     /// Has a new request cancel an old one, if none of that has started.
-    #[inline(never)]
     fn replace(&self, state: &mut State, old: RequestId, new: &mut sched::Request, effects: &mut Effects) -> bool {
         let Some(Entry::Request(request)) = state.models[self.id].entries.get(old) else { return false };
         let schedule = &state.scheduler[self.id];
@@ -150,15 +143,12 @@ impl Queue {
         }
         is_waiting
     }
-
-    #[inline]
     fn suits_callers_thread(&self, run: &RunId) -> bool {
         !self.model().candidates[run.candidate].watched
             && self.outlets.context.niceness(run.candidate) == Niceness::default()
     }
 
     /// Fails a request that never reached the scheduler.
-    #[cold]
     pub(crate) fn refuse(&self, lease: Lease, error: Error) {
         self.dispatcher.lock().models[self.id].totals.count_failure(&error);
         lease.fail(error, 0);
@@ -199,17 +189,11 @@ impl RunListener for Queue {
             candidate.errors += u64::from(candidate.outage.is_none());
             candidate.last_error = outputs.error.clone();
         }
-        if outputs.scratch_size.is_some() || outputs.excused > 0 {
-            state.scheduler[self.id].amend(run, outputs.scratch_size, outputs.excused);
+        if self.outlets.context.independence.is_refuted() && state.scheduler[self.id].may_join_rows() {
+            state.step(outputs.ended, self.id, Event::StopJoiningRows, None, &mut effects);
         }
-        if let Some(report) = outputs.report.take() {
-            state.scheduler[self.id].attach(report);
-        }
-        if self.outlets.context.independence.is_refuted() {
-            state.scheduler[self.id].stop_gathering();
-        }
-        state.step(outputs.ended, self.id, Event::Finished { run, outcome }, Some(&mut outputs), &mut effects);
-        brief::update(&mut state, self.id, run.candidate);
+        let details = Details { size: outputs.scratch_size, excused: outputs.excused, report: outputs.report.take() };
+        state.step(outputs.ended, self.id, Event::Finished { run, outcome, details }, Some(&mut outputs), &mut effects);
         drop(state);
 
         effects.post_tasks();

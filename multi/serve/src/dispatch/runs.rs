@@ -9,7 +9,6 @@ use crate::workers::{Load, Task};
 use infermux_sched::{RequestId, RunId};
 
 /// Also returns whether it is a whole request.
-#[inline(always)]
 pub(super) fn begin_attempt(record: &mut ModelRecord, id: RequestId) -> (Part, bool) {
     let (part, whole, attempts) = match &mut record.entries[id] {
         Entry::Request(request) => {
@@ -41,7 +40,6 @@ pub(super) fn refund(record: &mut ModelRecord, id: RequestId) {
 }
 
 /// Under the lock, so that the stop cannot reach the slot's next run: [`resume`] comes before that is given out.
-#[cold]
 pub(super) fn stop(record: &mut ModelRecord, run: RunId) {
     let worker = record.candidates[run.candidate].workers.get(run.slot);
     if let Some(stopper) = worker.and_then(|worker| worker.stopper.clone())
@@ -53,21 +51,16 @@ pub(super) fn stop(record: &mut ModelRecord, run: RunId) {
 }
 
 /// For a run that has ended. Returns whether it had been told to stop.
-#[inline]
 pub(super) fn resume(record: &mut ModelRecord, run: RunId) -> bool {
     let stopped = record.stopped.iter().position(|(stopped, _)| *stopped == run);
     stopped.map(|place| record.stopped.swap_remove(place).1.reset()).is_some()
 }
-
-#[cold]
 pub(super) fn assign_scratch(record: &ModelRecord, load: Load, run: RunId, effects: &mut Effects) {
-    effects.push_post(
+    effects.posts.push((
         record.candidates[run.candidate].workers[run.slot].clone(),
         Task { run, load, own_outputs: Vec::new(), keep: None },
-    );
+    ));
 }
-
-#[inline(always)]
 pub(super) fn assign(record: &mut ModelRecord, id: RequestId, run: RunId, effects: &mut Effects) {
     let load = match begin_attempt(record, id) {
         (part, true) => Load::Whole(part),
@@ -85,17 +78,15 @@ pub(super) fn assign(record: &mut ModelRecord, id: RequestId, run: RunId, effect
             own_outputs = std::mem::take(own);
         }
     }
-    effects.push_post(
+    effects.posts.push((
         record.candidates[run.candidate].workers[run.slot].clone(),
         Task { run, load, own_outputs, keep: None },
-    );
+    ));
 }
-
-#[inline(always)]
 pub(super) fn deliver(record: &mut ModelRecord, id: RequestId, outputs: &mut Outputs) -> Lease {
     let request = record.end(id);
     outputs.started = request.started;
-    // The run that answers may be one that was being raced.
+    // The run that answers may be one that was being hedged.
     outputs.attempts = request.attempts.max(1);
     outputs.withheld = request.submission.own_outputs;
     outputs.copied_bytes += request.copied_bytes + if outputs.has_own() { outputs.bytes_to_place() } else { 0 };
@@ -111,7 +102,6 @@ pub(super) fn deliver(record: &mut ModelRecord, id: RequestId, outputs: &mut Out
 }
 
 /// `None` for a part that is not the last of its request.
-#[inline(never)]
 pub(super) fn deliver_from_batch(mut splitter: Splitter, id: RequestId, batch: &mut Outputs) -> Option<Batched> {
     let place = batch.parts.iter().position(|(other, _)| *other == id).expect("it was in the batch");
     let (_, own) = batch.parts.remove(place);

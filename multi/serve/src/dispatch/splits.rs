@@ -37,7 +37,6 @@ pub(super) struct Splitter<'a> {
 impl Splitter<'_> {
     /// Submits a request in parts, and returns true, if that is safe and worth it. One that every device has refused
     /// `must` be split. Its parts are then checked as they run, and have several rows so that they can be.
-    #[inline(never)]
     pub(super) fn split(&mut self, id: RequestId, whole: sched::Request, must: bool) -> bool {
         let Some(Rows { count: count @ 2.., shape }) = whole.rows else { return false };
         let Some(each) = self.schedule.rows_for_each_part(&whole, must) else { return false };
@@ -54,7 +53,7 @@ impl Splitter<'_> {
             let request = sched::Request {
                 // Its rows are copied wherever it runs.
                 home: None,
-                allowed: whole.allowed & self.schedule.gatherers(),
+                allowed: whole.allowed & self.schedule.row_joiners(),
                 size: whole.size / count as u64 * rows.len() as u64,
                 rows: Some(Rows { count: rows.len() as u32, shape }),
                 has_more_parts: rows.end < count,

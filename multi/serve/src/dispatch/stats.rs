@@ -41,29 +41,29 @@ fn per_second(rate: f64) -> String {
 
 /// One model's records, at one moment.
 #[derive(Clone, Copy)]
-struct Reading<'a> {
+struct Snapshot<'a> {
     model: &'a Description,
     schedule: &'a sched::Model,
     record: &'a ModelRecord,
 }
 
-impl Reading<'_> {
+impl Snapshot<'_> {
     fn why_it_is_left_out(self, id: CandidateId) -> Option<Error> {
         let showing = Some(self.schedule.showing(id)).filter(|it| it.verdict == Some(Verdict::Differs))?;
-        let first = self.model.candidates[id].config.rivals.iter().next();
+        let first = self.model.candidates[id].config.competitors.first();
         let recalled = || verdicts::explain(self.model, id, first, showing.difference);
         Some(self.record.candidates[id].left_out_for.clone().unwrap_or_else(recalled))
     }
 
-    /// Why an engine does not serve because of its rivals, if it does not.
+    /// Why an engine does not serve because of a race, if it does not.
     fn why_it_stands_by(self, id: CandidateId) -> Option<String> {
         let showing = self.schedule.showing(id);
-        let holder = self.schedule.holder(id);
-        let winner = self.model.engine_of(holder);
+        let incumbent = self.schedule.incumbent(id);
+        let winner = self.model.primary(incumbent);
         let name = &self.model.candidates[winner].label;
         Some(match (showing.verdict?, showing.rate.zip(self.schedule.showing(winner).rate)) {
             _ if winner == id => return None,
-            _ if self.schedule.state(id) == State::Serving && self.schedule.state(holder) != State::Serving => {
+            _ if self.schedule.state(id) == State::Serving && self.schedule.state(incumbent) != State::Serving => {
                 return None;
             }
             (Verdict::Undecided, _) => format!("it stands by for {name}, on the same hardware, until they have raced"),
@@ -78,11 +78,12 @@ impl Reading<'_> {
         })
     }
 
-    /// With its variants' counts, and the state of the one that serves.
+    /// With its extras' counts, and the state of the one that serves.
     fn device(self, engine: CandidateId) -> DeviceStats {
         let Self { model, schedule, record } = self;
-        let all = || model.candidate_ids().filter(move |&id| model.engine_of(id) == engine);
-        let id = Some(schedule.holder(engine)).filter(|&holder| model.engine_of(holder) == engine).unwrap_or(engine);
+        let all = || model.candidate_ids().filter(move |&id| model.primary(id) == engine);
+        let id =
+            Some(schedule.incumbent(engine)).filter(|&incumbent| model.primary(incumbent) == engine).unwrap_or(engine);
         let described = &model.candidates[engine];
         let candidate = &record.candidates[id];
         let works = matches!(schedule.state(id), State::Serving | State::Asleep);
@@ -96,7 +97,7 @@ impl Reading<'_> {
             .or_else(|| schedule.unused(id).map(explain))
             .filter(|_| works);
         let showing = schedule.showing(engine);
-        let is_for_one_shape = schedule.choice(id).is_some_and(|it| it.winner == id && it.tuning.shape.is_some());
+        let is_for_one_shape = schedule.choice(id).is_some_and(|it| it.winner == id && it.only_shape.is_some());
         let notes = [
             Some(&*candidate.notes).filter(|notes| !notes.is_empty()),
             is_for_one_shape.then_some("it is compiled for the shape that the inputs have kept"),
@@ -142,18 +143,18 @@ impl Reading<'_> {
 }
 
 impl Queue {
-    fn read<T>(&self, read: impl FnOnce(Reading) -> T) -> T {
+    fn read<T>(&self, read: impl FnOnce(Snapshot) -> T) -> T {
         let state = self.dispatcher.lock();
-        read(Reading { model: self.model(), schedule: &state.scheduler[self.id], record: &state.models[self.id] })
+        read(Snapshot { model: self.model(), schedule: &state.scheduler[self.id], record: &state.models[self.id] })
     }
 
     pub(crate) fn stats(&self) -> Stats {
         self.read(Self::stats_from)
     }
 
-    fn stats_from(reading: Reading) -> Stats {
-        let Reading { model, record, .. } = reading;
-        let present = model.listed().map(|id| reading.device(id));
+    fn stats_from(snapshot: Snapshot) -> Stats {
+        let Snapshot { model, record, .. } = snapshot;
+        let present = model.listed().map(|id| snapshot.device(id));
         let absent = model.absent.iter().map(|(name, why)| DeviceStats {
             name: name.to_string(),
             last_error: Some(why.clone()),
@@ -183,9 +184,9 @@ impl Queue {
         let ready: CandidateSet =
             self.model().candidate_ids().filter(|&id| schedule.state(id) == State::Serving).collect();
         // One that is about to be verified will need requests as soon as it is.
-        let is_coming = |&id: &CandidateId| schedule.is_unverified(id) && schedule.holder(id) == id;
-        let fielded = schedule.fielded() | ready.iter().filter(is_coming).collect();
-        let serving = || if fielded.is_empty() { ready } else { fielded }.iter();
+        let is_coming = |&id: &CandidateId| schedule.is_unverified(id) && schedule.incumbent(id) == id;
+        let in_service = schedule.serving() | ready.iter().filter(is_coming).collect();
+        let serving = || if in_service.is_empty() { ready } else { in_service }.iter();
         let speeds =
             || serving().filter_map(|id| Some((candidates[id].units as f64, schedule.service_time(id)?.max(1) as f64)));
         let rate: f64 = speeds().map(|(units, service)| units / service).sum();
@@ -193,9 +194,12 @@ impl Queue {
         let slowest = worth_feeding.map(|(_, service)| service).fold(0.0, f64::max);
         // While the slowest device runs one request, the others must not run out.
         let overtaking: f64 = speeds().map(|(units, service)| units * (slowest / service - 1.0).max(0.0)).sum();
-        // A caller that followed a variant with few workers could never show that it has use for more.
-        let slots: usize =
-            serving().map(|id| candidates[id].slots.max(self.model().candidates[id].config.usual_workers)).sum();
+        // A caller that followed a candidate with few workers could never show that it has use for more.
+        let slots: usize = serving()
+            .map(|id| {
+                candidates[id].slots.max(self.model().candidates[self.model().primary(id)].config.workers.unwrap_or(0))
+            })
+            .sum();
         let ModelRecord { latest_size, latest_allowed, .. } = state.models[self.id];
         let batches: f64 = serving().map(|id| schedule.appetite(id, latest_size, latest_allowed)).sum();
         slots + 1 + (MARGIN * overtaking + batches + (rate * WAKE_UP).min(MOST_FOR_WAKE_UP)) as usize

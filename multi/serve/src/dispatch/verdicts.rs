@@ -8,8 +8,6 @@ use crate::report::Change;
 use crate::setup::Description;
 use infermux_sched::{self as sched, Action, CandidateId, CheckId, Event, Nanos, Report};
 use infermux_types::{Error, error};
-
-#[cold]
 pub(super) fn handle(record: &mut ModelRecord, schedule: &sched::Model, action: Action) -> Option<Deferred> {
     let outlets = record.outlets.clone();
     match action {
@@ -23,7 +21,7 @@ pub(super) fn handle(record: &mut ModelRecord, schedule: &sched::Model, action: 
             // Plain `MULTI` tries every engine of the processor, and one that does not suit the model is no news.
             let described = &model.candidates[candidate];
             let has_served =
-                model.candidate_ids().any(|id| model.engine_of(id) == candidate && record.candidates[id].completed > 0);
+                model.candidate_ids().any(|id| model.primary(id) == candidate && record.candidates[id].completed > 0);
             let is_news =
                 described.named || !described.config.is_processor || has_served || described.config.has_tolerance;
             outlets
@@ -61,8 +59,6 @@ pub(super) fn explain(
 impl Queue {
     /// The processor has given its opinion, or could not.
     pub(crate) fn consulted(&self, check: CheckId, report: Option<Report>, time: Nanos) {
-        let mut state = self.dispatcher.lock();
-        report.into_iter().for_each(|report| state.scheduler[self.id].attach(report));
-        self.step(state, Event::Consulted { check, time });
+        self.step(self.dispatcher.lock(), Event::Consulted { check, time, report });
     }
 }

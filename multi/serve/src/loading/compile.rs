@@ -112,7 +112,7 @@ impl LoadedModel {
     }
 
     fn tell(&self, id: CandidateId, change: Change) {
-        if self.described().engine_of(id) == id {
+        if self.described().primary(id) == id {
             self.queue.outlets.events.tell(&self.described().candidates[id].label, change);
         }
     }
@@ -141,7 +141,7 @@ impl LoadedModel {
     fn give_up(&self, id: CandidateId, error: Error) {
         let candidate = &self.described().candidates[id];
         let is_serving = self.queue.give_up(id, error.clone());
-        if candidate.config.variant_of.is_some() {
+        if candidate.primary.is_some() {
             tracing::debug!("with other settings, {}", cannot_run(candidate, &error));
         } else if is_serving {
             self.go_on_without(id, &error);

@@ -1,4 +1,4 @@
-//! One device of a model, with its file and settings.
+//! One way to run a model: a device, a file and settings.
 
 use super::adapting::Layout;
 use super::files::{Files, check_file};
@@ -35,11 +35,13 @@ pub(super) struct Choice {
     pub(super) workers: Option<usize>,
 }
 
-/// One device of a model.
+/// A device, a file and settings.
 #[derive(Clone)]
 pub(crate) struct Candidate {
     pub(crate) device: Arc<Device>,
     pub(crate) label: String,
+    /// For an extra, which a race may try: the candidate of the list that has the same device, and the user's settings.
+    pub(crate) primary: Option<CandidateId>,
     /// Whether the user named it, and so must be told if it cannot be used.
     pub(crate) named: bool,
     /// Whether the user named it only as `CPU`, which any engine of the processor satisfies.
@@ -64,6 +66,21 @@ pub(crate) struct Candidate {
 impl Candidate {
     pub(crate) fn file_name(&self) -> Cow<'_, str> {
         text::file_name(self.args.path.as_ref())
+    }
+
+    /// The same with other settings. `id` is its own, and `workers` is `None` for the usual number.
+    pub(super) fn extra(&self, id: CandidateId, workers: Option<usize>, is_for_one_shape: bool) -> Self {
+        Self {
+            primary: Some(id),
+            args: CompileArgs { workers: workers.or(self.args.workers), ..self.args.clone() },
+            config: CandidateConfig {
+                workers: workers.or(self.config.workers),
+                is_for_one_shape,
+                starts_asleep: true,
+                ..self.config
+            },
+            ..self.clone()
+        }
     }
 
     pub(super) fn isolate(&mut self) {
@@ -125,6 +142,7 @@ pub(super) fn candidate(
     let watched = device.can_hang || [settings.hang_after, settings.timeout].iter().flatten().any(|&it| it != NEVER);
     Ok(Candidate {
         label: device.name.to_string(),
+        primary: None,
         named: choice.naming == Naming::Named,
         is_named_as_processor: choice.naming == Naming::AsProcessor,
         has_common_file,

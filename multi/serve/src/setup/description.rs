@@ -15,7 +15,7 @@ use infermux_types::{DType, DeviceName, Error, Precision, Result, Signature, Ten
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub(crate) struct Description {
-    /// Those of the list, and then the variants, which the application knows only as their engines.
+    /// Those of the list, and then the extras, which the application knows only by their devices.
     pub(crate) candidates: Vec<Candidate>,
     pub(crate) recalled: Vec<Recalled>,
     /// Devices that were named but are not here, and why.
@@ -110,13 +110,14 @@ impl Description {
         CandidateId::first(self.candidates.len())
     }
 
-    /// Without the variants.
+    /// Without the extras.
     pub(crate) fn listed(&self) -> impl Iterator<Item = CandidateId> + Clone + use<> {
-        CandidateId::first(self.candidates.partition_point(|candidate| candidate.config.variant_of.is_none()))
+        CandidateId::first(self.candidates.partition_point(|candidate| candidate.primary.is_none()))
     }
 
-    pub(crate) fn engine_of(&self, candidate: CandidateId) -> CandidateId {
-        self.candidates[candidate].config.variant_of.unwrap_or(candidate)
+    /// The candidate of the list that has this one's device.
+    pub(crate) fn primary(&self, candidate: CandidateId) -> CandidateId {
+        self.candidates[candidate].primary.unwrap_or(candidate)
     }
 
     pub(crate) fn labels(&self, candidates: CandidateSet) -> String {

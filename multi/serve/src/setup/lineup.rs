@@ -18,7 +18,7 @@ use std::sync::Arc;
 const MAX_BATCH: &str = "64";
 
 pub(crate) struct Lineup {
-    /// Those of the list, and then the variants.
+    /// Those of the list, and then the extras.
     pub(crate) candidates: Vec<Candidate>,
     /// Devices that were named but are not here, and why.
     pub(crate) absent: Vec<(DeviceName, Error)>,

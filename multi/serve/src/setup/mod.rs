@@ -9,8 +9,8 @@ mod lineup;
 mod list;
 mod matching;
 mod options;
+mod races;
 mod remembered;
-mod rivals;
 mod settings;
 mod stated;
 

@@ -5,7 +5,7 @@
 
 use super::candidate::Candidate;
 use super::options::CompileOptions;
-use infermux_sched::{CandidateId, CandidateSet, Choice, Showing, Traffic, Tuning, Verdict};
+use infermux_sched::{CandidateId, CandidateSet, Choice, Showing, Traffic, Verdict};
 use infermux_types::{Shape, cache};
 use serde::{Deserialize, Serialize};
 use std::fs;
@@ -27,7 +27,7 @@ struct Header {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Record {
+pub(super) struct Record {
     model: String,
     winner: String,
     /// The settings that it won with, where they are not its usual ones.
@@ -58,8 +58,8 @@ pub(crate) struct Recalled {
     pub(crate) showings: Vec<(CandidateId, Showing)>,
 }
 
-fn engines(candidates: &[Candidate], rivals: CandidateSet) -> impl Iterator<Item = CandidateId> {
-    rivals.iter().filter(|&id| candidates[id].config.variant_of.is_none())
+fn engines(candidates: &[Candidate], competitors: CandidateSet) -> impl Iterator<Item = CandidateId> {
+    competitors.iter().filter(|&id| candidates[id].primary.is_none())
 }
 
 /// The first processor's lines that do not change while it runs.
@@ -70,24 +70,24 @@ fn processor() -> String {
     text.lines().take_while(|line| !line.is_empty()).filter(is_fixed).collect()
 }
 
-fn path(candidates: &[Candidate], rivals: CandidateSet, options: &CompileOptions) -> Option<PathBuf> {
+fn path(candidates: &[Candidate], competitors: CandidateSet, options: &CompileOptions) -> Option<PathBuf> {
     let CompileOptions { hint, batching, tolerance, dequantize, .. } = options;
     // With a tolerance all must match the list's first, and a record knows nothing of other hardware.
-    if tolerance.is_some() && !rivals.has(CandidateId::new(0)) {
+    if tolerance.is_some() && !competitors.has(CandidateId::new(0)) {
         return None;
     }
     let mut key =
         format!("{} {} {hint:?} {batching} {tolerance:?} {dequantize}", env!("CARGO_PKG_VERSION"), processor());
     key += &format!(" {:?} {:?}", std::thread::available_parallelism().ok(), options.shapes.0);
-    for Candidate { device, args, is_isolated, .. } in engines(candidates, rivals).map(|id| &candidates[id]) {
+    for Candidate { device, args, is_isolated, .. } in engines(candidates, competitors).map(|id| &candidates[id]) {
         key += &format!(" {} {:?} {:?} {:?} {is_isolated}", device.identity(), args.path, args.workers, args.settings);
     }
     let folder = options.cache_dir.as_deref().and_then(|folder| std::path::absolute(folder).ok());
     Some(folder.or_else(cache::usual_folder)?.join("choices").join(format!("{:032x}.json", xxh3_128(key.as_bytes()))))
 }
 
-fn hash_of_model(candidates: &[Candidate], rivals: CandidateSet) -> io::Result<String> {
-    let mut files: Vec<_> = engines(candidates, rivals).map(|id| &candidates[id].files).collect();
+fn hash_of_model(candidates: &[Candidate], competitors: CandidateSet) -> io::Result<String> {
+    let mut files: Vec<_> = engines(candidates, competitors).map(|id| &candidates[id].files).collect();
     files.dedup_by(|a, b| std::sync::Arc::ptr_eq(a, b));
     files.into_iter().map(|files| Ok(format!("{:032x}", files.hash()?))).collect()
 }
@@ -128,38 +128,56 @@ fn write(path: &Path, record: &Record) -> io::Result<()> {
 }
 
 /// `None` for a record that is missing, damaged or stale.
-pub(super) fn recall(candidates: &[Candidate], rivals: CandidateSet, options: &CompileOptions) -> Option<Recalled> {
-    let record = read(&path(candidates, rivals, options)?).ok()?;
-    if hash_of_model(candidates, rivals).ok()? != record.model {
-        return None;
+pub(super) fn find(candidates: &[Candidate], competitors: CandidateSet, options: &CompileOptions) -> Option<Record> {
+    let record = read(&path(candidates, competitors, options)?).ok()?;
+    (hash_of_model(candidates, competitors).ok()? == record.model).then_some(record)
+}
+
+/// A candidate's number of workers, if that is not its device's usual one.
+fn chosen_workers(candidates: &[Candidate], candidate: &Candidate) -> Option<usize> {
+    candidate
+        .config
+        .workers
+        .filter(|&workers| candidate.primary.is_some_and(|id| candidates[id].config.workers != Some(workers)))
+}
+
+impl Record {
+    /// The number of workers that a device won with, if it won and that is not its usual one.
+    pub(super) fn workers_of(&self, device: &str) -> Option<usize> {
+        self.workers.filter(|_| self.winner == device)
     }
-    let find = |name: &str| engines(candidates, rivals).find(|&id| candidates[id].label == name);
-    let engine = find(&record.winner)?;
-    let tuning = Tuning { workers: record.workers, shape: record.shapes.as_ref().and(record.steady_shape) };
-    let winner = match tuning == Tuning::default() {
-        true => engine,
-        false => rivals.iter().find(|&id| candidates[id].config.variant_of == Some(engine))?,
-    };
-    let shapes = match record.shapes {
-        Some(shapes) => {
-            shapes.into_iter().map(|(name, shape)| Some((name, Shape::new(&shape).ok()?))).collect::<Option<_>>()?
-        }
-        None => candidates[engine].args.shapes.clone(),
-    };
-    let showing = |Engine { name, rate, difference, differs }: Engine| {
-        Some((find(&name)?, Showing { verdict: differs.then_some(Verdict::Differs), rate, difference }))
-    };
-    let traffic = Traffic { workers: record.suited_workers, shape: record.steady_shape, size: record.size };
-    let showings = record.engines.into_iter().map(showing).collect::<Option<_>>()?;
-    let compile_time = record.compile_ms.map(Duration::from_millis);
-    Some(Recalled { choice: Choice { winner, tuning, traffic }, shapes, compile_time, showings })
+
+    /// `None` if it names a candidate that the model does not have.
+    pub(super) fn recall(self, candidates: &[Candidate], competitors: CandidateSet) -> Option<Recalled> {
+        let only_shape = self.shapes.as_ref().and(self.steady_shape);
+        let winner = competitors.iter().find(|&id| {
+            let it = &candidates[id];
+            it.label == self.winner
+                && chosen_workers(candidates, it) == self.workers
+                && it.config.is_for_one_shape == only_shape.is_some()
+        })?;
+        let shape = |(name, shape): (String, Vec<usize>)| Some((name, Shape::new(&shape).ok()?));
+        let shapes = match self.shapes {
+            Some(shapes) => shapes.into_iter().map(shape).collect::<Option<_>>()?,
+            None => candidates[winner].args.shapes.clone(),
+        };
+        let showing = |Engine { name, rate, difference, differs }: Engine| {
+            let id = engines(candidates, competitors).find(|&id| candidates[id].label == name)?;
+            Some((id, Showing { verdict: differs.then_some(Verdict::Differs), rate, difference }))
+        };
+        let traffic = Traffic { workers: self.suited_workers, shape: self.steady_shape, size: self.size };
+        let showings = self.engines.into_iter().map(showing).collect::<Option<_>>()?;
+        let compile_time = self.compile_ms.map(Duration::from_millis);
+        Some(Recalled { choice: Choice { winner, only_shape, traffic }, shapes, compile_time, showings })
+    }
 }
 
 /// A cache that cannot be written costs only the next start's time.
 pub(crate) fn remember(candidates: &[Candidate], options: &CompileOptions, result: Recalled) {
-    let Recalled { choice: Choice { winner, tuning, traffic }, shapes, compile_time, showings } = result;
-    let rivals = candidates[winner].config.rivals;
-    let (Some(path), Ok(model)) = (path(candidates, rivals, options), hash_of_model(candidates, rivals)) else {
+    let Recalled { choice: Choice { winner, only_shape, traffic }, shapes, compile_time, showings } = result;
+    let competitors = candidates[winner].config.competitors;
+    let (Some(path), Ok(model)) = (path(candidates, competitors, options), hash_of_model(candidates, competitors))
+    else {
         return;
     };
     let engine = |(id, Showing { verdict, rate, difference }): (CandidateId, Showing)| Engine {
@@ -171,11 +189,11 @@ pub(crate) fn remember(candidates: &[Candidate], options: &CompileOptions, resul
     let record = Record {
         model,
         winner: candidates[winner].label.clone(),
-        workers: tuning.workers,
-        shapes: tuning.shape.map(|_| shapes.into_iter().map(|(name, shape)| (name, shape.to_vec())).collect()),
+        workers: chosen_workers(candidates, &candidates[winner]),
+        shapes: only_shape.map(|_| shapes.into_iter().map(|(name, shape)| (name, shape.to_vec())).collect()),
         compile_ms: compile_time.map(|time| time.as_millis() as u64),
         suited_workers: traffic.workers,
-        steady_shape: tuning.shape.or(traffic.shape),
+        steady_shape: only_shape.or(traffic.shape),
         size: traffic.size,
         engines: showings.into_iter().map(engine).collect(),
     };

@@ -1,7 +1,7 @@
 //! Runs several requests on one slot, and checks that their rows were independent.
 
 use super::worker::{SlotState, Worker};
-use crate::batching::{self, Part, Scrutiny, Variety};
+use crate::batching::{self, Part, RowCheck, Variety};
 use crate::buffers::Outputs;
 use infermux_runtime::{Inputs as _, Output, Row, Tensor};
 use infermux_types::{ErrorKind, Result, bail};
@@ -83,14 +83,14 @@ impl Worker {
         }
         outputs.iter_mut().for_each(|output| output.given = None);
         let variety = (count > 1).then(|| Variety::of(inputs[..self.required()].iter()));
-        if let Some(scrutiny) = variety.and_then(|variety| independence.scrutiny(self.candidate, variety)) {
+        if let Some(row_check) = variety.and_then(|variety| independence.row_check(self.candidate, variety)) {
             let sample = |at: usize| Sample { part: parts[at].clone(), outputs: &whole.parts[at].1.each, first_row: 0 };
             let samples = match parts {
-                [only] => Sample::rows_of(only, &whole.parts[0].1.each, scrutiny.samples),
-                _ => Vec::from_iter(spread(parts.len(), scrutiny.samples).map(sample)),
+                [only] => Sample::rows_of(only, &whole.parts[0].1.each, row_check.samples),
+                _ => Vec::from_iter(spread(parts.len(), row_check.samples).map(sample)),
             };
             let began = self.now();
-            self.check(state, &scrutiny, &samples)?;
+            self.check(state, &row_check, &samples)?;
             whole.excused = self.now() - began;
         }
         if parts.len() > 1 && independence.is_refuted() {
@@ -103,11 +103,13 @@ impl Worker {
     #[inline(never)]
     pub(super) fn check_whole(&self, state: &mut SlotState, part: &Part, outputs: &mut Outputs) -> Result<()> {
         let inputs = (0..self.required()).map(|index| part.inputs.tensor(index));
-        let scrutiny = self.context.independence.scrutiny(self.candidate, Variety::of(inputs));
-        let Some(scrutiny) = scrutiny.filter(|_| self.has_rows(&outputs.each, part.rows.len())) else { return Ok(()) };
-        let samples = Sample::rows_of(part, &outputs.each, scrutiny.samples);
+        let row_check = self.context.independence.row_check(self.candidate, Variety::of(inputs));
+        let Some(row_check) = row_check.filter(|_| self.has_rows(&outputs.each, part.rows.len())) else {
+            return Ok(());
+        };
+        let samples = Sample::rows_of(part, &outputs.each, row_check.samples);
         let began = self.now();
-        let checked = self.check(state, &scrutiny, &samples);
+        let checked = self.check(state, &row_check, &samples);
         outputs.excused = self.now() - began;
         // Its own answer is good whatever became of these.
         checked.or_else(|why| if why.kind() == ErrorKind::Lost { Err(why) } else { Ok(()) })
@@ -148,7 +150,7 @@ impl Worker {
         odd.is_none()
     }
 
-    fn check(&self, state: &mut SlotState, scrutiny: &Scrutiny, samples: &[Sample]) -> Result<()> {
+    fn check(&self, state: &mut SlotState, row_check: &RowCheck, samples: &[Sample]) -> Result<()> {
         for Sample { part, outputs, first_row } in samples {
             let ran = self.run_rows(state, std::slice::from_ref(part));
             ran.inspect_err(|why| {
@@ -169,7 +171,7 @@ impl Worker {
                 }
             }
         }
-        self.context.independence.confirm(scrutiny, samples.len());
+        self.context.independence.confirm(row_check, samples.len());
         Ok(())
     }
 }

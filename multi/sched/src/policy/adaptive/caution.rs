@@ -2,6 +2,7 @@
 
 use crate::{CandidateId, MILLISECOND, Nanos};
 
+// These were tuned on the cameras of `tests/virtual_clock`, on random machines with contention.
 /// So many at first, and one more after each such time in which no run has been slowed.
 const AT_FIRST: usize = 3;
 const ONE_MORE_EVERY: Nanos = 20 * MILLISECOND;
@@ -23,7 +24,6 @@ impl Caution {
     }
 
     /// `time` is over the run's weight.
-    #[inline]
     pub(super) fn observe(&mut self, candidate: CandidateId, time: f64) {
         let best = &mut self.best_times[candidate];
         if best.is_finite() {

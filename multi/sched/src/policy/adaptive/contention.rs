@@ -4,10 +4,11 @@
 //! proportion to how much of the run that device was busy. A Kalman filter tracks the terms and how sure they are, so
 //! that the tuner can skip a trial that cannot win, and seek out one that might.
 
-use super::super::{Slowdown, Timing};
-use crate::candidate::Candidate;
+use crate::cost::Timing;
+use crate::view::View;
 use crate::{CandidateId, CandidateSet, MILLISECOND, Nanos, SECOND};
 
+// These were tuned on the first 300 random machines of `tests/virtual_clock`, and checked on 1,000 others.
 /// Before any evidence, one device slows another by a factor of up to about e^0.3.
 const PRIOR_VARIANCE: f64 = 0.3 * 0.3;
 /// A device that one neighbour slows is likely to be slowed by the others too.
@@ -51,6 +52,13 @@ struct Filter {
     /// The overlap shares of the last sample that fitted, and the error of a surprise that awaits a second one.
     usual_shares: Vec<f64>,
     surprise: Option<f64>,
+}
+
+/// The factor by which one device's being busy lengthens another's runs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slowdown {
+    pub(crate) logarithm: f64,
+    pub(crate) deviation: f64,
 }
 
 /// A service time, and by what share the device may well be faster than that.
@@ -98,51 +106,45 @@ impl Contention {
             (self.now - filter.cleared_at.max(self.busy_since[candidate]).max(self.busy_since[other])) as f64;
     }
 
-    /// Takes in a run. If that updates the model, returns whether the device's speed has changed.
-    pub(super) fn observe(&mut self, candidate: &Candidate, timing: Timing) -> Option<bool> {
+    /// Takes in a run, and returns whether the device's speed has changed.
+    pub(super) fn observe(&mut self, view: View, timing: Timing) -> bool {
         let filter = &mut self.filters[timing.candidate];
         filter.total_service += timing.service;
         filter.total_weight += timing.weight;
         filter.runs += 1;
         // The first run is often cold.
-        let is_cold = filter.updates == 0 && candidate.service.samples == 1;
+        let is_cold = filter.updates == 0 && view.cost(timing.candidate).base().samples() == 1;
         if !is_cold && filter.total_service < self.window {
-            return None;
+            return false;
         }
         if self.busy.has(timing.candidate) {
             self.busy.iter().for_each(|other| self.add_overlap(timing.candidate, other));
         }
         let filter = &mut self.filters[timing.candidate];
-        filter.reach_back(timing.candidate.index(), candidate.units);
+        filter.reach_back(timing.candidate.index(), view.units(timing.candidate));
         let changed = !is_cold && filter.overlap[timing.candidate] > 0.0 && filter.update(timing.candidate.index());
         filter.overlap.fill(0.0);
         filter.total_service = 0.0;
         filter.total_weight = 0.0;
         filter.runs = 0;
         filter.cleared_at = self.now;
-        Some(changed)
+        changed
     }
 
     /// How long `candidate` would take while all of `together` are busy.
-    pub(super) fn service(&self, candidates: &[Candidate], candidate: CandidateId, together: CandidateSet) -> f64 {
+    pub(super) fn service(&self, view: View, candidate: CandidateId, together: CandidateSet) -> f64 {
         let filter = &self.filters[candidate];
         if filter.updates == 0 {
-            return candidates[candidate].usual();
+            return view.cost(candidate).usual();
         }
         // The filter tracks the mean of the logarithm, which lies below the logarithm of the mean.
         (filter.terms[candidate] + filter.slowdown(candidate, together) + filter.noise / 2.0).exp()
-            * candidates[candidate].typical
-            * candidates[candidate].economy
+            * view.cost(candidate).usual_weight()
     }
 
     /// The same with its doubt, which costs the square of the devices.
-    pub(super) fn predict(
-        &self,
-        candidates: &[Candidate],
-        candidate: CandidateId,
-        together: CandidateSet,
-    ) -> Prediction {
-        let (filter, service) = (&self.filters[candidate], self.service(candidates, candidate, together));
+    pub(super) fn predict(&self, view: View, candidate: CandidateId, together: CandidateSet) -> Prediction {
+        let (filter, service) = (&self.filters[candidate], self.service(view, candidate, together));
         if filter.updates == 0 {
             return Prediction { service, doubt: PRIOR_VARIANCE.sqrt() };
         }

@@ -1,17 +1,16 @@
 //! Measures what the application really gets, in periods of time.
 
-use super::super::Load;
-use crate::candidate::Candidate;
+use crate::view::View;
 use crate::{CandidateId, Nanos};
 use std::cmp::Ordering;
 
 #[derive(Debug, Default)]
 pub(super) struct Meter {
-    pub(super) start: Nanos,
+    start: Nanos,
     until: Nanos,
     /// Runs, and the typical requests that they were worth.
-    pub(super) delivered: u32,
-    pub(super) work: f64,
+    delivered: u32,
+    work: f64,
     /// The parts of requests that were already computed at `start`.
     head_start: f64,
     occupied: Nanos,
@@ -19,7 +18,7 @@ pub(super) struct Meter {
     computing: f64,
     depth: usize,
     busy_at_start: Vec<Nanos>,
-    pub(super) requests: usize,
+    requests: usize,
     last_ending: Nanos,
     /// An arrival this soon after an ending is taken to be its consequence.
     reaction_time: Nanos,
@@ -49,27 +48,45 @@ pub(super) struct Period {
 
 /// Of requests that come at their own pace, about 15% follow an ending by chance.
 pub(super) const MOST_REACTIONS_BY_CHANCE: f64 = 0.4;
+/// A caller waits for each answer if this share of its requests come as others end.
+const CLOSED_LOOP_REACTIONS: f64 = 0.7;
 
 impl Period {
+    pub(super) fn is_closed_loop(self) -> bool {
+        self.reactions > CLOSED_LOOP_REACTIONS
+    }
+
     pub(super) fn is_paced(self) -> bool {
         self.arrivals > 0 && self.reactions < MOST_REACTIONS_BY_CHANCE
     }
 }
 
 /// Counting half-done requests as halves makes a short period precise, even when it holds few of a slow device's.
-fn progress(now: Nanos, candidates: &[Candidate]) -> f64 {
-    let of_candidate = |candidate: &Candidate| {
-        let real = candidate.computing().iter().filter(|run| run.is_wanted() && candidate.service.is_known());
-        real.map(|run| (run.elapsed(now) / candidate.time_for(run.cargo.size)).min(1.0) * candidate.work(run.cargo))
-            .sum::<f64>()
+fn progress(view: View) -> f64 {
+    let of_candidate = |id: CandidateId| {
+        let (cost, real) = (view.cost(id), view.slots(id).computing().iter().filter(|run| run.is_wanted()));
+        real.map(|run| (run.elapsed(view.now) / cost.time_for(run.work.size)).min(1.0) * cost.worth(run)).sum::<f64>()
     };
-    candidates.iter().map(of_candidate).sum()
+    (view.availability().busy & view.costs.known()).iter().map(of_candidate).sum()
 }
 
 impl Meter {
-    pub(super) fn advance(&mut self, now: Nanos, load: Load) {
+    pub(super) fn in_flight(&self) -> usize {
+        self.requests
+    }
+
+    /// Counts a run that was worth so many typical requests. Returns how many runs the period has had.
+    pub(super) fn delivered(&mut self, work: f64) -> u32 {
+        self.work += work;
+        self.delivered += 1;
+        self.delivered
+    }
+
+    pub(super) fn advance(&mut self, view: View, in_flight: usize) {
+        let now = view.now;
+        let computing: usize = view.availability().busy.iter().map(|id| view.slots(id).computing().len()).sum();
         // The load changed at the previous call.
-        match load.requests.cmp(&std::mem::replace(&mut self.requests, load.requests)) {
+        match in_flight.cmp(&std::mem::replace(&mut self.requests, in_flight)) {
             Ordering::Less => self.last_ending = self.until,
             Ordering::Equal => {}
             Ordering::Greater => {
@@ -79,17 +96,18 @@ impl Meter {
             }
         }
         let elapsed = now - std::mem::replace(&mut self.until, now);
-        self.occupied += if load.requests > 0 { elapsed } else { 0 };
-        self.waiting += if load.requests > load.computing { elapsed } else { 0 };
-        self.computing += load.computing as f64 * elapsed as f64;
-        self.depth = self.depth.max(load.requests);
+        self.occupied += if in_flight > 0 { elapsed } else { 0 };
+        self.waiting += if in_flight > computing { elapsed } else { 0 };
+        self.computing += computing as f64 * elapsed as f64;
+        self.depth = self.depth.max(in_flight);
     }
 
     /// Ends a period and starts the next.
-    pub(super) fn read(&mut self, now: Nanos, candidates: &[Candidate], fastest: CandidateId) -> Period {
-        self.busy_at_start.resize(candidates.len(), 0);
+    pub(super) fn read(&mut self, view: View, fastest: CandidateId) -> Period {
+        let now = view.now;
+        self.busy_at_start.resize(view.candidates().count(), 0);
         let length = (now - self.start).max(1) as f64;
-        let progress = progress(now, candidates);
+        let progress = progress(view);
         if self.arrivals > 0 {
             self.last_reactions = f64::from(self.reactions) / f64::from(self.arrivals);
         }
@@ -98,14 +116,14 @@ impl Meter {
             rate: (std::mem::take(&mut self.work) + progress - self.head_start).max(0.0) / length,
             occupied: self.occupied as f64 / length,
             waiting: self.waiting as f64 / length,
-            fastest_busy: candidates[fastest].busy_time(now).saturating_sub(self.busy_at_start[fastest]) as f64
+            fastest_busy: view.slots(fastest).busy_time(now).saturating_sub(self.busy_at_start[fastest]) as f64
                 / length,
             computing: std::mem::take(&mut self.computing) / length,
             reactions: self.last_reactions,
             arrivals: self.arrivals,
             depth: self.depth,
         };
-        self.busy_at_start.iter_mut().zip(candidates).for_each(|(busy, candidate)| *busy = candidate.busy_time(now));
+        view.candidates().all().iter().for_each(|id| self.busy_at_start[id] = view.slots(id).busy_time(now));
         self.start = now;
         self.head_start = progress;
         self.delivered = 0;
@@ -116,44 +134,5 @@ impl Meter {
         self.arrivals = 0;
         self.reactions = 0;
         period
-    }
-}
-
-/// The periods measured under one plan. Old ones fade.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Record {
-    pub(super) count: f64,
-    pub(super) time: f64,
-    delivered: f64,
-    /// The sum over periods of length times rate squared.
-    squares: f64,
-    computing: f64,
-    pub(super) depth: usize,
-}
-
-impl Record {
-    pub(super) fn add(&mut self, period: Period) {
-        const MEMORY: f64 = 100.0;
-        let keep = 1.0 - 1.0 / MEMORY;
-        self.count = self.count * keep + 1.0;
-        self.time = self.time * keep + period.length;
-        self.delivered = self.delivered * keep + period.rate * period.length;
-        self.squares = self.squares * keep + period.rate * period.rate * period.length;
-        self.computing = self.computing * keep + period.computing * period.length;
-        self.depth = period.depth.max(self.depth - self.depth.div_ceil(4));
-    }
-
-    pub(super) fn rate(&self) -> f64 {
-        self.delivered / self.time
-    }
-
-    /// The mean number of requests being computed.
-    pub(super) fn computing(&self) -> f64 {
-        self.computing / self.time
-    }
-
-    /// The variance of a rate measured over a time, multiplied by that time.
-    pub(super) fn noise(&self) -> f64 {
-        (self.squares - self.delivered * self.rate()).max(0.0) / (self.count - 1.0).max(1.0)
     }
 }

@@ -1,7 +1,7 @@
-//! The choices that the tuner has, and what each is expected to deliver.
+//! The choices that the planner has, and what each is expected to deliver.
 
 use super::contention::Contention;
-use crate::candidate::Candidate;
+use crate::view::View;
 use crate::{CandidateId, CandidateSet};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,9 +17,29 @@ pub(super) struct Plan {
     pub(super) fills_slots: bool,
 }
 
+/// Why a working device is given nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unused {
+    /// It does not raise throughput. Both are in requests a second.
+    DoesNotHelp {
+        /// Throughput with it.
+        with: f64,
+        /// Throughput without it.
+        without: f64,
+        /// Whether a trial delivered these, or they were worked out from the devices' service times.
+        measured: bool,
+    },
+    /// The others finish every request sooner.
+    NotNeeded,
+    /// Other models have a better claim to its hardware.
+    Taken,
+    /// With several models at work, it slows the other devices by more than it adds.
+    SlowsOthers,
+}
+
 /// What is known of the devices.
 pub(super) struct Speeds<'a> {
-    pub(super) candidates: &'a [Candidate],
+    pub(super) view: View<'a>,
     /// Healthy, and of known speed.
     pub(super) usable: CandidateSet,
     pub(super) contention: &'a Contention,
@@ -47,6 +67,7 @@ pub(super) struct Reserve {
     pub(super) from: usize,
 }
 
+// These two were tuned on the cameras of `tests/virtual_clock`.
 /// The share of their capacity up to which devices keep a short queue.
 const HEADROOM: f64 = 0.75;
 /// A slowdown below this does not show in a caller's latency.
@@ -58,7 +79,7 @@ const EXHAUSTIVE: usize = 8;
 impl Speeds<'_> {
     pub(super) fn fastest_first(&self) -> Vec<CandidateId> {
         let mut order: Vec<_> = self.usable.iter().collect();
-        order.sort_by(|&a, &b| self.candidates[a].usual().total_cmp(&self.candidates[b].usual()));
+        order.sort_by(|&a, &b| self.view.cost(a).usual().total_cmp(&self.view.cost(b).usual()));
         order
     }
 
@@ -68,47 +89,34 @@ impl Speeds<'_> {
         let mut outlook = Outlook::default();
         let mut units = 0;
         let mut rate = 0.0;
-        for &index in order.iter().filter(|&&index| !plan.left_out.has(index)) {
-            let candidate = &self.candidates[index];
-            let ahead = if plan.eager { units } else { units.max((rate * candidate.usual()) as usize) };
-            let share = candidate.units.min(depth.saturating_sub(ahead));
+        for &id in order.iter().filter(|&&id| !plan.left_out.has(id)) {
+            let usual = self.view.cost(id).usual();
+            let ahead = if plan.eager { units } else { units.max((rate * usual) as usize) };
+            let share = self.view.units(id).min(depth.saturating_sub(ahead));
             if share == 0 {
                 break;
             }
-            shares[index.index()] = share as u16;
-            outlook.used.set(index, true);
+            shares[id.index()] = share as u16;
+            outlook.used.set(id, true);
             units += share;
-            rate += share as f64 / candidate.usual();
+            rate += share as f64 / usual;
         }
         outlook.units = units;
-        for index in outlook.used.iter() {
-            let prediction = self.contention.predict(self.candidates, index, outlook.used);
-            let rate = f64::from(shares[index.index()]) / prediction.service;
+        for id in outlook.used.iter() {
+            let prediction = self.contention.predict(self.view, id, outlook.used);
+            let rate = f64::from(shares[id.index()]) / prediction.service;
             outlook.rate += rate;
             outlook.doubt = outlook.doubt.hypot(rate * prediction.doubt);
             outlook.slowest = outlook.slowest.max(prediction.service);
         }
-        let harms =
-            |&index: &CandidateId| outlook.used.iter().any(|victim| self.contention.proven_harm(index, victim) > 0.0);
+        let harms = |&id: &CandidateId| outlook.used.iter().any(|victim| self.contention.proven_harm(id, victim) > 0.0);
         outlook.interfering = (self.usable - plan.left_out - outlook.used).iter().filter(harms).collect();
         outlook
     }
 
-    /// Whether any device is known to slow another.
-    pub(super) fn is_contended(&self) -> bool {
-        let harms = |candidate| {
-            (self.usable - CandidateSet::only(candidate))
-                .iter()
-                .any(|victim| self.contention.proven_harm(candidate, victim) > NOTICEABLE)
-        };
-        self.usable.iter().any(harms)
-    }
-
     /// What these devices deliver when there is no end of work.
     pub(super) fn capacity(&self, set: CandidateSet) -> f64 {
-        let rate = |index: CandidateId| {
-            self.candidates[index].units as f64 / self.contention.service(self.candidates, index, set)
-        };
+        let rate = |id: CandidateId| self.view.units(id) as f64 / self.contention.service(self.view, id, set);
         set.iter().map(rate).sum()
     }
 
@@ -116,17 +124,17 @@ impl Speeds<'_> {
     /// disturb nothing, and as many more as it takes to carry `demand` with room to spare.
     pub(super) fn enough_for(&self, demand: f64, depth: usize) -> CandidateSet {
         let is_enough = |set| HEADROOM * self.capacity(set) > demand;
-        let burst_time = |&index: &CandidateId| {
-            let alone = self.contention.service(self.candidates, index, CandidateSet::EMPTY);
-            (depth.div_ceil(self.candidates[index].units) as f64 * alone) as u64
+        let burst_time = |&id: &CandidateId| {
+            let alone = self.contention.service(self.view, id, CandidateSet::EMPTY);
+            (depth.div_ceil(self.view.units(id)) as f64 * alone) as u64
         };
-        let able = self.usable.iter().filter(|&index| is_enough(CandidateSet::only(index))).collect();
+        let able = self.usable.iter().filter(|&id| is_enough(CandidateSet::only(id))).collect();
         let mut kept: CandidateSet = self.usable.prefer(able).iter().min_by_key(burst_time).into_iter().collect();
-        for index in self.fastest_first() {
-            let harm = |other| self.contention.proven_harm(index, other).max(self.contention.proven_harm(other, index));
-            let joined = kept | CandidateSet::only(index);
+        for id in self.fastest_first() {
+            let harm = |other| self.contention.proven_harm(id, other).max(self.contention.proven_harm(other, id));
+            let joined = kept | CandidateSet::only(id);
             let is_needed = || !is_enough(kept) && self.capacity(joined) > self.capacity(kept);
-            if (kept - CandidateSet::only(index)).iter().all(|other| harm(other) < NOTICEABLE) || is_needed() {
+            if (kept - CandidateSet::only(id)).iter().all(|other| harm(other) < NOTICEABLE) || is_needed() {
                 kept = joined;
             }
         }
@@ -139,7 +147,7 @@ impl Speeds<'_> {
         for candidate in self.fastest_first() {
             let joined = kept | CandidateSet::only(candidate);
             if self.capacity(joined) > (1.0 + NOTICEABLE) * self.capacity(kept) {
-                let time = self.contention.service(self.candidates, candidate, joined);
+                let time = self.contention.service(self.view, candidate, joined);
                 reserves.push(Reserve { candidate, from: (time * self.capacity(kept)) as usize + 1 });
                 kept = joined;
             }
@@ -151,11 +159,11 @@ impl Speeds<'_> {
     pub(super) fn alternatives(&self, order: &[CandidateId], current: CandidateSet) -> Vec<CandidateSet> {
         if order.len() <= EXHAUSTIVE {
             return (1..1u64 << order.len())
-                .map(|bits| CandidateSet(bits).iter().map(|place| order[place]).collect())
+                .map(|bits| (0..order.len()).filter(|place| bits >> place & 1 == 1).map(|place| order[place]).collect())
                 .collect();
         }
         let fastest = (1..=order.len()).map(|count| order[..count].iter().copied().collect());
-        let toggled = order.iter().map(|&index| CandidateSet(current.0 ^ CandidateSet::only(index).0));
+        let toggled = order.iter().map(|&id| (current | CandidateSet::only(id)) - (current & CandidateSet::only(id)));
         fastest.chain(toggled).chain([current]).filter(|set| !set.is_empty()).collect()
     }
 }

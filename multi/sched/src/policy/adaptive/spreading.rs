@@ -3,9 +3,11 @@
 //! Otherwise each request would first queue for as long as a slow device takes. A caller that waits for its results in
 //! order would be stalled by this, so it ends if throughput falls.
 
-use super::meter::{MOST_REACTIONS_BY_CHANCE, Period, Record};
+use super::meter::{MOST_REACTIONS_BY_CHANCE, Period};
+use crate::trial::Periods;
 use crate::{MILLISECOND, Nanos};
 
+// These were tuned on the callers near capacity of `tests/virtual_clock/traffic.rs`.
 /// It begins above this share of the fastest device's capacity, and ends below the second.
 const BEGINS_ABOVE: f64 = 0.85;
 const ENDS_BELOW: f64 = 0.6;
@@ -14,7 +16,7 @@ const CLOSE: f64 = 0.03;
 /// With quicker runs, waking a caller takes too long for its requests to be seen as reactions.
 const SHORTEST_RUN: f64 = MILLISECOND as f64;
 const LEAST_ARRIVALS: f64 = 24.0;
-const LEAST_PERIODS: f64 = 4.5;
+const LEAST_PERIODS: usize = 5;
 /// It is judged on this many at most, and so follows a change of pace.
 const MOST_ARRIVALS: f64 = 2000.0;
 /// By how many standard errors throughput must fall, and how many times as long it then rests.
@@ -24,10 +26,10 @@ const RESTS_FOR: f64 = 8.0;
 #[derive(Debug, Default)]
 pub(super) struct Spreading {
     /// While it is on, how requests came before.
-    before: Option<Record>,
+    before: Option<Periods>,
     not_before: Nanos,
     /// Since it last began, ended or was judged.
-    record: Record,
+    record: Periods,
     time: f64,
     arrivals: f64,
     reactions: f64,
@@ -41,21 +43,21 @@ impl Spreading {
 
     /// `capacity` and `time` are the fastest device's.
     pub(super) fn review(&mut self, now: Nanos, period: Period, capacity: f64, time: f64) {
-        self.record.add(Period { rate: f64::from(period.arrivals) / period.length, ..period });
+        self.record.add(f64::from(period.arrivals) / period.length, period.length);
         self.time += period.length;
         self.arrivals += f64::from(period.arrivals);
         self.reactions += period.reactions * f64::from(period.arrivals);
         self.fastest_busy += period.fastest_busy * period.length;
-        if self.arrivals < LEAST_ARRIVALS || self.record.count < LEAST_PERIODS {
+        if self.arrivals < LEAST_ARRIVALS || self.record.count() < LEAST_PERIODS {
             return;
         }
         let rate = self.arrivals / self.time;
         let load = rate / capacity;
         let is_paced = self.reactions < MOST_REACTIONS_BY_CHANCE * self.arrivals && time >= SHORTEST_RUN;
         let mut not_before = self.not_before;
-        let has_fallen = |before: Record| {
-            let error = (before.noise() / before.time + before.noise().max(self.record.noise()) / self.time).sqrt();
-            rate + FALLS_BY * error < (1.0 - CLOSE) * before.rate()
+        let has_fallen = |before: Periods| {
+            let error = (before.noise() / before.time() + before.noise().max(self.record.noise()) / self.time).sqrt();
+            rate + FALLS_BY * error < (1.0 - CLOSE) * before.mean()
         };
         let before = match self.before {
             None => {

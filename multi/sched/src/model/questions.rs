@@ -1,0 +1,179 @@
+//! What others may ask of a model, or change in it, without an event. Each is passed on to a part.
+
+use super::{Model, Stage};
+use crate::answer::{Answer, CheckId};
+use crate::ids::{CandidateId, RequestId};
+use crate::message::{Priority, Request, Showing, State, Verdict};
+use crate::policy::{self, Slowdown, Unused};
+use crate::requests::Requests;
+use crate::selector::Choice;
+use crate::set::CandidateSet;
+use crate::sharing::Tenant;
+use crate::situation::Situation;
+use crate::time::Nanos;
+use crate::view::View;
+
+impl Model {
+    /// Chooses the memory domain to lend the next request's inputs from, and counts the lease until [`Self::unlend`].
+    /// It answers with that domain's first candidate. Without a `size`, it takes the request to be a typical one.
+    pub fn lend(&mut self, now: Nanos, allowed: CandidateSet, size: Option<u64>) -> CandidateId {
+        self.clock.advance(now);
+        self.policy.lend(&situation!(self), allowed, size.map(|size| size.max(1) as f64))
+    }
+
+    /// A lease from [`Self::lend`] has been started, or given back.
+    pub fn unlend(&mut self, home: CandidateId) {
+        self.policy.unlend(home);
+    }
+
+    /// Moves these candidates to the front of the list.
+    pub fn reorder(&mut self, first: &[CandidateId]) {
+        self.devices.reorder(first);
+    }
+
+    /// Takes over an earlier process's choice, before anything has compiled. Its winner must not start asleep.
+    pub fn recall(&mut self, choice: Choice, showings: &[(CandidateId, Showing)]) {
+        let config = self.devices.candidates()[choice.winner];
+        self.devices.wake(choice.winner, choice.only_shape);
+        // Other hardware may have gone wrong since. The processor's first engine is trusted as a third anyway.
+        let matched = config.competitors.only_first() | CandidateSet::only(choice.winner);
+        matched.iter().filter(|_| config.is_processor).for_each(|id| self.verifier.recall_match(id));
+        self.selector.recall(&situation!(self), choice, showings.iter().filter_map(|(id, it)| Some((*id, it.rate?))));
+        for &(id, Showing { verdict, difference, .. }) in showings {
+            self.verifier.recall_difference(id, difference, verdict == Some(Verdict::Differs));
+        }
+    }
+
+    /// Has the processor compute for this long before each race, so that a short program does not pay for one. It holds
+    /// only where a candidate suits any traffic without a race.
+    pub fn postpone_races(&mut self, patience: Nanos) {
+        self.selector.postpone(self.devices.candidates(), patience);
+    }
+
+    /// Where a candidate stands.
+    pub fn state(&self, id: CandidateId) -> State {
+        self.devices[id].state()
+    }
+
+    /// The working candidates, without standbys and those that have not matched.
+    pub fn serving(&self) -> CandidateSet {
+        situation!(self).serving()
+    }
+
+    /// Why the policy leaves a serving candidate without work, if it does.
+    pub fn unused(&self, id: CandidateId) -> Option<Unused> {
+        self.policy.unused(&situation!(self), id)
+    }
+
+    /// How long a request holds one of the device's units, once that has been measured.
+    pub fn service_time(&self, id: CandidateId) -> Option<Nanos> {
+        self.costs[id].is_known().then(|| self.costs[id].usual() as Nanos)
+    }
+
+    /// For how long the model has kept the device fully busy, counting a half-busy moment as half.
+    pub fn busy_time(&self, now: Nanos, id: CandidateId) -> Nanos {
+        self.devices[id].slots().busy_time(now)
+    }
+
+    /// Whether a request has yet to start on any device.
+    pub fn is_waiting(&self, id: RequestId) -> bool {
+        self.requests.has_not_started(id)
+    }
+
+    /// How many requests have been submitted and have not ended.
+    pub fn in_flight(&self) -> usize {
+        self.requests.count()
+    }
+
+    /// How many requests of this size it takes to keep a candidate's batches full, beyond its slots. They are never
+    /// more than it can answer within the time that each is `allowed`.
+    pub fn appetite(&self, id: CandidateId, size: u64, allowed: Nanos) -> f64 {
+        policy::appetite(&situation!(self), id, size.max(1) as f64, allowed)
+    }
+
+    /// The candidates that can run a part of a request.
+    pub fn row_joiners(&self) -> CandidateSet {
+        policy::row_joiners(view!(self))
+    }
+
+    /// How many rows each part of a request should have, if it is better split.
+    pub fn rows_for_each_part(&self, request: &Request, must_split: bool) -> Option<u64> {
+        policy::rows_for_each_part(&situation!(self), request, must_split)
+    }
+
+    /// Whether rows may be joined, as they are until [`Event::StopJoiningRows`](crate::Event::StopJoiningRows).
+    pub fn may_join_rows(&self) -> bool {
+        self.requests.may_join_rows()
+    }
+
+    /// The answers whose request a check is to run, and which its own is to be compared with.
+    pub fn answers_for(&self, check: CheckId) -> Vec<Answer> {
+        self.verifier.answers_for(check)
+    }
+
+    /// Whether it has been found to give other answers from run to run.
+    pub fn is_random(&self) -> bool {
+        self.verifier.is_random()
+    }
+
+    /// Whether a candidate has yet to match a trusted one.
+    pub fn is_unverified(&self, id: CandidateId) -> bool {
+        self.verifier.clearance(&self.devices).unverified.has(id)
+    }
+
+    /// The candidate that serves on this one's hardware, outside a challenger's turns.
+    pub fn incumbent(&self, id: CandidateId) -> CandidateId {
+        self.selector.incumbent(id).unwrap_or(id)
+    }
+
+    /// What the race on a candidate's hardware has chosen, once it is decided.
+    pub fn choice(&self, id: CandidateId) -> Option<Choice> {
+        self.selector.choice(id, &self.devices)
+    }
+
+    /// How a primary's device has done, with any of its candidates.
+    pub fn showing(&self, primary: CandidateId) -> Showing {
+        let (candidates, differs) =
+            (self.devices.candidates(), self.verifier.clearance(&self.devices).left_out.has(primary));
+        let verdict = match self.selector.incumbent(primary) {
+            _ if differs => Some(Verdict::Differs),
+            _ if self.state(primary) == State::Unavailable => None,
+            Some(_) if self.choice(primary).is_none() => Some(Verdict::Undecided),
+            Some(winner) if candidates.primary(winner) == primary => Some(Verdict::Won),
+            Some(_) => Some(Verdict::Lost),
+            None => (candidates[primary].has_tolerance && self.is_unverified(primary)).then_some(Verdict::Undecided),
+        };
+        let difference = self.verifier.difference(primary).filter(|_| !self.is_random() || differs);
+        Showing { verdict, rate: self.selector.rate(primary), difference }
+    }
+}
+
+impl Tenant for Model {
+    fn priority(&self) -> Priority {
+        self.priority
+    }
+
+    fn is_closing(&self) -> bool {
+        self.stage >= Stage::Closing
+    }
+
+    fn is_retired(&self) -> bool {
+        self.stage == Stage::Retired
+    }
+
+    fn requests(&self) -> &Requests {
+        &self.requests
+    }
+
+    fn view(&self, now: Nanos) -> View<'_> {
+        view!(self, now)
+    }
+
+    fn situation(&self, now: Nanos) -> Situation<'_> {
+        situation!(self, now)
+    }
+
+    fn slowdown(&self, culprit: CandidateId, victim: CandidateId) -> Option<Slowdown> {
+        self.policy.slowdown(culprit, victim)
+    }
+}
