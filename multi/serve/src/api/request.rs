@@ -262,9 +262,6 @@ impl Request {
     }
 
     /// Starts it. Whatever goes wrong from here on arrives through the [`Pending`].
-    ///
-    /// A model of fixed shapes that takes under 10 µs, which is less than waking a thread, may run during this call,
-    /// which then gives way to other callers for at most a millisecond.
     #[inline]
     pub fn start(self) -> Pending {
         self.submit(None, false).0
