@@ -33,7 +33,7 @@ def test_a_flag_of_benchmark_app_that_it_lacks_is_refused_by_name(identity):
 
 
 def test_shapes_are_taken_for_dynamic_inputs_and_checked_for_others(tmp_path, identity):
-    dynamic = ["bench", "-m", one_node(tmp_path / "m.onnx", shape=["n", "m"], dtype="i8"), "--niter", "1"]
+    dynamic = ["bench", "-m", one_node(tmp_path / "m.onnx", shape=["n", "m"], dtype="i8"), "-d", "RTEN", "--niter", "1"]
     for flag in ["-shape", "-data_shape"]:
         for shape in ["x[2,5]", "[2,5]"]:
             assert json_lines(*dynamic, flag, shape)[0]["copied_bytes"] == 2 * 80, "RTEN converts int64 each way"
@@ -84,7 +84,10 @@ def test_the_trace_has_a_track_for_each_worker_and_the_report_keeps_names_as_tex
 
 
 def test_the_terminal_shows_each_share_as_a_bar(identity):
-    assert "RTEN     active  ████████████████████ 100%  5" in infermux("bench", "-m", identity, "-niter", "5").stdout
+    assert (
+        "RTEN    active  ████████████████████ 100%  5"
+        in infermux("bench", "-m", identity, "-d", "RTEN", "-niter", "5").stdout
+    )
 
 
 def test_files_that_were_not_used_are_counted(tmp_path, identity, array):
