@@ -63,8 +63,7 @@ pub use infermux_types::{
 };
 #[doc(hidden)]
 pub use infermux_types::{
-    Hardware, LEFT_OUT, NamedShapes, NestedWriter, OVERRIDES_SETTING, PRECISION_SETTING, SHARED_THREADS_SETTING, cache,
-    elf, room,
+    Hardware, LEFT_OUT, NamedShapes, NestedWriter, OVERRIDES_SETTING, PRECISION_SETTING, cache, elf, room,
 };
 pub use memory::{Blob, BlobOwner, Usage};
 pub use model::{CompileArgs, Model, ModelInfo};

@@ -4,8 +4,6 @@ use serde::{Deserialize, Serialize};
 
 /// The usual key for [`DeviceCapabilities::precision_setting`].
 pub const PRECISION_SETTING: &str = "precision";
-/// The usual key for [`DeviceCapabilities::shared_threads_setting`].
-pub const SHARED_THREADS_SETTING: &str = "shared_threads";
 /// The usual key for [`DeviceCapabilities::fix_shapes_setting`].
 pub const FIX_SHAPES_SETTING: &str = "fix_shapes";
 /// The usual key for [`DeviceCapabilities::overridable_inputs_setting`].

@@ -21,9 +21,7 @@ mod spec;
 pub mod text;
 
 pub use bytes::AlignedBytes;
-pub use capabilities::{
-    DeviceCapabilities, FIX_SHAPES_SETTING, OVERRIDES_SETTING, PRECISION_SETTING, SHARED_THREADS_SETTING,
-};
+pub use capabilities::{DeviceCapabilities, FIX_SHAPES_SETTING, OVERRIDES_SETTING, PRECISION_SETTING};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use hardware::{DeviceKind, Hardware};

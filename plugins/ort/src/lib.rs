@@ -16,14 +16,15 @@ mod slot;
 mod value;
 
 use infermux_onnx::{Cores, available_cores};
-use infermux_sdk::{
-    CompileArgs, Device, ModelInfo, OVERRIDES_SETTING, Plugin, Precision, Result, SHARED_THREADS_SETTING,
-};
+use infermux_sdk::{CompileArgs, Device, ModelInfo, OVERRIDES_SETTING, Plugin, Precision, Result};
 use library::Runtime;
 use model::{OrtModel, Session, Source};
 use options::{CUSTOM_OPS, SESSION_OPTIONS, SessionOptions};
 pub use provider::{AnyProvider, Cuda, Vulkan};
 use std::path::PathBuf;
+
+/// The setting that gives all the workers one pool of threads, of this size.
+const SHARED_THREADS_SETTING: &str = "shared_threads";
 
 /// The plugin.
 pub struct Ort {
