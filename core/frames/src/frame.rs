@@ -41,7 +41,7 @@ impl FromStr for Color {
     }
 }
 
-/// Rows of pixels of channels, with any strides.
+/// Pixels with any strides, for [`Frame::from_plane`]. A shape is height, width and channels, and strides are in bytes.
 #[derive(Clone, Copy)]
 pub struct Plane<'a> {
     pub(crate) bytes: &'a [u8],
@@ -74,7 +74,7 @@ impl<'a> Plane<'a> {
 
     /// The strides of rows whose pixels lie side by side.
     pub fn strides([_, width, channels]: [usize; 3], row_stride: usize) -> Result<[isize; 3]> {
-        let row = isize::try_from(row_stride).ok().filter(|_| row_stride / channels >= width);
+        let row = isize::try_from(row_stride).ok().filter(|_| row_stride.checked_div(channels) >= Some(width));
         let row =
             row.ok_or_else(|| error!(BadRequest, "a row of {width} pixels does not fit a stride of {row_stride}"))?;
         Ok([row, channels as isize, 1])
@@ -137,7 +137,7 @@ impl<'a> Frame<'a> {
             let chroma = bytes.get(stride.saturating_mul(height)..).unwrap_or_default();
             return Self::nv12(width, height, bytes, stride, chroma, stride);
         }
-        Self::of_plane(color, Plane::with_rows(bytes, [height, width, color.channels()], stride)?)
+        Self::from_plane(color, Plane::with_rows(bytes, [height, width, color.channels()], stride)?)
     }
 
     /// One whose two planes lie apart, as a decoder's do.
@@ -151,7 +151,7 @@ impl<'a> Frame<'a> {
     ) -> Result<Self> {
         Self::check_nv12(width, height)?;
         let luma = Plane::with_rows(y, [height, width, 1], y_stride)?;
-        Self::of_planes(luma, Plane::with_rows(uv, [height / 2, width / 2, 2], uv_stride)?)
+        Self::from_nv12_planes(luma, Plane::with_rows(uv, [height / 2, width / 2, 2], uv_stride)?)
     }
 
     /// A part of it. In NV12, each of the four numbers must be even.
@@ -161,27 +161,24 @@ impl<'a> Frame<'a> {
             bail!(BadRequest, "a crop of {width} x {height} at ({left}, {top}) does not fit {self:?}");
         }
         match self.pixels {
-            Pixels::Plain(color, plane) => Self::of_plane(color, plane.part(left, top, width, height)),
-            Pixels::Nv12 { luma, chroma } if (left | top).is_multiple_of(2) => Self::of_planes(
+            Pixels::Plain(color, plane) => Self::from_plane(color, plane.part(left, top, width, height)),
+            Pixels::Nv12 { luma, chroma } if (left | top).is_multiple_of(2) => Self::from_nv12_planes(
                 luma.part(left, top, width, height),
                 chroma.part(left / 2, top / 2, width / 2, height / 2),
             ),
             _ => bail!(BadRequest, "a crop of NV12 must begin at even numbers, not at ({left}, {top})"),
         }
     }
-}
 
-/// For the command and the other languages.
-#[doc(hidden)]
-impl<'a> Frame<'a> {
-    pub fn check_nv12(width: usize, height: usize) -> Result<()> {
+    fn check_nv12(width: usize, height: usize) -> Result<()> {
         if (width | height) % 2 == 1 {
             bail!(BadRequest, "the frame is {width} x {height}, but NV12 must have an even width and height");
         }
         check_size(width, height)
     }
 
-    pub fn of_plane(color: Color, plane: Plane<'a>) -> Result<Self> {
+    /// One with any strides, such as those of a NumPy array.
+    pub fn from_plane(color: Color, plane: Plane<'a>) -> Result<Self> {
         let [height, width, channels] = plane.shape;
         if channels != color.channels() || color == Color::Nv12 {
             bail!(BadRequest, "the frame has {channels} channels, but {color:?} has {}", color.channels());
@@ -189,7 +186,8 @@ impl<'a> Frame<'a> {
         Ok(Self { width, height, pixels: Pixels::Plain(color, plane) })
     }
 
-    pub fn of_planes(luma: Plane<'a>, chroma: Plane<'a>) -> Result<Self> {
+    /// The same for NV12, whose second plane has half the height and width, and two channels.
+    pub fn from_nv12_planes(luma: Plane<'a>, chroma: Plane<'a>) -> Result<Self> {
         let [height, width, channels] = luma.shape;
         Self::check_nv12(width, height)?;
         if channels != 1 || chroma.shape != [height / 2, width / 2, 2] {
@@ -199,9 +197,11 @@ impl<'a> Frame<'a> {
     }
 
     /// RGB of 16 bits. Its levels count as 0 to 255, unless it keeps them.
-    pub fn deep(width: usize, height: usize, rgb: &'a [u16], keeps_levels: bool) -> Result<Self> {
+    pub fn rgb16(width: usize, height: usize, rgb: &'a [u16], keeps_levels: bool) -> Result<Self> {
         check_size(width, height)?;
-        assert_eq!(rgb.len(), 3 * width * height);
+        if rgb.len() != 3 * width * height {
+            bail!(BadRequest, "a frame of {width} x {height} has {} levels, not {}", 3 * width * height, rgb.len());
+        }
         Ok(Self { width, height, pixels: Pixels::Deep { rgb, keeps_levels } })
     }
 }

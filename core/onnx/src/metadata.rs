@@ -3,9 +3,10 @@
 use crate::proto::Model;
 use std::io::{self, Read, Seek};
 
-/// Its fields have the names that ONNX Runtime gives them.
+/// What an ONNX file says of itself. Its fields have the names that ONNX Runtime gives them.
 #[derive(Debug, Default)]
 #[allow(missing_docs, reason = "ONNX's specification describes each field")]
+#[non_exhaustive]
 pub struct Metadata {
     pub producer_name: String,
     pub domain: String,
@@ -17,7 +18,7 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// It skips the weights.
+    /// Reads it from an ONNX file, and skips the weights.
     pub fn read(file: impl Read + Seek) -> io::Result<Self> {
         let model = Model::read_without_weights(file).map_err(|_| io::ErrorKind::InvalidData)?;
         let (graph, text) = (model.graph.unwrap_or_default(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into());

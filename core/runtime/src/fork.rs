@@ -101,7 +101,8 @@ fn watch() {
     }
 }
 
-/// Whether this process was forked during a compile, and so may have an engine's locks held for ever.
+/// Whether this process was forked during a compile, and so may have an engine's locks held for ever. Compiling
+/// then fails with `Forked`.
 pub fn was_forked_while_compiling() -> bool {
     IS_SPOILT.load(Relaxed)
 }

@@ -1,6 +1,5 @@
 use crate::error::{bad_request, required};
-use infermux::Color;
-use infermux::internal::Plane;
+use infermux::{Color, Plane};
 use std::ptr::NonNull;
 
 /// `InfermuxFrame`.
@@ -48,12 +47,11 @@ impl Frame {
         // SAFETY: the caller's promise.
         let first = unsafe { plane(data, [height, width, channels], stride) }?;
         if color != Color::Nv12 {
-            return infermux::Frame::of_plane(color, first);
+            return infermux::Frame::from_plane(color, first);
         }
-        infermux::Frame::check_nv12(width, height)?;
         let uv = if self.uv.is_null() { data.wrapping_add(stride * height) } else { self.uv };
         let uv_stride = if self.uv_stride == 0 { stride } else { self.uv_stride };
         // SAFETY: the caller's promise.
-        infermux::Frame::of_planes(first, unsafe { plane(uv, [height / 2, width / 2, 2], uv_stride) }?)
+        infermux::Frame::from_nv12_planes(first, unsafe { plane(uv, [height / 2, width / 2, 2], uv_stride) }?)
     }
 }

@@ -2,7 +2,7 @@ use crate::array::{Array, Ports};
 use crate::error::{Error, bad_request, produce, required};
 use crate::frame::Frame;
 use crate::result::Outcome;
-use infermux::internal::MAX_RANK;
+use infermux::MAX_RANK;
 use infermux::{DType, ErrorKind};
 use std::ffi::c_void;
 use std::time::Duration;

@@ -46,3 +46,9 @@ def of_kind(kind: str, message: str) -> Error:
     """For the native module, which knows the kinds by these names."""
     exception: type[Error] = globals().get(f"{kind}Error", Error)
     return exception(message)
+
+
+def kind_of(error: Error) -> str:
+    """The reverse of `of_kind`."""
+    kinds = (base.__name__.removesuffix("Error") for base in type(error).__mro__ if Error in base.__bases__)
+    return next(kinds, "")

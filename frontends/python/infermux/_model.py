@@ -1,26 +1,22 @@
 import asyncio
-import time
 import weakref
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, overload
 
 from . import _exit, _loop, _native
-from ._errors import Error
+from ._errors import Error, kind_of
 from ._request import Pending, Request
-from ._result import Result
+from ._result import Result, result_or_error
 from ._spec import Key, Ports, TensorSpec
 from ._stats import Stats, read_stats
 from ._stream import Stream
 
 # Ctrl-C cannot stop a run on the caller's own thread, so only models that answer within this time run there.
 _QUICK = 0.05
-# An item that took longer than this to read is from a live source. A camera at 60 frames a second is one.
-_QUICK_ITEM = 0.01
 
 
-def _has_result(window: deque[Pending | Error]) -> bool:
-    return bool(window) and (isinstance(window[0], Error) or window[0].done())
+def _options(device: str | None = None, deadline: float | None = None) -> _native.RequestOptions | None:
+    return None if device is None and deadline is None else _native.RequestOptions(device, deadline)
 
 
 class Model:
@@ -34,6 +30,7 @@ class Model:
         self._handle = handle
         self._inputs = Ports("input", handle.name(), handle.inputs(), handle.optional_inputs())
         self._outputs = Ports("output", handle.name(), handle.outputs())
+        self._outputs.may_be_shared = not handle.lends_ordinary_memory()
         self._is_quick = False
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         _exit.models.add(handle)
@@ -68,26 +65,16 @@ class Model:
 
         At the limit of `max_requests` it waits, or raises `ExhaustedError` if the application holds them all.
         """
-        return Request(self._handle.request(device), self._inputs, self._outputs)
+        return self._wrap(self._handle.request(_options(device)))
 
-    def _try_request(self) -> Request | None:
-        handle = self._handle.try_request()
-        return handle and Request(handle, self._inputs, self._outputs)
+    def _wrap(self, handle: _native.Request) -> Request:
+        return Request(handle, self._inputs, self._outputs)
 
-    def __call__(self, inputs: Any) -> Result:
-        """Runs one request, and waits for it."""
-        pending = self.request()._fill(inputs)._hand_over()
-        try:
-            if self._is_quick:
-                pending._open().start_here()
-            else:
-                pending._open().start()
-            result = pending.wait()
-        except BaseException:
-            pending._abandon()
-            raise
-        self._is_quick = result.latency < _QUICK
-        return result
+    def __call__(self, inputs: Any, *, deadline: float | None = None) -> Result:
+        """Runs one request, and waits for it. It raises `ExpiredError` if that takes over `deadline` seconds."""
+        answer = self._wrap(self._handle.request(_options(None, deadline)))._fill(inputs).run(self._is_quick)
+        self._is_quick = answer.latency < _QUICK
+        return Result(answer, self._outputs)
 
     def run(self, output_names: Sequence[Key] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """The same, as ONNX Runtime spells it. None asks for every output."""
@@ -95,24 +82,22 @@ class Model:
         result = self(input_feed)
         return [result[index] for index in indices]
 
-    async def infer_async(self, inputs: Any) -> Result:
-        """Runs one request without blocking the event loop. Cancelling the task cancels the request."""
-        request = self._try_request() or await self._wait_for_request()
-        if self._inputs.colors:
-            await asyncio.to_thread(request._fill, inputs)
-        else:
-            request._fill(inputs)
-        pending = request.start()
+    async def infer_async(self, inputs: Any, *, deadline: float | None = None) -> Result:
+        """The same as a call, without blocking the event loop. Cancelling the task cancels the request."""
+        options = _options(None, deadline)
+        request = self._wrap(self._handle.try_request(options) or await self._wait_for_request(options))
+        filled = await asyncio.to_thread(request._fill, inputs) if self._inputs.colors else request._fill(inputs)
+        pending = Pending(filled.start(), self._outputs)
         try:
             return await pending
         except BaseException:
-            pending._abandon()
+            pending.cancel()
             raise
 
-    async def _wait_for_request(self) -> Request:
+    async def _wait_for_request(self, options: _native.RequestOptions | None) -> _native.Request:
         turn = self._handle.take_turn()
         try:
-            return Request(await _loop.until(turn.poll, id(turn)), self._inputs, self._outputs)
+            return await _loop.until(lambda inbox, token: turn.poll(inbox, token, options), id(turn))
         finally:
             turn.leave()
 
@@ -132,47 +117,33 @@ class Model:
         Finished results come out before a slow source is asked for more. The source is read on the caller's thread, so
         a result that finishes meanwhile waits for that item. A `stream` does not.
         """
-        window: deque[Pending | Error] = deque()
+        pipeline = _native.Pipeline(self._handle)
         try:
-            for _ in self._keep_full(window, iter(items)):
-                try:
-                    if isinstance(window[0], Error):
-                        raise window[0]
-                    outcome: Result | Error = window[0].wait()
-                except Error as error:
-                    if not return_exceptions:
-                        raise
-                    outcome = error
-                window.popleft()
+            for _ in self._feed(pipeline, items):
+                outcome = result_or_error(pipeline.pop(), self._outputs)
+                if isinstance(outcome, Error) and not return_exceptions:
+                    raise outcome
                 yield outcome
         finally:
-            for entry in reversed(window):
-                if isinstance(entry, Pending):
-                    entry._abandon()
+            pipeline.clear()
 
-    def _keep_full(self, window: deque[Pending | Error], items: Iterator[Any]) -> Iterator[None]:
-        """Starts requests, and yields whenever the oldest is to be taken."""
+    def _feed(self, pipeline: _native.Pipeline, items: Iterable[Any]) -> Iterator[None]:
+        """Pushes the items, and yields whenever a result is to be taken."""
         try:
-            asked = time.monotonic()
             for item in items:
-                is_live = time.monotonic() - asked > _QUICK_ITEM
-                while not (request := self._try_request() if window else self.request()):
+                while not (request := self._handle.request(None) if pipeline.is_empty() else self._handle.try_request(None)):
                     yield
                 try:
-                    window.append(request._fill(item).start())
+                    pipeline.push(self._wrap(request)._fill(item))
                 except Error as error:
-                    window.append(error)
-                # One quick item goes in for each result that comes out, so that the devices work while the caller does.
-                if _has_result(window):
+                    pipeline.push_error(kind_of(error), str(error))
+                while not pipeline.wants_item():
                     yield
-                while len(window) >= self.depth or is_live and _has_result(window):
-                    yield
-                asked = time.monotonic()
         except Exception:
-            while window:
+            while not pipeline.is_empty():
                 yield
             raise
-        while window:
+        while not pipeline.is_empty():
             yield
 
     def stream(self, overflow: Literal["wait", "keep-newest"] = "wait") -> Stream:
@@ -180,7 +151,7 @@ class Model:
 
         When frames come faster than they are answered, sending waits, or else the newest takes an older one's place.
         """
-        self._streams.add(stream := Stream(self, overflow))
+        self._streams.add(stream := Stream(self._handle, self._inputs, self._outputs, overflow))
         return stream
 
     def stats(self) -> Stats:

@@ -1,15 +1,14 @@
+import contextlib
 import inspect
-import os
+import math
 import threading
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from . import _exit
+from . import _exit, _native
 from ._errors import BadConfigError, BadRequestError, CancelledError, Error, ForkedError
 from ._log import logger
 from ._model import Model
-from ._request import Pending, Request
 from ._result import Result
 
 _IDLE_SECONDS = 1.0
@@ -27,17 +26,12 @@ class AsyncInferQueue:
     def __init__(self, model: Model, jobs: int = 0) -> None:
         if jobs < 0:
             raise BadConfigError(f"jobs must be 0 or more, not {jobs}")
-        self._model, self._jobs, self._process = model, jobs, os.getpid()
+        self._model, self._handle = model, _native.Queue(model._handle, jobs or None)
         self._callback: Callable[[Result, Any], object] | None = None
         self._on_error: Callable[[Error, Any], object] | None = None
         self._lock = threading.RLock()
-        self._posted, self._ended = threading.Condition(self._lock), threading.Condition(self._lock)
-        self._untaken: deque[tuple[Pending, Any, object]] = deque()
-        self._threads: set[int] = set()
-        # Jobs whose callback has not returned. Ctrl-C could leave a count wrong.
-        self._open: set[object] = set()
-        # Threads that have no job.
-        self._idle = 0
+        # Those that call back. There is one for each place that is taken, so no callback waits for another.
+        self._threads: set[int | None] = set()
         self._failure: BaseException | None = None
         _exit.queues.add(self)
 
@@ -50,90 +44,70 @@ class AsyncInferQueue:
         self._callback, self._on_error = callback, on_error
 
     def __len__(self) -> int:
-        return self._jobs or self._model.depth
+        return self._handle.limit()
 
     def is_ready(self) -> bool:
         """Whether `start_async` has room for another request."""
-        return len(self._open) < len(self)
+        return self._handle.taken() < len(self)
 
     def start_async(self, inputs: Any, userdata: Any = None) -> None:
         """Starts a request, once there is room. If it raises, the request has not been started."""
-        self._check_process()
-        job = object()
-        try:
+        # A callback that waited for room could be waiting for itself.
+        is_callback = threading.get_ident() in self._threads
+        with self._handle.reserve_now() if is_callback else self._handle.reserve() as place:
             with self._lock:
-                # A callback that waited for room could be waiting for itself.
-                if threading.get_ident() not in self._threads:
-                    self._ended.wait_for(self.is_ready)
+                if not is_callback:
                     self._raise_failure()
-                self._open.add(job)
-            self._post(self._model.request()._fill(inputs), userdata, job)
-        except BaseException:
-            with self._lock:
-                self._open.discard(job)
-                self._ended.notify_all()
-            raise
-
-    def _post(self, request: Request, userdata: Any, job: object) -> None:
-        with self._lock:
-            if self._idle <= len(self._untaken):
-                threading.Thread(target=self._serve, name="infermux-callback", daemon=True).start()
-                self._idle += 1
-            self._posted.notify()
-            self._untaken.append((request.start(), userdata, job))
+                if len(self._threads) < self._handle.taken():
+                    (thread := threading.Thread(target=self._serve, name="infermux-callback", daemon=True)).start()
+                    self._threads.add(thread.ident)
+            place.start(self._model.request()._fill(inputs), userdata)
 
     def wait_all(self) -> None:
         """Waits until every request has ended, and its callback has returned."""
-        self._check_process()
-        with self._lock:
-            if threading.get_ident() in self._threads:
-                raise BadRequestError("a callback cannot call wait_all, which would wait for that callback")
-            self._ended.wait_for(lambda: not self._open)
-            self._raise_failure()
-
-    def _check_process(self) -> None:
-        if os.getpid() != self._process:
-            raise ForkedError("this queue was made before fork(), and works only in the parent")
+        if threading.get_ident() in self._threads:
+            raise BadRequestError("a callback cannot call wait_all, which would wait for that callback")
+        self._handle.wait_until_empty(math.inf)
+        self._raise_failure()
 
     def _raise_failure(self) -> None:
-        failure, self._failure = self._failure, None
+        with self._lock:
+            failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
 
     def _serve(self) -> None:
+        # Ctrl-C may have kept its starter from adding it.
         with self._lock:
             self._threads.add(threading.get_ident())
-        while self._finish_one():
+        while self._finish_one() or self._is_needed():
             pass
 
+    def _is_needed(self) -> bool:
+        with self._lock:
+            if len(self._threads) <= self._handle.taken():
+                return True
+            self._threads.remove(threading.get_ident())
+            return False
+
     def _finish_one(self) -> bool:
-        with self._lock:
-            has_job = self._posted.wait_for(lambda: self._untaken, _IDLE_SECONDS)
-            self._idle -= 1
-            if not has_job:
-                self._threads.remove(threading.get_ident())
-                return False
-            pending, userdata, job = self._untaken.popleft()
-        try:
-            self._call_back(pending, userdata)
-        except BaseException as failure:
-            self._keep(failure)
-        with self._lock:
-            self._open.discard(job)
-            self._idle += 1
-            self._ended.notify_all()
+        if (ended := self._handle.next(_IDLE_SECONDS)) is None:
+            return False
+        userdata, outcome, place = ended
+        with place:
+            try:
+                self._call_back(outcome, userdata)
+            except BaseException as failure:
+                self._keep(failure)
         return True
 
-    def _call_back(self, pending: Pending, userdata: Any) -> None:
-        try:
-            result = pending.wait()
-        except Error as error:
+    def _call_back(self, outcome: _native.Answer | Error, userdata: Any) -> None:
+        if isinstance(outcome, Error):
             if self._on_error is None:
-                raise
-            self._on_error(error, userdata)
-        else:
-            if self._callback is not None:
-                self._callback(result, userdata)
+                raise outcome
+            self._on_error(outcome, userdata)
+        elif self._callback is not None:
+            self._callback(Result(outcome, self._model._outputs), userdata)
 
     def _keep(self, failure: BaseException) -> None:
         if _exit.has_begun and isinstance(failure, CancelledError):
@@ -145,9 +119,8 @@ class AsyncInferQueue:
         _report(failure)
 
     def _finish_for_exit(self) -> None:
-        if os.getpid() == self._process:
-            with self._lock:
-                self._ended.wait_for(lambda: not self._open, _SECONDS_AT_EXIT)
+        with contextlib.suppress(ForkedError):
+            self._handle.wait_until_empty(_SECONDS_AT_EXIT)
             self.__del__()
 
     def __del__(self) -> None:

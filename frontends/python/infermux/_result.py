@@ -1,4 +1,4 @@
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -7,6 +7,7 @@ import numpy as np
 from . import _fork, _native
 from ._arrays import view
 from ._dlpack import DeviceTensor
+from ._errors import Error
 from ._frames import Placement
 from ._spec import Key, Ports, dtype_named
 
@@ -38,21 +39,21 @@ class Result(Mapping[str, Any]):
 
     __slots__ = ("_answer", "_ports", "_values")
 
-    def __init__(self, answer: _native.Answer, ports: Ports, on_device: Collection[int]) -> None:
+    def __init__(self, answer: _native.Answer, ports: Ports) -> None:
         self._answer, self._ports = answer, ports
         self._values: list[Any] = []
-        if answer.may_be_shared:
+        if ports.may_be_shared:
             _fork.shared.add(answer)
         for index, spec in enumerate(ports.specs):
-            if index in on_device:
-                self._values.append(DeviceTensor(answer.take_device_output(index), spec.dtype))
-            elif index in ports.nested:
+            if index in ports.nested:
                 self._values.append(_opened(answer.nested(index)))
             elif spec.dtype.hasobject:
                 texts, shape = answer.strings(index)
                 self._values.append(np.array(texts, dtype=object).reshape(shape))
+            elif isinstance(output := answer.output(index), tuple):
+                self._values.append(view(answer, *output, spec.dtype))
             else:
-                self._values.append(view(answer, *answer.output(index), spec.dtype))
+                self._values.append(DeviceTensor(output, spec.dtype))
 
     def __getitem__(self, output: Key) -> Any:
         try:
@@ -129,3 +130,7 @@ class Result(Mapping[str, Any]):
     def __repr__(self) -> str:
         outputs = ", ".join(f"{name}: {_summary(value)}" for name, value in self.items())
         return f"<Result {outputs} from {self.device}{' (simulated)' if self.simulated else ''}>"
+
+
+def result_or_error(outcome: _native.Answer | Error, ports: Ports) -> Result | Error:
+    return outcome if isinstance(outcome, Error) else Result(outcome, ports)

@@ -60,6 +60,8 @@ class Ports:
         )
         # The color of the frames that each takes, if it does.
         self.colors: dict[int, str] = {}
+        # Whether a forked child would share the memory of these outputs.
+        self.may_be_shared = False
         self.indices: dict[Key, int] = {
             key: index for index, spec in enumerate(self.specs) for key in (index, spec.name, spec)
         }

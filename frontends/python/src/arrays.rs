@@ -1,12 +1,14 @@
 //! NumPy's arrays as tensors, and tensors as arrays that belong to the caller.
 #![allow(unsafe_code, reason = "this is the edge to NumPy")]
 
-use infermux::internal::Plane;
-use infermux::{DType, Tensor};
+use infermux::{DType, Plane, Tensor};
 use numpy::npyffi::{self, NPY_ARRAY_CARRAY, NPY_ARRAY_OWNDATA, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArray3, PyArrayDescr, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use std::ptr::{self, NonNull};
+
+/// From this size, to use memory where it lies is quicker than to copy it, and other threads run during a copy.
+pub const LARGE: usize = 32 << 10;
 
 fn start_of(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
     // SAFETY: the array is alive, and the GIL is held.
@@ -33,9 +35,13 @@ impl<'py> Plain<'py> {
         self.array.shape()
     }
 
-    pub fn contents(&self) -> &[u8] {
+    /// `target` has as many bytes. It may be the array's own memory, if that was lent.
+    pub fn copy_to(&self, target: &mut [u8]) {
+        assert_eq!(target.len(), self.bytes);
+        let source = self.start.as_ptr().expose_provenance();
         // SAFETY: a dense array has so many bytes, for as long as it is referred to.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.bytes) }
+        let mut copy = || unsafe { ptr::copy(ptr::with_exposed_provenance(source), target.as_mut_ptr(), target.len()) };
+        if self.bytes >= LARGE { self.array.py().detach(copy) } else { copy() }
     }
 
     /// Whether its memory lasts for as long as it does. That of a mapping or of a bare address may go sooner, while a
@@ -60,7 +66,7 @@ impl<'py> Plain<'py> {
     pub fn to_tensor(&self, dtype: DType) -> Option<infermux::Result<Tensor>> {
         // SAFETY: it is dense and aligned, NumPy does not move or free its own memory while that is referred to, and
         // inputs are only read.
-        let over = || unsafe { Tensor::over(dtype, self.shape(), self.start, Box::new(self.array.clone().unbind())) };
+        let over = || unsafe { Tensor::from_raw(dtype, self.shape(), self.start, Box::new(self.array.clone().unbind())) };
         self.keeps_its_memory().then(over)
     }
 }
@@ -103,8 +109,8 @@ unsafe fn new_array<'py>(
     }
 }
 
-/// `dtype` is the tensor's. Other threads run meanwhile if `is_large`.
-pub fn copy_of<'py>(tensor: &Tensor, dtype: &Bound<'py, PyArrayDescr>, is_large: bool) -> PyResult<Bound<'py, PyAny>> {
+/// `dtype` is the tensor's.
+pub fn copy_of<'py>(tensor: &Tensor, dtype: &Bound<'py, PyArrayDescr>) -> PyResult<Bound<'py, PyAny>> {
     // SAFETY: NumPy allocates it.
     let array = unsafe { new_array(dtype, tensor.shape(), ptr::null_mut())? };
     let bytes = tensor.bytes();
@@ -112,7 +118,7 @@ pub fn copy_of<'py>(tensor: &Tensor, dtype: &Bound<'py, PyArrayDescr>, is_large:
     // SAFETY: the new array has as many bytes, and nobody else has it yet.
     let target = unsafe { std::slice::from_raw_parts_mut(start_of(&array).cast(), bytes.len()) };
     let mut copy = || _ = <[std::mem::MaybeUninit<u8>]>::write_copy_of_slice(target, bytes);
-    if is_large {
+    if bytes.len() >= LARGE {
         dtype.py().detach(copy)
     } else {
         copy()

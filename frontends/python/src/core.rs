@@ -33,7 +33,7 @@ impl Core {
     ) -> PyResult<Self> {
         let mut builder = plugins.iter().fold(infermux::Core::builder(), infermux::CoreBuilder::plugin_path);
         builder = profile.iter().fold(builder, infermux::CoreBuilder::simulate);
-        builder = packages.iter().fold(builder, infermux::CoreBuilder::onnxruntime_folder);
+        builder = packages.iter().fold(builder, infermux::CoreBuilder::engine_folder);
         py.detach(|| if is_shared { builder.shared() } else { builder.build() }).map(Self).map_err(raise)
     }
 
@@ -50,7 +50,7 @@ impl Core {
             hardware: device.hardware,
         };
         let list = move || match families {
-            Some(families) => core.available(&Vec::from_iter(families.iter().map(String::as_str))),
+            Some(families) => core.devices_of(&Vec::from_iter(families.iter().map(String::as_str))),
             None => core.devices(),
         };
         Ok(waiting::aside(py, list)?.into_iter().map(describe).collect())

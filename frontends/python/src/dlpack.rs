@@ -3,7 +3,7 @@
 
 use crate::reader::Reader;
 use crate::{bad_request, raise};
-use infermux::internal::MAX_RANK;
+use infermux::MAX_RANK;
 use infermux::{DType, Location};
 use pyo3::ffi;
 use pyo3::prelude::*;

@@ -14,10 +14,14 @@ mod log;
 mod metadata;
 mod model;
 mod options;
+mod pending;
+mod pipeline;
+mod queue;
 mod reader;
 mod request;
-mod runner;
+mod session;
 mod stats;
+mod stream;
 mod waiting;
 
 use pyo3::prelude::*;
@@ -32,13 +36,18 @@ fn raise(error: infermux::Error) -> PyErr {
     })
 }
 
+/// The reverse of [`raise`].
+fn error_of(kind: &str, message: &str) -> infermux::Error {
+    serde_json::from_value(kind.into()).map_or_else(|_| bad_request(message), |kind| infermux::Error::new(kind, message))
+}
+
 fn bad_request(message: impl std::fmt::Display) -> infermux::Error {
     infermux::Error::new(infermux::ErrorKind::BadRequest, message)
 }
 
 #[pyfunction]
 fn was_forked_while_compiling() -> bool {
-    infermux::internal::was_forked_while_compiling()
+    infermux::was_forked_while_compiling()
 }
 
 #[pymodule]
@@ -48,11 +57,18 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<core::Core>()?;
     module.add_class::<dlpack::DeviceTensor>()?;
     module.add_class::<inbox::Inbox>()?;
-    module.add_class::<model::Files>()?;
+    module.add_class::<model::OriginalFiles>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<model::Turn>()?;
+    module.add_class::<pending::Pending>()?;
+    module.add_class::<pipeline::Pipeline>()?;
+    module.add_class::<queue::Place>()?;
+    module.add_class::<queue::Queue>()?;
+    module.add_class::<request::InputGuard>()?;
     module.add_class::<request::Request>()?;
-    module.add_class::<runner::Runner>()?;
+    module.add_class::<request::RequestOptions>()?;
+    module.add_class::<session::Session>()?;
+    module.add_class::<stream::Stream>()?;
     module.add_function(wrap_pyfunction!(exit::prepare_exit, module)?)?;
     module.add_function(wrap_pyfunction!(metadata::read_metadata, module)?)?;
     module.add_function(wrap_pyfunction!(options::declared_options, module)?)?;

@@ -1,4 +1,4 @@
-use infermux::internal::Metadata;
+use infermux::Metadata;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use std::collections::HashMap;

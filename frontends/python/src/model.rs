@@ -1,10 +1,11 @@
 use crate::inbox::Inbox;
-use crate::request::Request;
+use crate::request::{Request, RequestOptions};
 use crate::stats::Stats;
 use crate::{raise, waiting};
-use infermux::{Dim, ErrorKind, TensorSpec};
+use infermux::{Completed, Dim, ErrorKind, TensorSpec};
 use pyo3::prelude::*;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -15,7 +16,8 @@ use std::time::Duration;
 pub struct Model {
     pub inner: infermux::Model,
     /// Python threads that may be computing a request themselves.
-    pub callers: AtomicUsize,
+    callers: AtomicUsize,
+    process: u32,
 }
 
 #[derive(IntoPyObject)]
@@ -38,7 +40,44 @@ fn describe(spec: &TensorSpec) -> Spec {
 
 impl Model {
     pub fn new(inner: infermux::Model) -> Self {
-        Self { inner, callers: 0.into() }
+        Self { inner, callers: 0.into(), process: std::process::id() }
+    }
+
+    pub fn is_forked(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// Waits at the limit on requests.
+    pub fn acquire(&self, py: Python) -> PyResult<infermux::Request> {
+        match self.inner.try_request() {
+            Err(error) if error.kind() == ErrorKind::Exhausted => waiting::block_on(py, self.inner.request_async())?,
+            other => other,
+        }
+        .map_err(raise)
+    }
+
+    /// Every blocking call comes here. While it waits it calls `check`, whose error cancels the request, as Ctrl-C does.
+    /// Neither can stop a run on the calling thread.
+    pub fn run(
+        &self,
+        py: Python,
+        mut request: infermux::Request,
+        on_calling_thread: bool,
+        check: impl Fn() -> PyResult<()>,
+    ) -> PyResult<Completed> {
+        request.set_options(&infermux::RequestOptions::new().on_calling_thread(on_calling_thread)).map_err(raise)?;
+        let (pending, mut has_ended) = py.detach(|| {
+            self.callers.fetch_add(1, SeqCst);
+            let pending = request.start();
+            self.callers.fetch_sub(1, SeqCst);
+            let has_ended = pending.wait_timeout(waiting::SLICE);
+            (pending, has_ended)
+        });
+        while !has_ended {
+            py.check_signals().and_then(|()| check()).inspect_err(|_| pending.cancel())?;
+            has_ended = py.detach(|| pending.wait_timeout(waiting::SLICE));
+        }
+        pending.wait().map_err(|failed| raise(failed.into()))
     }
 }
 
@@ -64,16 +103,12 @@ impl Model {
         self.inner.depth()
     }
 
-    fn files(&self) -> Option<Files> {
-        self.inner.files().map(Files)
+    fn lends_ordinary_memory(&self) -> bool {
+        self.inner.lends_ordinary_memory()
     }
 
-    fn stream_window(&self) -> usize {
-        self.inner.stream_window()
-    }
-
-    fn postpone_races(&self, seconds: f64) -> PyResult<()> {
-        waiting::duration(seconds).map(|patience| self.inner.postpone_races(patience))
+    fn original_files(&self) -> Option<OriginalFiles> {
+        self.inner.original_files().map(OriginalFiles)
     }
 
     fn stats(&self) -> PyResult<Stats> {
@@ -94,24 +129,16 @@ impl Model {
     }
 
     /// `None` at the limit on requests.
-    fn try_request(this: &Bound<Self>) -> PyResult<Option<Request>> {
+    fn try_request(this: &Bound<Self>, options: Option<&RequestOptions>) -> PyResult<Option<Request>> {
         match this.get().inner.try_request() {
-            Ok(request) => Ok(Some(Request::new(this, request))),
+            Ok(request) => Request::new(this, request, options).map(Some),
             Err(error) if error.kind() == ErrorKind::Exhausted => Ok(None),
             Err(error) => Err(raise(error)),
         }
     }
 
-    fn request(this: &Bound<Self>, device: Option<String>) -> PyResult<Request> {
-        let (py, model) = (this.py(), &this.get().inner);
-        let has_room = match Self::try_request(this)? {
-            Some(request) if device.is_none() => return Ok(request),
-            other => other.is_some(),
-        };
-        let model = model.clone();
-        let acquire = move || device.map_or_else(|| model.request(), |device| model.request_on(&device));
-        let request = if has_room { py.detach(acquire).map_err(raise) } else { waiting::aside(py, acquire) };
-        Ok(Request::new(this, request?))
+    fn request(this: &Bound<Self>, options: Option<&RequestOptions>) -> PyResult<Request> {
+        Request::new(this, this.get().acquire(this.py())?, options)
     }
 
     fn take_turn(this: &Bound<Self>) -> Turn {
@@ -123,15 +150,15 @@ impl Model {
     /// Takes no more requests, and waits for those that have started, for at most this long.
     fn drain(&self, py: Python, seconds: f64) -> PyResult<()> {
         let has_drained = |time| self.inner.drain(time);
-        waiting::in_slices(py, waiting::duration(seconds)?, has_drained).map(drop)
+        waiting::within(py, waiting::duration(seconds)?, has_drained).map(drop)
     }
 
     /// Once it returns, nothing is computing, except on a device that can hang.
     fn close(&self, py: Python) {
         py.detach(|| {
             self.inner.close();
-            // A forked child has the count but not the threads, and its `stats` fails.
-            while self.callers.load(SeqCst) > 0 && self.inner.stats().is_ok() {
+            // A forked child has the count but not the threads.
+            while self.callers.load(SeqCst) > 0 && !self.is_forked() {
                 std::thread::sleep(Duration::from_millis(1));
             }
         });
@@ -147,20 +174,21 @@ impl Drop for Model {
     }
 }
 
-/// A model's files, held open.
 #[pyclass(frozen, module = "infermux._native")]
-pub struct Files(std::sync::Arc<infermux::internal::Files>);
+pub struct OriginalFiles(infermux::OriginalFiles);
 
 #[pymethods]
-impl Files {
+impl OriginalFiles {
     fn is_one_file(&self) -> bool {
         self.0.is_one_file()
     }
 
-    /// The folder is the caller's to remove.
-    fn copy_if_changed(&self, py: Python) -> PyResult<Option<(OsString, OsString)>> {
-        let copy = py.detach(|| self.0.copy_if_changed()).map_err(raise)?;
-        Ok(copy.map(|(folder, model)| (folder.keep().into(), model.into())))
+    fn are_unchanged(&self) -> bool {
+        self.0.are_unchanged()
+    }
+
+    fn copy_to(&self, py: Python, folder: PathBuf) -> PyResult<OsString> {
+        py.detach(|| self.0.copy_to(&folder)).map(Into::into).map_err(raise)
     }
 }
 
@@ -176,12 +204,12 @@ pub struct Turn {
 #[pymethods]
 impl Turn {
     /// The request, or else `None`, and `token` arrives in the inbox when it is time to ask again.
-    fn poll(&self, py: Python, inbox: &Inbox, token: u64) -> PyResult<Option<Request>> {
+    fn poll(&self, py: Python, inbox: &Inbox, token: u64, options: Option<&RequestOptions>) -> PyResult<Option<Request>> {
         let waker = inbox.waker(token);
         let polled = self.lock().as_mut().map(|future| future.as_mut().poll(&mut Context::from_waker(&waker)));
         let Some(Poll::Ready(request)) = polled else { return Ok(None) };
         self.leave();
-        Ok(Some(Request::new(self.model.bind(py), request.map_err(raise)?)))
+        Request::new(self.model.bind(py), request.map_err(raise)?, options).map(Some)
     }
 
     fn leave(&self) {

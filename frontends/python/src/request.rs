@@ -1,110 +1,146 @@
-//! One request, from lending to its end. Each array over a lent buffer holds this object, and so the lease.
+//! A request that is being filled.
 
-use crate::answer::{Answer, Hold};
+use crate::answer::Answer;
+use crate::arrays::{self, Plain};
 use crate::dlpack::DeviceTensor;
-use crate::inbox::Inbox;
 use crate::model::Model;
-use crate::{arrays, bad_request, raise, waiting};
-use infermux::{Completed, Failed, Frame, Pending, Tensor};
-use numpy::PyArray3;
+use crate::pending::Pending;
+use crate::{bad_request, raise, waiting};
+use infermux::{Frame, Tensor};
+use numpy::{PyArray3, PyArrayDescr};
 use pyo3::prelude::*;
-use std::pin::Pin;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use std::task::{Context, Poll};
-use std::time::Duration;
+use pyo3::sync::MutexExt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+#[pyclass(frozen, module = "infermux._native")]
+pub struct RequestOptions(pub infermux::RequestOptions);
+
+#[pymethods]
+impl RequestOptions {
+    #[new]
+    fn new(device: Option<String>, deadline: Option<f64>) -> PyResult<Self> {
+        let options = device.into_iter().fold(infermux::RequestOptions::new(), infermux::RequestOptions::device);
+        let deadline = deadline.map(waiting::duration).transpose()?;
+        Ok(Self(deadline.into_iter().fold(options, infermux::RequestOptions::deadline)))
+    }
+}
+
+/// Each array over a lent buffer holds one.
+#[pyclass(frozen, module = "infermux._native")]
+pub struct InputGuard(#[allow(dead_code, reason = "kept to be dropped")] infermux::InputGuard);
 
 #[pyclass(frozen, module = "infermux._native")]
 pub struct Request {
-    /// No Python code runs under this lock, and whoever holds it without the GIL gives it up before taking the GIL.
-    state: RwLock<State>,
-    copied_bytes: AtomicU64,
+    /// `None` once it has started.
+    filling: Mutex<Option<Filling>>,
     model: Py<Model>,
 }
 
-enum State {
-    /// With the inputs that have been lent, and their shapes. Another shape could move the buffer from under an array.
-    Filling(infermux::Request, Vec<(usize, Vec<usize>)>),
-    Running(Pending),
-    Ended(Result<Hold, Failed>),
-    Changing,
+struct Filling {
+    request: infermux::Request,
+    /// The inputs that Python has arrays over, and their shapes. Another shape could move a buffer from under its array.
+    lent: Vec<(usize, Vec<usize>)>,
+}
+
+fn started() -> infermux::Error {
+    bad_request("this request has been started: get another from model.request()")
+}
+
+/// Copies an array into the lent buffer of an input of its type.
+pub fn copy_in(request: &mut infermux::Request, index: usize, shape: &[usize], array: &Plain) -> infermux::Result<()> {
+    request.set_zeroing(false);
+    array.copy_to(request.input_bytes_mut(index, shape)?);
+    request.count_copied(array.bytes);
+    Ok(())
 }
 
 impl Request {
-    pub fn new(model: &Bound<Model>, request: infermux::Request) -> Self {
-        let state = RwLock::new(State::Filling(request, Vec::new()));
-        Self { state, copied_bytes: 0.into(), model: model.clone().unbind() }
+    pub fn new(
+        model: &Bound<Model>,
+        mut request: infermux::Request,
+        options: Option<&RequestOptions>,
+    ) -> PyResult<Self> {
+        options.map_or(Ok(()), |options| request.set_options(&options.0)).map_err(raise)?;
+        Ok(Self { filling: Mutex::new(Some(Filling { request, lent: Vec::new() })), model: model.clone().unbind() })
     }
 
-    fn read(&self) -> RwLockReadGuard<'_, State> {
-        self.state.read().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self, py: Python) -> MutexGuard<'_, Option<Filling>> {
+        self.filling.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write(&self) -> RwLockWriteGuard<'_, State> {
-        self.state.write().unwrap_or_else(PoisonError::into_inner)
+    /// For whoever starts it.
+    pub fn take(&self, py: Python) -> PyResult<infermux::Request> {
+        let filling = self.lock(py).take();
+        filling.map(|filling| filling.request).ok_or_else(|| raise(started()))
     }
 
-    fn fill<T>(
-        &self,
-        edit: impl FnOnce(&mut infermux::Request, &mut Vec<(usize, Vec<usize>)>) -> infermux::Result<T>,
-    ) -> PyResult<T> {
-        let result = match &mut *self.write() {
-            State::Filling(request, lent) => edit(request, lent),
-            _ => Err(bad_request("this request has been started: get another from model.request()")),
-        };
+    fn fill<T>(&self, py: Python, edit: impl FnOnce(&mut Filling) -> infermux::Result<T>) -> PyResult<T> {
+        let result = self.lock(py).as_mut().ok_or_else(started).and_then(edit);
         result.map_err(raise)
     }
 
-    fn begin(&self, start: impl FnOnce(infermux::Request) -> Pending) -> infermux::Result<()> {
-        let mut state = self.write();
-        match std::mem::replace(&mut *state, State::Changing) {
-            State::Filling(request, _) => *state = State::Running(start(request)),
-            other => {
-                *state = other;
-                return Err(bad_request("this request has been started already"));
-            }
-        }
-        if let copied @ 1.. = self.copied_bytes.load(SeqCst) {
-            self.model.get().inner.count_copied(copied);
-        }
-        Ok(())
+    fn name(&self, index: usize) -> &str {
+        let model = &self.model.get().inner;
+        model.inputs().iter().chain(model.optional_inputs()).nth(index).map_or("", |spec| spec.name())
     }
 
-    fn has_ended_within(&self, time: Duration) -> bool {
-        if let State::Running(pending) = &*self.read() { pending.wait_timeout(time) } else { true }
+    /// Returns whether Python has an array over this input.
+    fn check_shape(&self, filling: &Filling, index: usize, shape: &[usize]) -> infermux::Result<bool> {
+        match filling.lent.iter().find(|(other, _)| *other == index) {
+            Some((_, earlier)) if earlier != shape => Err(bad_request(format_args!(
+                "input {:?} has shape {earlier:?} already, not {shape:?}",
+                self.name(index)
+            ))),
+            earlier => Ok(earlier.is_some()),
+        }
     }
-}
-
-fn ended(answer: Result<Completed, Failed>) -> State {
-    State::Ended(answer.map(Hold::new))
 }
 
 #[pymethods]
 impl Request {
-    /// The address of an input's buffer, which is valid while this object lives.
-    fn lend(&self, index: usize, shape: Vec<usize>, zero: bool, for_copy: bool) -> PyResult<usize> {
-        self.fill(|request, lent| {
-            let earlier = lent.iter().find(|(other, _)| *other == index);
-            if let Some((_, earlier)) = earlier.filter(|(_, earlier)| *earlier != shape) {
-                let model = &self.model.get().inner;
-                let name = model.inputs().iter().chain(model.optional_inputs()).nth(index).map_or("", |it| it.name());
-                return Err(bad_request(format_args!("input {name:?} has shape {earlier:?} already, not {shape:?}")));
-            }
+    /// A guard, and the address of an input's buffer, which is valid while the guard lives.
+    fn lend(
+        &self,
+        py: Python,
+        index: usize,
+        shape: Vec<usize>,
+        zero: bool,
+        for_copy: bool,
+    ) -> PyResult<(InputGuard, usize)> {
+        self.fill(py, |filling| {
+            let is_lent = self.check_shape(filling, index, &shape)?;
+            let Filling { request, lent } = filling;
             request.set_zeroing(zero);
-            let bytes = request.input_bytes_mut(index, &shape)?;
-            if earlier.is_none() {
+            let buffer = request.input_bytes_mut(index, &shape)?;
+            let (address, bytes) = (buffer.as_mut_ptr().expose_provenance(), buffer.len());
+            request.count_copied(if for_copy { bytes } else { 0 });
+            if !is_lent {
                 lent.push((index, shape));
             }
-            self.copied_bytes.fetch_add(if for_copy { bytes.len() as u64 } else { 0 }, SeqCst);
-            Ok(bytes.as_mut_ptr().expose_provenance())
+            Ok((InputGuard(request.guard_inputs()), address))
         })
     }
 
-    fn set_strings(&self, index: usize, shape: Vec<usize>, strings: Vec<String>) -> PyResult<()> {
-        self.fill(|request, _| {
+    /// Copies an array in, and returns true, if it is dense, aligned and of this type, which is the input's.
+    fn set_array(
+        &self,
+        index: usize,
+        shape: Vec<usize>,
+        array: Bound<PyAny>,
+        dtype: &Bound<PyArrayDescr>,
+    ) -> PyResult<bool> {
+        let Some(array) = Plain::of(array, dtype) else { return Ok(false) };
+        self.fill(dtype.py(), |filling| {
+            self.check_shape(filling, index, &shape)?;
+            copy_in(&mut filling.request, index, &shape, &array).map(|()| true)
+        })
+    }
+
+    fn set_strings(&self, py: Python, index: usize, shape: Vec<usize>, strings: Vec<String>) -> PyResult<()> {
+        self.fill(py, |Filling { request, .. }| {
             let tensor = Tensor::from_strings(&shape, &strings)?;
-            let bytes = tensor.bytes().len() as u64;
-            request.set_input(index, tensor).inspect(|()| _ = self.copied_bytes.fetch_add(bytes, SeqCst))
+            let bytes = tensor.bytes().len();
+            request.set_input(index, tensor).map(|()| request.count_copied(bytes))
         })
     }
 
@@ -116,113 +152,41 @@ impl Request {
         pixels: &Bound<PyArray3<u8>>,
         chroma: Option<&Bound<PyArray3<u8>>>,
     ) -> PyResult<()> {
-        let name = || self.model.get().inner.inputs().get(index).map_or("", |spec| spec.name());
+        let (py, name) = (pixels.py(), self.name(index));
         let frame = arrays::plane(pixels).and_then(|first| match chroma {
-            Some(chroma) => Frame::of_planes(first, arrays::plane(chroma)?),
-            None => Frame::of_plane(color.parse()?, first),
+            Some(chroma) => Frame::from_nv12_planes(first, arrays::plane(chroma)?),
+            None => Frame::from_plane(color.parse()?, first),
         });
-        let frame = frame.map_err(|why| raise(why.about(format_args!("input {:?}", name()))))?;
-        let set = || match &mut *self.write() {
-            State::Filling(_, lent) if lent.iter().any(|(other, _)| *other == index) => Err(bad_request(format_args!(
-                "input {:?} has been lent as an array, and cannot be a frame too",
-                name()
-            ))),
-            State::Filling(request, _) => request.set_frame(index, &frame),
-            _ => Err(bad_request("this request has been started: get another from model.request()")),
-        };
-        pixels.py().detach(set).map_err(raise)
-    }
-
-    fn set_device_input(&self, index: usize, tensor: &DeviceTensor) -> PyResult<()> {
-        self.fill(|request, _| request.set_device_input(index, tensor.0.clone()))
-    }
-
-    fn keep_on_device(&self, index: usize) -> PyResult<()> {
-        self.fill(|request, _| request.keep_on_device(index))
-    }
-
-    fn set_deadline(&self, seconds: f64) -> PyResult<()> {
-        let deadline = waiting::duration(seconds)?;
-        self.fill(|request, _| {
-            request.set_deadline(deadline);
-            Ok(())
+        let frame = frame.map_err(|why| raise(why.about(format_args!("input {name:?}"))))?;
+        self.fill(py, |Filling { request, lent }| match lent.iter().any(|(other, _)| *other == index) {
+            true => Err(bad_request(format_args!("input {name:?} has been lent as an array, and cannot be a frame too"))),
+            false => py.detach(|| request.set_frame(index, &frame)),
         })
     }
 
-    fn start(&self) -> PyResult<()> {
-        self.begin(infermux::Request::start).map_err(raise)
+    fn set_device_input(&self, py: Python, index: usize, tensor: &DeviceTensor) -> PyResult<()> {
+        self.fill(py, |filling| filling.request.set_device_input(index, tensor.0.clone()))
     }
 
-    /// Starts it, and never on this thread.
-    fn start_elsewhere(&self) -> PyResult<()> {
-        self.begin(infermux::Request::start_elsewhere).map_err(raise)
+    fn keep_on_device(&self, py: Python, index: usize) -> PyResult<()> {
+        self.fill(py, |filling| filling.request.keep_on_device(index))
     }
 
-    /// Starts it, and cancels `older` if that is still waiting for a device. Returns whether it did.
-    fn start_in_place_of(&self, older: &Self) -> PyResult<bool> {
-        let mut has_replaced = false;
-        let started = self.begin(|request| match &*older.read() {
-            State::Running(older) => {
-                let (pending, replaced) = request.start_in_place_of(older);
-                has_replaced = replaced;
-                pending
-            }
-            _ => request.start(),
-        });
-        started.map(|()| has_replaced).map_err(raise)
+    fn set_options(&self, py: Python, options: &RequestOptions) -> PyResult<()> {
+        self.fill(py, |filling| filling.request.set_options(&options.0))
     }
 
-    /// Starts it, on this thread if its device allows.
-    fn start_here(&self, py: Python) -> PyResult<()> {
-        let callers = &self.model.get().callers;
-        let started = py.detach(|| {
-            callers.fetch_add(1, SeqCst);
-            let started = self.begin(infermux::Request::start_here);
-            callers.fetch_sub(1, SeqCst);
-            started
-        });
-        started.map_err(raise)
+    /// Gives the lease back, unless it has started.
+    fn discard(&self, py: Python) {
+        self.lock(py).take();
     }
 
-    /// Whether it ended in time.
-    fn wait(&self, py: Python, seconds: f64) -> PyResult<bool> {
-        let timeout = waiting::duration(seconds)?;
-        match self.has_ended_within(Duration::ZERO) {
-            false if !timeout.is_zero() => waiting::in_slices(py, timeout, |slice| self.has_ended_within(slice)),
-            has_ended => Ok(has_ended),
-        }
+    fn start(&self, py: Python) -> PyResult<Pending> {
+        Ok(Pending::new(self.take(py)?.start(), self.model.clone_ref(py)))
     }
 
-    /// Whether it has ended. If not, `token` arrives in the inbox when it does.
-    fn poll(&self, inbox: &Inbox, token: u64) -> bool {
-        let mut state = self.write();
-        let State::Running(pending) = &mut *state else { return true };
-        let Poll::Ready(answer) = Pin::new(pending).poll(&mut Context::from_waker(&inbox.waker(token))) else {
-            return false;
-        };
-        *state = ended(answer);
-        true
-    }
-
-    fn cancel(&self) {
-        if let State::Running(pending) = &*self.read() {
-            pending.cancel();
-        }
-    }
-
-    /// Only once it has ended.
-    fn answer(&self) -> PyResult<Answer> {
-        let mut state = self.write();
-        *state = match std::mem::replace(&mut *state, State::Changing) {
-            State::Running(pending) if pending.is_done() => ended(pending.wait()),
-            other => other,
-        };
-        let answer = match &*state {
-            State::Ended(Ok(hold)) => Ok(hold.answer(self.copied_bytes.load(SeqCst), self.model.get().inner.inputs())),
-            State::Ended(Err(failed)) => Err(failed.error().clone()),
-            _ => Err(bad_request("this request has not ended")),
-        };
-        drop(state);
-        answer.map_err(raise)
+    fn run(&self, py: Python, on_calling_thread: bool) -> PyResult<Answer> {
+        let model = self.model.get();
+        model.run(py, self.take(py)?, on_calling_thread, || Ok(())).map(|done| Answer::new(done, &model.inner))
     }
 }

@@ -3,8 +3,12 @@
 use infermux::{Error, ErrorKind};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 pub const SLICE: Duration = Duration::from_millis(50);
@@ -19,18 +23,47 @@ pub fn duration(seconds: f64) -> PyResult<Duration> {
     }
 }
 
-/// Calls `wait` with short times until it returns true, and says whether it did so within `timeout`.
-pub fn in_slices(py: Python, timeout: Duration, wait: impl Fn(Duration) -> bool + Sync) -> PyResult<bool> {
+/// Calls `wait` with short times until it gives something, or `timeout` has passed.
+pub fn until<T: Send>(
+    py: Python,
+    timeout: Duration,
+    wait: impl Fn(Duration) -> Option<T> + Sync,
+) -> PyResult<Option<T>> {
     let began = Instant::now();
     loop {
         let left = timeout.saturating_sub(began.elapsed());
-        if py.detach(|| wait(left.min(SLICE))) {
-            return Ok(true);
+        if let Some(found) = py.detach(|| wait(left.min(SLICE))) {
+            return Ok(Some(found));
         }
         py.check_signals()?;
         if left <= SLICE {
-            return Ok(false);
+            return Ok(None);
         }
+    }
+}
+
+/// Calls `wait` with short times until it returns true, and says whether it did so within `timeout`.
+pub fn within(py: Python, timeout: Duration, wait: impl Fn(Duration) -> bool + Sync) -> PyResult<bool> {
+    Ok(until(py, timeout, |slice| wait(slice).then_some(()))?.is_some())
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Runs a future on this thread. Ctrl-C drops it.
+pub fn block_on<T>(py: Python, future: impl Future<Output = T>) -> PyResult<T> {
+    let (mut future, waker) = (pin!(future), Waker::from(Arc::new(Unpark(std::thread::current()))));
+    loop {
+        if let Poll::Ready(value) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return Ok(value);
+        }
+        py.detach(|| std::thread::park_timeout(SLICE));
+        py.check_signals()?;
     }
 }
 

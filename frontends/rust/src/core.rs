@@ -78,8 +78,7 @@ impl CoreBuilder {
     }
 
     /// Also looks for ONNX Runtime and the other engines in this folder, after the folders of plugins.
-    #[doc(hidden)]
-    pub fn onnxruntime_folder(mut self, folder: impl AsRef<Path>) -> Self {
+    pub fn engine_folder(mut self, folder: impl AsRef<Path>) -> Self {
         self.packages.push(folder.as_ref().into());
         self
     }
@@ -89,8 +88,8 @@ impl CoreBuilder {
         Ok(Core { machine: self.machine()?, process: Process::current() })
     }
 
-    /// As [`build`](Self::build), but it is the one that an equal call has made, while that is in use.
-    #[doc(hidden)]
+    /// As [`build`](Self::build), but equal calls get the same `Core` for as long as it is in use. Parts of a program
+    /// that know nothing of one another then share the devices fairly.
     pub fn shared(self) -> Result<Core> {
         let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
         let recipe = shared::Recipe {
@@ -174,9 +173,8 @@ impl Core {
         Ok(self.machine.registry().families().flat_map(of_family).collect())
     }
 
-    /// These families' own devices. It opens no other engine.
-    #[doc(hidden)]
-    pub fn available(&self, families: &[&str]) -> Result<Vec<DeviceInfo>> {
+    /// The available devices of these families. Unlike [`devices`](Self::devices), it opens no other engine.
+    pub fn devices_of(&self, families: &[&str]) -> Result<Vec<DeviceInfo>> {
         self.process.check()?;
         let registry = self.machine.registry();
         registry.list_at_once(families.iter().copied());

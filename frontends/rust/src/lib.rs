@@ -38,15 +38,15 @@ struct Manual;
 
 pub use crate::core::{Core, CoreBuilder, DeviceInfo};
 pub use half::{bf16, f16};
-pub use infermux_frames::{Color, Filter, Frame, Placement, Preprocess, Resize};
+pub use infermux_frames::{Color, Filter, Frame, Placement, Plane, Preprocess, Resize};
 pub use infermux_multi::{
-    Change, CompileOptions, Completed, CoreStats, DeviceEvent, DeviceState, DeviceStats, Failed, Model, ModelFiles,
-    OptionInfo, OptionKind, Overflow, Pending, Policy, Priority, Race, Request, RequestOptions, Stats, StreamReceiver,
-    StreamSender, TensorKey,
+    Change, CompileOptions, Completed, CoreStats, DeviceEvent, DeviceState, DeviceStats, Failed, InputGuard, Model, ModelFiles,
+    OptionInfo, OptionKind, OriginalFiles, Overflow, Pending, Pipeline, Place, Policy, Priority, Queue, Race, Request, RequestOptions, Stats, StreamReceiver, StreamSender, TensorKey,
 };
-pub use infermux_runtime::{DeviceTensor, Tensor};
+pub use infermux_onnx::Metadata;
+pub use infermux_runtime::{DeviceTensor, Tensor, was_forked_while_compiling};
 pub use infermux_types::{
-    DType, DeviceKind, Dim, Element, Error, ErrorKind, Hint, Location, Nested, Phases, Quantization, Result, TensorSpec,
+    DType, DeviceKind, Dim, Element, Error, ErrorKind, Hint, Location, MAX_RANK, Nested, Phases, Quantization, Result, TensorSpec,
 };
 
 /// What the command and the other languages need beyond the public interface. It may change in any release.
@@ -54,11 +54,10 @@ pub use infermux_types::{
 pub mod internal {
     pub use crate::conform::{locate_plugin, start_plugin};
     pub use infermux_frames::{MAX_PIXELS, Plane, Target};
-    pub use infermux_multi::Files;
     pub use infermux_onnx::{Metadata, quantization_of, read_signature};
     pub use infermux_runtime::{Origin, was_forked_while_compiling};
     pub use infermux_types::text::{decode as decode_text, quote_line};
-    pub use infermux_types::{DeviceName, MAX_RANK, NamedShapes};
+    pub use infermux_types::{DeviceName, NamedShapes};
 
     /// Never returns if this process was started as the child of an isolated device.
     pub fn serve_if_isolated_child() {

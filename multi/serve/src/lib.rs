@@ -36,13 +36,16 @@ mod workers;
 pub use api::*;
 pub use machine::Machine;
 pub use report::*;
-pub use setup::{CompileOptions, ModelFiles, OptionInfo, OptionKind, Policy, Priority, Stated};
-#[doc(hidden)]
-pub use setup::{Files, GraphTraits};
+pub use setup::{CompileOptions, GraphTraits, ModelFiles, OptionInfo, OptionKind, Policy, Priority, Stated};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// The names that this plugin answers to. OpenVINO's users know it as `AUTO`.
 pub const NAMES: [&str; 2] = ["MULTI", "AUTO"];
+
+/// A race costs about 0.3 s and six times the first compile. A drop-in session waits until that is a twentieth of its work.
+const DROP_IN_DELAY: Duration = Duration::from_secs(6);
+const DROP_IN_DELAY_IN_COMPILES: u32 = 120;
 
 /// Compiles a model for the devices that a device string names. `read` knows the formats of model files, and is
 /// told whether batching is on.
@@ -53,7 +56,12 @@ pub fn compile(
     options: CompileOptions,
     read: fn(&std::path::Path, bool) -> Stated,
 ) -> infermux_types::Result<Model> {
+    let (began, is_drop_in) = (Instant::now(), options.is_drop_in);
     let lineup = setup::Lineup::choose(machine.registry(), files, devices, &options, read)?;
     let model = Model::new(loading::LoadedModel::new(machine, lineup, options)?);
-    model.loaded().compile().map(|()| model)
+    model.loaded().compile()?;
+    if is_drop_in {
+        model.loaded().queue.postpone_races(DROP_IN_DELAY + DROP_IN_DELAY_IN_COMPILES * began.elapsed());
+    }
+    Ok(model)
 }

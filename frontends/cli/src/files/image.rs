@@ -61,11 +61,11 @@ impl ImageInput {
             });
         }
         let holds_16_bits = matches!(self.dtype, DType::U16 | DType::I32 | DType::U32 | DType::I64 | DType::U64);
-        Frame::deep(width, height, deep, holds_16_bits || self.preset.is_levels && self.dtype.size() > 2)
+        Frame::rgb16(width, height, deep, holds_16_bits || self.preset.is_levels && self.dtype.size() > 2)
     }
 
     pub fn lend(&self, image: &DynamicImage, request: &mut Request) -> infermux::Result<()> {
-        request.set_frame_as(0, &self.frame(image)?, &self.target)
+        request.set_frame_with(0, &self.frame(image)?, self.preset.preprocess)
     }
 
     /// For an input that is used again and again.

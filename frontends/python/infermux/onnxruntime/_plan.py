@@ -1,7 +1,6 @@
 """How a session's arguments become a compiled model. A forked child follows the same plan again."""
 
 import os
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,9 +17,6 @@ from ._source import Source
 
 _FOR_CORE = {"simulate", "plugin_paths"}
 OWN_KEYWORDS = {*_FOR_CORE, *OPTIONS, "devices", "files", "on_event"}
-
-# A race costs the program about 0.3 s and six times the first compile. It waits until that is a twentieth of its work.
-_PATIENCE_SECONDS, _PATIENCE_IN_COMPILES = 6.0, 120
 
 
 class Plan:
@@ -60,15 +56,13 @@ class Plan:
         devices = self._devices or _providers.device_string(
             core, self.providers, self.options, can_hand_over=self.can_hand_over
         )
-        began = time.monotonic()
         with self.source.as_at_first() as source:
             model = core._compile_model(source, devices, (settings, not self._devices), **own)
         if self._devices and (option := self.options.needs_onnx_runtime):
             others = [it.name for it in model.stats().devices if not _providers.follows_options(it.name)]
             if others:
                 logger.warning("%s was asked for by name, but does not follow %s", ", ".join(others), option)
-        self.source.hold(model._handle.files())
-        model._handle.postpone_races(_PATIENCE_SECONDS + _PATIENCE_IN_COMPILES * (time.monotonic() - began))
+        self.source.hold(model._handle.original_files())
         return model
 
     def open_theirs(self) -> Any:

@@ -14,7 +14,7 @@ from .. import _exit, _native
 from .._errors import BadRequestError, CancelledError, Error, ForkedError, UnsupportedError
 from .._log import logger
 from .._model import Model
-from .._result import Result, _opened
+from .._result import _opened
 from . import _feeds, _original, _providers, _recording
 from ._binding import IOBinding
 from ._described import ModelMetadata, NodeArg
@@ -33,8 +33,6 @@ _ASYNC_THREADS = 64
 _THEIRS = ("_sess", "_input_meminfos", "_output_meminfos", "_input_epdevices", "_profiling_start_time_ns")
 # How ONNX Runtime begins to tell of a node that failed.
 _NODE_FAILED = "Non-zero status code"
-# How often a run looks at its terminate flag.
-_WATCH_SECONDS = 0.05
 
 _lock = threading.RLock()
 
@@ -132,7 +130,7 @@ class InferenceSession(_Base, metaclass=_Kind):
 
     def _adopt(self, model: Model) -> None:
         inputs, outputs = [(spec.name, spec.dtype) for spec in model.inputs], [spec.dtype for spec in model.outputs]
-        self._model, self._runner = model, _native.Runner(model._handle, inputs, outputs, _opened)
+        self._model, self._handle = model, _native.Session(model._handle, inputs, outputs, _opened)
         self._process = os.getpid()
 
     @property
@@ -151,7 +149,7 @@ class InferenceSession(_Base, metaclass=_Kind):
         wanted = self._find(output_names) if output_names else self._all
         if run_options is None and not self._is_stricter:
             try:
-                if (outputs := self._runner.run(wanted, input_feed, None)) is not None:
+                if (outputs := self._handle.run(wanted, input_feed, None)) is not None:
                     return outputs
             except ForkedError:
                 pass
@@ -176,13 +174,11 @@ class InferenceSession(_Base, metaclass=_Kind):
             raise CancelledError("the run's terminate flag is set")
         if options is not None and _recording.calls_on(options):
             raise UnsupportedError("infermux does not follow RunOptions.add_active_adapter")
-        if not self._is_stricter and (outputs := self._runner.run(wanted, feed, options)) is not None:
+        if not self._is_stricter and (outputs := self._handle.run(wanted, feed, options)) is not None:
             return outputs
         arrays = _feeds.check(feed, model, self._described)
-        if not model._inputs.colors and (outputs := self._runner.run(wanted, arrays, options)) is not None:
-            return outputs
-        result = model(arrays) if options is None else _run_until_terminated(model, arrays, options)
-        return [copy.deepcopy(result[index]) for index in wanted]
+        outputs = None if model._inputs.colors else self._handle.run(wanted, arrays, options)
+        return outputs or self._handle.run(wanted, model.request()._fill(arrays), options) or []
 
     def _recover(self, error: Error, names: Sequence[str] | None, feed: Mapping[str, Any], options: Any) -> list[Any]:
         """Raises what ONNX Runtime would, unless the fault is infermux's, and ONNX Runtime may have the call."""
@@ -330,19 +326,6 @@ class InferenceSession(_Base, metaclass=_Kind):
 
     def __repr__(self) -> str:
         return f"<infermux.InferenceSession of {name_of(vars(self).get('_model_path'))}>"
-
-
-def _run_until_terminated(model: Model, inputs: Mapping[str, Any], options: Any) -> Result:
-    pending = model.request()._fill(inputs)._hand_over()
-    try:
-        pending._open().start_elsewhere()
-        while not pending._open().wait(_WATCH_SECONDS):
-            if options.terminate:
-                raise CancelledError("the run's terminate flag was set")
-        return pending.wait()
-    except BaseException:
-        pending._abandon()
-        raise
 
 
 def announce(session: InferenceSession) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import shutil
+import tempfile
 from collections.abc import Iterator
 
 from .. import _native
@@ -17,7 +17,7 @@ class Source:
     def __init__(self, given: object) -> None:
         self.contents = given if isinstance(given, bytes) else None
         self.path = os.fsdecode(given) if isinstance(given, (str, os.PathLike)) else None
-        self._files: _native.Files | None = None
+        self._files: _native.OriginalFiles | None = None
         self._kept: bytes | None = None
         if self.path is not None:
             self._absolute = os.path.join(os.getcwd(), self.path)
@@ -31,25 +31,22 @@ class Source:
         elif self.contents is None:
             raise TypeError(f"the model must be the path of a file, or bytes, not {type(given).__name__}")
 
-    def hold(self, files: _native.Files | None) -> None:
+    def hold(self, files: _native.OriginalFiles | None) -> None:
         """Only the first that it is given are the files that it names."""
         self._files = self._files or files
 
     @contextlib.contextmanager
     def as_at_first(self) -> Iterator[str | bytes]:
         """Its path, while that leads to the same files, or else a passing copy of them."""
-        if self.contents is not None or self._files is None:
+        if self.contents is not None or self._files is None or self._files.are_unchanged():
             yield self._absolute if self.contents is None else self.contents
             return
-        try:
-            copy = self._files.copy_if_changed()
-        except BadModelError:
-            if self._kept is None or not self._files.is_one_file():
-                raise
-            yield self._kept
-            return
-        try:
-            yield copy[1] if copy else self._absolute
-        finally:
-            if copy:
-                shutil.rmtree(copy[0], ignore_errors=True)
+        with contextlib.ExitStack() as stack:
+            try:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="infermux-"))
+                source: str | bytes = self._files.copy_to(folder)
+            except (BadModelError, OSError):
+                if self._kept is None or not self._files.is_one_file():
+                    raise
+                source = self._kept
+            yield source

@@ -45,13 +45,7 @@ impl Completed {
     #[inline]
     fn check_memory(&self) -> Result<()> {
         let process = self.model().process;
-        if process.forked() && self.may_be_shared() { process.check() } else { Ok(()) }
-    }
-
-    /// Whether a forked child may share its memory.
-    #[doc(hidden)]
-    pub fn may_be_shared(&self) -> bool {
-        !self.model().lends_ordinary_memory()
+        if process.forked() && !self.model().lends_ordinary_memory() { process.check() } else { Ok(()) }
     }
 
     #[inline]
@@ -108,8 +102,8 @@ impl Completed {
             .map_or(Ok(tensor), |location| Err(error!(BadRequest, "input {:?} is in {location}", spec.name())))
     }
 
-    /// Gives back the lent inputs, and the place under the limit on requests.
-    #[doc(hidden)]
+    /// Gives back the inputs, so that keeping the outputs no longer counts towards the limit on requests. After that,
+    /// [`input`](Self::input) and [`placement`](Self::placement) give nothing.
     pub fn release_inputs(&mut self) {
         self.0.lease.release();
     }
@@ -147,7 +141,13 @@ impl Completed {
 
     /// The bytes that were copied or converted between the application's memory and a device's buffers.
     pub fn copied_bytes(&self) -> u64 {
-        self.run().copied_bytes
+        self.run().copied_bytes + self.0.lease.copied_by_caller
+    }
+
+    /// As [`Request::count_copied`](crate::Request::count_copied), for bytes that were copied out of the outputs.
+    #[inline]
+    pub fn count_copied(&mut self, bytes: usize) {
+        self.0.lease.count_copied(bytes);
     }
 
     /// The time from its start to its answer.

@@ -3,7 +3,7 @@
 use super::{Completed, Request, TensorKey};
 use crate::buffers::Input;
 use crate::workers::Reading;
-use infermux_frames::{Form, Frame, Placement, Target};
+use infermux_frames::{Form, Frame, Placement, Preprocess, Target};
 use infermux_runtime::spin::Computing;
 use infermux_types::{Result, bail};
 
@@ -16,12 +16,16 @@ impl Request {
         let Some(&Some(target)) = interface.frames.get(index) else {
             bail!(BadRequest, "input {:?} takes no frames: compile the model with preprocess for it", spec.name());
         };
-        self.set_frame_as(index, frame, &target)
+        self.draw(index, frame, &target)
     }
 
-    /// `target` is of this input.
-    #[doc(hidden)]
-    pub fn set_frame_as(&mut self, index: usize, frame: &Frame, target: &Target) -> Result<()> {
+    /// As [`set_frame`](Self::set_frame), with preprocessing that is chosen for this frame alone.
+    pub fn set_frame_with(&mut self, input: impl TensorKey, frame: &Frame, preprocess: Preprocess) -> Result<()> {
+        let (index, spec) = self.hold.model.described().interface().input(input)?;
+        self.draw(index, frame, &Target::new(spec, preprocess)?)
+    }
+
+    fn draw(&mut self, index: usize, frame: &Frame, target: &Target) -> Result<()> {
         let (shape, drawing) = target.plan(frame)?;
         // Drawing writes all of it.
         self.lend(index, Some(&shape), false, |_| Ok(()))?;

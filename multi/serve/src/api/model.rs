@@ -86,18 +86,6 @@ impl Model {
         self.live().map(|model| model.queue.stats())
     }
 
-    /// Adds to `copied_bytes` what a front end has itself copied into lent buffers.
-    #[doc(hidden)]
-    pub fn count_copied(&self, bytes: u64) {
-        self.live().into_iter().for_each(|model| model.queue.count_copied(bytes));
-    }
-
-    /// Has the processor compute for this long before each race among its engines.
-    #[doc(hidden)]
-    pub fn postpone_races(&self, patience: Duration) {
-        self.live().into_iter().for_each(|model| model.queue.postpone_races(patience));
-    }
-
     /// Gives a device, or a family, no new requests. Those that only it may run wait until it is resumed.
     pub fn pause(&self, device: &str) -> Result<()> {
         self.set_paused(device, true)
@@ -130,31 +118,19 @@ impl Model {
         }
     }
 
-    /// Takes no more requests, and returns whether those that have started ended within `time`.
-    #[doc(hidden)]
+    /// Takes no more requests, and returns whether those that have started ended within `time`. It cancels
+    /// nothing, and may be called again.
     pub fn drain(&self, time: Duration) -> bool {
         self.live().map_or(true, |model| model.drain(time))
     }
 
-    /// Those of the common model.
-    #[doc(hidden)]
-    pub fn files(&self) -> Option<Arc<crate::Files>> {
-        self.loaded()
-            .described()
-            .candidates
-            .iter()
-            .find(|candidate| candidate.has_common_file)
-            .map(|it| it.files.clone())
-    }
-
-    /// Whether every device computes in this process, on memory that is like any other.
-    #[doc(hidden)]
+    /// Whether every device computes in this process, on memory that is like any other. Otherwise results may lie
+    /// in memory that is scarce, or that a forked child would share with its parent.
     pub fn lends_ordinary_memory(&self) -> bool {
         self.loaded().described().lends_ordinary_memory()
     }
 
     /// Cancels every request, and then waits as a drop does. It is for a process that is about to exit.
-    #[doc(hidden)]
     pub fn close(&self) {
         if let Ok(model) = self.live() {
             model.shut_down(Some(Duration::ZERO), true);

@@ -1,7 +1,6 @@
 use super::hold::Hold;
 use super::{Completed, Failed};
 use crate::buffers::Ending;
-use crate::loading::LoadedModel;
 use crate::setup::Description;
 use crate::sync::Completion;
 use infermux_runtime::spin::SHORT;
@@ -42,10 +41,6 @@ pub struct Pending {
 impl Pending {
     pub(super) fn new(hold: Hold, id: Option<RequestId>, completion: Arc<Completion<Ending>>) -> Self {
         Self { hold, id, completion: Some(completion) }
-    }
-
-    pub(super) fn belongs_to(&self, model: &Arc<LoadedModel>) -> bool {
-        Arc::ptr_eq(&self.hold.model, model)
     }
 
     #[inline]

@@ -181,6 +181,13 @@ impl Request {
         }
     }
 
+    /// Adds bytes that the caller has copied into lent buffers to [`Completed::copied_bytes`] and to the statistics. It
+    /// is for a front end, which copies on its own users' behalf.
+    #[inline]
+    pub fn count_copied(&mut self, bytes: usize) {
+        self.submission.lease.count_copied(bytes);
+    }
+
     /// Uses the application's own tensor as an input. A device that cannot read it where it lies gets a copy, which
     /// the result counts. Pass an `Arc` to keep the tensor.
     pub fn set_input(&mut self, input: impl TensorKey, tensor: impl Into<Arc<Tensor>>) -> Result<()> {
@@ -271,26 +278,6 @@ impl Request {
     #[inline]
     pub fn run(self) -> Result<Completed, Failed> {
         self.submit(None, true).0.wait()
-    }
-
-    /// As [`run`](Self::run), but leaves the waiting, if there is any, to the caller.
-    #[doc(hidden)]
-    pub fn start_here(self) -> Pending {
-        self.submit(None, true).0
-    }
-
-    /// As [`start`](Self::start), but it never runs on this thread, which stays free to cancel it.
-    #[doc(hidden)]
-    pub fn start_elsewhere(mut self) -> Pending {
-        self.submission.may_run_here = false;
-        self.start()
-    }
-
-    /// Starts it, and cancels `older` if that is still waiting for a device. Also returns whether it did.
-    #[doc(hidden)]
-    pub fn start_in_place_of(self, older: &Pending) -> (Pending, bool) {
-        let replaces = older.id.filter(|_| older.belongs_to(&self.hold.model));
-        self.submit(replaces, false)
     }
 
     /// Also returns whether it took the place of `replaces`.

@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
 /// What a stream does when frames come faster than they can be answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,8 @@ struct State {
     frames: VecDeque<(u64, Pending)>,
     /// The frame that the receiver is waiting on was replaced.
     skip: Option<u64>,
+    sent: u64,
+    latest: Option<RequestId>,
     hung_up: bool,
 }
 
@@ -52,14 +56,14 @@ pub struct StreamSender {
     shared: Arc<Shared>,
     model: Model,
     overflow: Overflow,
-    sent: u64,
-    latest: Option<RequestId>,
 }
 
 /// The end that results come out of, in order, each with the number that [`StreamSender::send`] returned. It ends
-/// when the sender has been dropped and every frame has come out.
+/// when the sender has been closed or dropped, and every frame has come out.
 pub struct StreamReceiver {
     shared: Arc<Shared>,
+    /// The frame that it is waiting on, whose result no newer frame can push out.
+    awaited: Option<(u64, Pending)>,
     /// Keeps the model serving.
     _model: Model,
     told_of_fork: bool,
@@ -71,48 +75,69 @@ impl Model {
         let process = self.loaded().described().process;
         let shared =
             Arc::new(Shared { state: Mutex::default(), changed: Condvar::new(), dropped: AtomicU64::new(0), process });
-        let sender = StreamSender { shared: shared.clone(), model: self.clone(), overflow, sent: 0, latest: None };
-        (sender, StreamReceiver { shared, _model: self.clone(), told_of_fork: false })
-    }
-
-    /// How many frames a stream may hold: half the leases at most, so that one that nobody reads leaves some for the
-    /// others, and for its own next frame.
-    #[doc(hidden)]
-    pub fn stream_window(&self) -> usize {
-        self.depth().min(self.loaded().lender.permits.limit() / 2).max(1)
+        let sender = StreamSender { shared: shared.clone(), model: self.clone(), overflow };
+        (sender, StreamReceiver { shared, awaited: None, _model: self.clone(), told_of_fork: false })
     }
 }
 
 impl StreamSender {
+    /// How many frames a stream may hold: half the leases at most, so that one that nobody reads leaves some for the
+    /// others, and for its own next frame.
+    fn window(&self) -> usize {
+        self.model.depth().min(self.model.loaded().lender.permits.limit() / 2).max(1)
+    }
+
     /// Starts a request of this model as the stream's next frame, and returns its number, counting from 0.
     pub fn send(&mut self, request: Request) -> Result<u64> {
+        self.wait_for_room(Duration::MAX);
+        self.send_now(request)
+    }
+
+    /// The first half of [`send`](Self::send). It blocks for at most `timeout`, and returns whether `send` would now
+    /// return at once, as it always does under [`Overflow::KeepNewest`].
+    pub fn wait_for_room(&self, timeout: Duration) -> bool {
+        if self.overflow != Overflow::Wait || self.shared.process.forked() {
+            return true;
+        }
+        let window = self.window();
+        let is_full = |state: &mut State| state.frames.len() >= window && !state.hung_up;
+        let waited = self.shared.changed.wait_timeout_while(lock(&self.shared.state), timeout, is_full);
+        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+
+    /// The second half of [`send`](Self::send). It never waits, even if the stream is full.
+    pub fn send_now(&self, request: Request) -> Result<u64> {
         self.shared.process.check()?;
         if !request.belongs_to(self.model.loaded()) {
             bail!(BadRequest, "the request is of another model than the stream");
         }
-        let window = self.model.stream_window();
-        let waits = self.overflow == Overflow::Wait;
-        let waiting = self
-            .shared
-            .changed
-            .wait_while(lock(&self.shared.state), |state| waits && state.frames.len() >= window && !state.hung_up);
-        let mut state = waiting.unwrap_or_else(PoisonError::into_inner);
+        let (window, drops) = (self.window(), self.overflow == Overflow::KeepNewest);
+        let mut state = lock(&self.shared.state);
         if state.hung_up {
-            bail!(Cancelled, "the stream's receiver has been dropped");
+            bail!(Cancelled, "the stream is closed, or its receiver has been dropped");
         }
-        let (pending, replaced) = request.submit(self.latest.filter(|_| !waits), false);
-        if replaced && state.frames.pop_back().is_none() {
-            state.skip = Some(self.sent - 1);
+        let number = state.sent;
+        let (pending, replaced) = request.submit(state.latest.filter(|_| drops), false);
+        let cancelled = replaced.then(|| state.frames.pop_back()).flatten();
+        if replaced && cancelled.is_none() {
+            state.skip = Some(number - 1);
         }
         let unread =
-            state.frames.iter().position(|(_, frame)| !waits && state.frames.len() >= window && frame.is_done());
+            state.frames.iter().position(|(_, frame)| drops && state.frames.len() >= window && frame.is_done());
         let unread = unread.and_then(|oldest| state.frames.remove(oldest));
         self.shared.dropped.fetch_add(u64::from(replaced) + u64::from(unread.is_some()), Relaxed);
-        self.latest = pending.id;
-        state.frames.push_back((self.sent, pending));
-        self.sent += 1;
+        state.latest = pending.id;
+        state.frames.push_back((number, pending));
+        state.sent += 1;
+        // Dropping a frame drops its inputs, which may run the application's code.
+        drop(state);
         self.shared.changed.notify_all();
-        Ok(self.sent - 1)
+        Ok(number)
+    }
+
+    /// Takes no more frames, as dropping it does. Those that were sent still come out.
+    pub fn close(&self) {
+        self.shared.hang_up(false);
     }
 
     /// How many frames have given way to newer ones.
@@ -122,6 +147,34 @@ impl StreamSender {
 }
 
 impl StreamReceiver {
+    /// As `next`, but it gives `Poll::Pending` once it has blocked for `timeout`. No frame is lost by that.
+    pub fn next_timeout(&mut self, timeout: Duration) -> Poll<Option<<Self as Iterator>::Item>> {
+        if let Err(forked) = self.shared.process.check() {
+            return Poll::Ready((!std::mem::replace(&mut self.told_of_fork, true)).then(|| (0, Err(forked.into()))));
+        }
+        let began = Instant::now();
+        let left = || timeout.saturating_sub(began.elapsed());
+        loop {
+            if self.awaited.is_none() {
+                let is_idle = |state: &mut State| state.frames.is_empty() && !state.hung_up;
+                let waited = self.shared.changed.wait_timeout_while(lock(&self.shared.state), left(), is_idle);
+                let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
+                self.awaited = state.frames.pop_front();
+                if self.awaited.is_none() {
+                    return if state.hung_up { Poll::Ready(None) } else { Poll::Pending };
+                }
+                drop(state);
+                self.shared.changed.notify_all();
+            }
+            let Some((number, frame)) = self.awaited.take_if(|(_, frame)| frame.wait_timeout(left())) else {
+                return Poll::Pending;
+            };
+            if lock(&self.shared.state).skip != Some(number) {
+                return Poll::Ready(Some((number, frame.wait())));
+            }
+        }
+    }
+
     /// How many frames have given way to newer ones.
     pub fn dropped(&self) -> u64 {
         self.shared.dropped.load(Relaxed)
@@ -133,18 +186,8 @@ impl Iterator for StreamReceiver {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            if let Err(forked) = self.shared.process.check() {
-                return (!std::mem::replace(&mut self.told_of_fork, true)).then(|| (0, Err(forked.into())));
-            }
-            let waiting = self
-                .shared
-                .changed
-                .wait_while(lock(&self.shared.state), |state| state.frames.is_empty() && !state.hung_up);
-            let (number, pending) = waiting.unwrap_or_else(PoisonError::into_inner).frames.pop_front()?;
-            self.shared.changed.notify_all();
-            let answer = pending.wait();
-            if lock(&self.shared.state).skip != Some(number) {
-                return Some((number, answer));
+            if let Poll::Ready(next) = self.next_timeout(Duration::MAX) {
+                return next;
             }
         }
     }
@@ -166,19 +209,20 @@ impl Shared {
 
 impl Drop for StreamSender {
     fn drop(&mut self) {
-        self.shared.hang_up(false);
+        self.close();
     }
 }
 
 impl Drop for StreamReceiver {
     fn drop(&mut self) {
         self.shared.hang_up(true);
+        self.awaited.iter().for_each(|(_, frame)| frame.cancel());
     }
 }
 
 impl fmt::Debug for StreamSender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "StreamSender({} sent, {} dropped)", self.sent, self.dropped())
+        write!(f, "StreamSender({} dropped)", self.dropped())
     }
 }
 

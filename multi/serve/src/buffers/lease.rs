@@ -9,7 +9,8 @@ use infermux_frames::Placement;
 use infermux_runtime::{Conversion, Output, Tensor};
 use infermux_sched::{CandidateId, Nanos};
 use infermux_types::{Error, TensorSpec};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 /// Unless the application says otherwise, there are as many leases as have this many bytes of inputs, within limits.
 const DEFAULT_BYTES: usize = 256 << 20;
@@ -36,6 +37,8 @@ pub(crate) struct Failure {
 pub(crate) struct Lender {
     pub(crate) model: Description,
     pub(crate) permits: Permits,
+    /// The bytes that front ends have copied into and out of its buffers.
+    pub(crate) copied_by_callers: AtomicU64,
     /// For each candidate, those of its memory domain.
     shelves: Vec<Shelves>,
 }
@@ -133,7 +136,7 @@ impl Lender {
             let new = || Shelves { pool: pool.clone(), inputs: Shelf::new(pool), outputs: Shelf::new(pool) };
             shelves.push(mate.unwrap_or_else(new));
         }
-        Arc::new(Self { model, permits: Permits::new(0), shelves })
+        Arc::new(Self { model, permits: Permits::new(0), copied_by_callers: 0.into(), shelves })
     }
 
     pub(crate) fn default_limit(inputs: &[TensorSpec], workers: usize) -> usize {
@@ -180,6 +183,9 @@ pub(crate) struct Lease {
     /// A candidate of the memory domain that it was lent from.
     pub(crate) home: CandidateId,
     has_permit: bool,
+    pub(crate) copied_by_caller: u64,
+    /// Takes over the buffers and the permit when this lease is released, and keeps them until it is dropped itself.
+    pub(crate) guard: Option<Arc<OnceLock<Lease>>>,
 }
 
 impl Lease {
@@ -191,14 +197,21 @@ impl Lease {
             let inputs = Arc::new(Inputs { each, outputs_on_device: Vec::new() });
             Lent { inputs, completion: Arc::default(), needed_at: 0 }
         });
-        Self { lender: lender.clone(), lent: Some(lent), home, has_permit: true }
+        Self { lender: lender.clone(), lent: Some(lent), home, has_permit: true, copied_by_caller: 0, guard: None }
     }
 
     /// Exchanges buffers that have not been touched for those of another memory domain.
     pub(crate) fn move_to(&mut self, home: CandidateId) {
-        let has_permit = std::mem::take(&mut self.has_permit);
-        *self = Self::new(&self.lender, home);
-        self.has_permit = has_permit;
+        let mut other = Self::new(&self.lender, home);
+        other.has_permit = false;
+        std::mem::swap(&mut self.lent, &mut other.lent);
+        std::mem::swap(&mut self.home, &mut other.home);
+    }
+
+    #[inline]
+    pub(crate) fn count_copied(&mut self, bytes: usize) {
+        self.copied_by_caller += bytes as u64;
+        self.lender.copied_by_callers.fetch_add(bytes as u64, Relaxed);
     }
 
     #[inline]
@@ -285,6 +298,11 @@ impl Lease {
         let Some(lent) = self.lent.take() else { return };
         if self.model().process.forked() {
             return std::mem::forget((lent, self.lender.clone()));
+        }
+        if let Some(guard) = self.guard.take() {
+            let (lender, has_permit) = (self.lender.clone(), std::mem::take(&mut self.has_permit));
+            let rest = Self { lender, lent: Some(lent), home: self.home, has_permit, copied_by_caller: 0, guard: None };
+            return drop(guard.set(rest));
         }
         self.shelve(lent);
         self.release_permit();

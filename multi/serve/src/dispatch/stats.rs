@@ -167,13 +167,9 @@ impl Queue {
             latency_p90: record.latencies.percentile(90),
             latency_p99: record.latencies.percentile(99),
             devices: present.chain(absent).collect(),
+            copied_bytes: record.totals.copied_bytes + self.outlets.context.lender.copied_by_callers.load(Relaxed),
             ..record.totals.clone()
         }
-    }
-
-    /// Adds bytes that a front end has copied into lent buffers.
-    pub(crate) fn count_copied(&self, bytes: u64) {
-        self.dispatcher.lock().models[self.id].totals.copied_bytes += bytes;
     }
 
     /// How many requests in flight feed every device, even if results are taken in order.

@@ -36,7 +36,7 @@ pub(super) fn check_file(path: &Path) -> Result<Version> {
 }
 
 /// A model's files, as they were when it was read.
-pub struct Files {
+pub(crate) struct Files {
     /// The model's own comes first, and then those of its weights.
     each: Vec<(PathBuf, Option<Version>)>,
     held: OnceLock<Vec<File>>,
@@ -103,11 +103,16 @@ impl Files {
     fn copy(&self) -> io::Result<(TempDir, PathBuf)> {
         let folder =
             tempfile::Builder::new().prefix("infermux-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+        self.copy_to(folder.path()).map(|model| (folder, model))
+    }
+
+    /// Returns the model's path in that folder.
+    pub(crate) fn copy_to(&self, folder: &Path) -> io::Result<PathBuf> {
         let model = &self.each[0].0;
         let place = |path: &Path| {
             let within = model.parent().and_then(|parent| path.strip_prefix(parent).ok());
             let within = within.filter(|path| !path.components().any(|part| part == std::path::Component::ParentDir));
-            within.map(|path| folder.path().join(path)).ok_or(io::ErrorKind::InvalidInput)
+            within.map(|path| folder.join(path)).ok_or(io::ErrorKind::InvalidInput)
         };
         self.read_held(|path, file| {
             let path = place(path)?;
@@ -115,18 +120,12 @@ impl Files {
             let mut copy = File::create(path)?;
             read_through(file, |piece| io::Write::write_all(&mut copy, piece))
         })?;
-        let path = place(model)?;
-        Ok((folder, path))
+        Ok(place(model)?)
     }
 
     /// Whether the model has no files of weights.
-    pub fn is_one_file(&self) -> bool {
+    pub(crate) fn is_one_file(&self) -> bool {
         self.each.len() == 1
-    }
-
-    /// A folder with them as they were, and the model's path in it, unless they are still there. It works after a fork.
-    pub fn copy_if_changed(&self) -> Result<Option<(TempDir, PathBuf)>> {
-        self.check_unchanged().map(|()| None).or_else(|why| self.copy().map(Some).map_err(|_| why))
     }
 
     /// Gives `read` the model's path, or that of a passing copy if the files are no longer there as they were.

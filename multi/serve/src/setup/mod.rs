@@ -17,7 +17,7 @@ mod stated;
 pub(crate) use adapting::dequantized;
 pub(crate) use candidate::Candidate;
 pub(crate) use description::{Description, Interface};
-pub use files::Files;
+pub(crate) use files::Files;
 pub use graph::GraphTraits;
 pub(crate) use lineup::Lineup;
 pub(crate) use list::MAX_WORKERS;

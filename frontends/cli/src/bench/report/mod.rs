@@ -53,7 +53,7 @@ fn origin(core: &Core, sections: &[Section]) -> String {
     let command = shell_words::join(["infermux"].into_iter().chain(words.iter().map(String::as_str)));
     let names = BTreeSet::from_iter(sections.iter().flat_map(|it| &it.figures.devices).map(|it| it.name.as_str()));
     let families = BTreeSet::from_iter(names.iter().filter_map(|name| name.split('.').next()));
-    let devices = core.available(&Vec::from_iter(families)).unwrap_or_default().into_iter();
+    let devices = core.devices_of(&Vec::from_iter(families)).unwrap_or_default().into_iter();
     let devices = devices.filter(|device| names.contains(device.name.as_str()));
     let (cores, system) = (std::thread::available_parallelism().map_or(1, usize::from), rustix::system::uname());
     let machine = format!("Linux {} on {}, {cores} cores", system.release().to_string_lossy(), std::env::consts::ARCH);
