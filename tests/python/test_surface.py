@@ -1,5 +1,8 @@
 import __future__
 
+import ast
+import graphlib
+import importlib.util
 import inspect
 import re
 from pathlib import Path
@@ -42,3 +45,23 @@ def test_each_kind_of_error_has_an_exception():
     source = (ROOT / "core/types/src/error.rs").read_text()
     kinds = re.findall(r"^    (\w+),$", source[source.index("pub enum ErrorKind") :].split("}")[0], re.MULTILINE)
     assert {f"{kind}Error" for kind in kinds} == {error.__name__ for error in infermux.Error.__subclasses__()}
+
+
+def test_the_modules_import_no_circle():
+    """Imports inside functions count too, and so do those that only a type checker follows."""
+    root = Path(infermux.__file__).parents[1]
+    paths = {".".join(path.relative_to(root).with_suffix("").parts): path for path in root.glob("infermux/**/*.py*")}
+    modules = {name.removesuffix(".__init__"): path for name, path in paths.items() if path.suffix != ".pyc"}
+
+    def imports(path):
+        package = ".".join(path.relative_to(root).parent.parts)
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                yield from (name if (name := f"{source}.{alias.name}") in modules else source for alias in node.names)
+
+    graph = {name: set(imports(path)) for name, path in modules.items()}
+    assert "infermux.onnxruntime._session" in graph["infermux.onnxruntime._replacing"]
+    graphlib.TopologicalSorter(graph).prepare()

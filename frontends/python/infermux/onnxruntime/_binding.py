@@ -1,16 +1,15 @@
 """ONNX Runtime's `IOBinding`. One with a value that is no NumPy array of numbers is left to ONNX Runtime itself."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from .._arrays import view
 from .._errors import BadRequestError, Error, UnsupportedError
+from .._model import Model
 from . import _original
-
-if TYPE_CHECKING:
-    from ._session import InferenceSession
+from ._described import NodeArg
 
 if TYPE_CHECKING or _original.package is None:  # noqa: SIM108 - mypy follows only the statement
     _Base = object
@@ -52,10 +51,21 @@ class _Native:
         self.clear_binding_outputs = binding.clear_binding_outputs
 
 
+class _Session(Protocol):
+    """What a binding needs of its `InferenceSession`."""
+
+    _described: dict[str, NodeArg]
+
+    @property
+    def model(self) -> Model: ...
+    def run(self, output_names: Sequence[str], input_feed: Mapping[str, Any], run_options: Any) -> list[Any]: ...
+    def _hand_over(self, why: object) -> Any: ...
+
+
 class IOBinding(_Base):
     """From `InferenceSession.io_binding`."""
 
-    def __init__(self, session: "InferenceSession") -> None:
+    def __init__(self, session: _Session) -> None:
         self._owner = session
         self._inputs: dict[str, _Bound] = {}
         self._outputs: dict[str, _Bound] = {}

@@ -3,11 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 Shape = list[int | str | None]
 
 _ELEMENTS = {"float32": "float", "float64": "double"}
+
+
+def name_of(path: str | None) -> str:
+    return Path(path).name if path else "a model from bytes"
 
 
 class NodeArg:

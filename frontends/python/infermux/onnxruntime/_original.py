@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import Array, view
 from .._errors import Error, UnsupportedError
-from . import _replacing
+from . import _their_class
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 try:
@@ -60,9 +60,9 @@ def require(purpose: str) -> Any:
 
 def open_session(*arguments: Any, **keywords: Any) -> Any:
     """One that ONNX Runtime itself serves, though `install` has been called."""
-    theirs = _replacing.class_in(require("this"))
+    theirs = _their_class.class_in(require("this"))
     session = theirs.__new__(theirs)
-    (_replacing.original_init or theirs.__init__)(session, *arguments, **keywords)
+    (_their_class.original_init or theirs.__init__)(session, *arguments, **keywords)
     return session
 
 

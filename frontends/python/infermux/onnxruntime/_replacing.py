@@ -7,7 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from .._log import logger
-from . import _importing
+from . import _importing, _their_class
+from ._described import name_of
 
 _SERVED = (
     *("run", "run_async", "run_with_ort_values", "run_with_iobinding", "io_binding", "end_profiling"),
@@ -17,7 +18,6 @@ _SERVED = (
 # Subclasses find these in the instance's own dictionary.
 _ATTRIBUTES = ("_model_path", "_model_bytes", "_sess_options")
 
-original_init: Callable[..., None] | None = None
 _is_installed = False
 
 
@@ -29,20 +29,15 @@ def install() -> None:
         _reach_spawned_children()
 
 
-def class_in(onnxruntime: ModuleType) -> Any:
-    """From where it is defined, since programs bind the package's name for it to wrappers of their own."""
-    return onnxruntime.capi.onnxruntime_inference_collection.InferenceSession
-
-
 def _replace(onnxruntime: ModuleType) -> None:
-    global original_init
-    theirs = class_in(onnxruntime)
-    original_init = initialise = theirs.__init__
+    theirs = _their_class.class_in(onnxruntime)
+    _their_class.original_init = initialise = theirs.__init__
 
     @functools.wraps(initialise)
     def __init__(self: Any, *arguments: Any, **keywords: Any) -> None:
         self._infermux = None
         try:
+            # Not before now, since that module needs ONNX Runtime's package whole.
             from ._session import InferenceSession, announce
 
             if type(self)._create_inference_session is not theirs._create_inference_session:
@@ -82,10 +77,6 @@ def _replace(onnxruntime: ModuleType) -> None:
     theirs._infermux, theirs.__init__, theirs.__getattr__ = None, __init__, __getattr__
     for name in _SERVED:
         setattr(theirs, name, _dispatching(name, getattr(theirs, name)))
-
-
-def name_of(path: str | None) -> str:
-    return Path(path).name if path else "a model from bytes"
 
 
 def _dispatching(name: str, original: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,10 +17,10 @@ from .._model import Model
 from .._result import _opened
 from . import _feeds, _original, _providers, _recording
 from ._binding import IOBinding
-from ._described import ModelMetadata, NodeArg
+from ._described import ModelMetadata, NodeArg, name_of
 from ._plan import Plan
-from ._replacing import class_in, name_of
 from ._source import Source
+from ._their_class import class_in
 
 if TYPE_CHECKING or _original.package is None:  # noqa: SIM108 - mypy follows only the statement
     _Base = object
