@@ -6,7 +6,6 @@ from pathlib import Path
 import infermux
 
 PACKAGE = Path(infermux.__file__).parent
-ACCEPTED = Path(__file__).with_suffix(".txt").read_text().splitlines()
 # The application gets these from a model or a result.
 NOT_CONSTRUCTED = {"DeviceTensor", "Model", "Pending", "Request", "Result", "Stream", "IOBinding", "NodeArg"}
 
@@ -15,41 +14,12 @@ def is_public(name):
     return not name.startswith("_") or name.endswith("__") and name not in ("__del__", "__repr__", "__getstate__")
 
 
-def take_later_keywords(function):
-    """An optional keyword that is added to a function gets a line of its own, so that the accepted one stays."""
-    accepted = "".join(line for line in ACCEPTED if f"def {function.name}(" in line)
-    arguments, later = function.args, []
-    for index, argument in reversed(list(enumerate(arguments.kwonlyargs))):
-        if accepted and arguments.kw_defaults[index] and f" {argument.arg}:" not in accepted:
-            later.append(
-                f"{ast.unparse(arguments.kwonlyargs.pop(index))}={ast.unparse(arguments.kw_defaults.pop(index))}"
-            )
-    return later[::-1]
-
-
-def take_later_bytes(function):
-    """So does a parameter that has come to take bytes too."""
-    accepted = "".join(line for line in ACCEPTED if f"def {function.name}(" in line)
-    for argument in function.args.args:
-        wider = argument.annotation
-        if (
-            isinstance(wider, ast.BinOp)
-            and ast.unparse(wider.right) == "bytes"
-            and f"{argument.arg}: {ast.unparse(wider.left)}," in accepted
-        ):
-            argument.annotation = wider.left
-            yield f"{argument.arg} takes bytes too"
-
-
 def describe(node, indent=""):
     if isinstance(node, ast.AnnAssign) and is_public(node.target.id):
         yield indent + ast.unparse(node)
     elif isinstance(node, (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)) and is_public(node.name):
         members, node.body = node.body, []
-        later = [] if isinstance(node, ast.ClassDef) else [f"keyword {it}" for it in take_later_keywords(node)]
-        later += [] if isinstance(node, ast.ClassDef) else take_later_bytes(node)
         yield from (indent + line.removesuffix(":") for line in ast.unparse(node).splitlines())
-        yield from (f"{indent}    {line}" for line in later)
         for member in members if isinstance(node, ast.ClassDef) else []:
             if node.name not in NOT_CONSTRUCTED or getattr(member, "name", "") != "__init__":
                 yield from describe(member, "    ")

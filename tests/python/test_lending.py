@@ -1,3 +1,4 @@
+import asyncio
 import gc
 
 import numpy as np
@@ -24,7 +25,7 @@ def test_a_lent_buffer_is_filled_in_place_and_read_only_once_started(negate, tag
     np.testing.assert_array_equal(np.from_dlpack(result["y"]), -tagged(3))
 
 
-@pytest.mark.parametrize("ending", ["waited", "dropped", "cancelled", "never started"])
+@pytest.mark.parametrize("ending", ["waited", "dropped", "cancelled", "streamed", "never started"])
 @pytest.mark.parametrize("isolate", [False, True])
 def test_a_view_kept_too_long_shows_and_reaches_only_its_own_request(negate, tagged, ending, isolate):
     model = infermux.compile_model(negate, "RTEN", {"RTEN": {"isolate": isolate}})
@@ -37,6 +38,8 @@ def test_a_view_kept_too_long_shows_and_reaches_only_its_own_request(negate, tag
         request.start().cancel()
     elif ending == "dropped":
         request.start()
+    elif ending == "streamed":
+        model.stream("keep-newest").send(request)
     del request
     for tag in range(50):
         other = model.request()
@@ -109,3 +112,18 @@ def test_a_lent_buffer_shows_nothing_of_an_earlier_request(tmp_path, isolate):
         request.input("x", [size])[0] = 1
         request.input("x", [size])[1] = 2
         assert request.start().wait()[0].tolist() == [-1, -2] + [0] * (size - 2)
+
+
+def test_a_call_may_have_a_deadline_of_its_own(negate, tagged):
+    with infermux.compile_model(negate, max_requests=1, deadline=0) as model:
+
+        async def together(deadline):
+            calls = (model.infer_async(tagged(1), deadline=deadline) for _ in range(2))
+            return [type(outcome) for outcome in await asyncio.gather(*calls, return_exceptions=True)]
+
+        np.testing.assert_array_equal(model(tagged(1), deadline=60)[0], -tagged(1))
+        assert asyncio.run(together(60)) == [infermux.Result] * 2
+        pytest.raises(infermux.BadRequestError, model, tagged(1), deadline=-1)
+        model.pause("CPU")
+        pytest.raises(infermux.ExpiredError, model, tagged(1), deadline=0.001)
+        assert asyncio.run(together(0.001)) == [infermux.ExpiredError] * 2

@@ -32,6 +32,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
         "queue.start_async(x); queue.wait_all()",
         "queue.start_async(x); model.request()",
         "queue.start_async(x); queue.start_async(x)",
+        "stream = model.stream(); stream.send(x); list(stream)",
     ],
 )
 def test_ctrl_c_ends_any_wait(python, wait):
@@ -45,6 +46,7 @@ try:
     {wait}
 except KeyboardInterrupt:
     model.resume("RTEN")
+    stream = None
     print(model(x)[0][0, 0])
 """
     assert python(INTERRUPT + script).stdout == "-1.0\n"

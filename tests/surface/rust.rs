@@ -7,7 +7,7 @@ use std::path::Path;
 
 /// Each supported crate, and the crates whose items it re-exports, which its own JSON only names.
 const CRATES: [(&str, &[&str]); 2] = [
-    ("infermux", &["infermux_multi", "infermux_frames", "infermux_runtime", "infermux_types"]),
+    ("infermux", &["infermux_multi", "infermux_frames", "infermux_runtime", "infermux_types", "infermux_onnx"]),
     ("infermux_sdk", &["infermux_types"]),
 ];
 /// Which other marker traits a type has depends on the compiler, and on its private fields.
@@ -66,7 +66,10 @@ fn main() -> public_api::Result<()> {
             match plain(item).strip_prefix("pub use ") {
                 Some(exported) => {
                     lines.insert(item.to_string());
-                    lines.extend(sources.iter().flat_map(|source| family(source, exported)).map(plain));
+                    // A later crate may have a type of its own by that name.
+                    let defines = |family: &Vec<&PublicItem>| family.iter().any(|it| !plain(it).starts_with("pub use"));
+                    let defined = sources.iter().map(|source| family(source, exported)).find(defines);
+                    lines.extend(defined.into_iter().flatten().map(plain));
                 }
                 None if item.parent_id().is_none() => {}
                 None => _ = lines.insert(plain(item)),

@@ -112,3 +112,18 @@ fn options_that_are_set_later_move_the_request_to_that_device_s_buffers() {
     let late = model.request_with(&RequestOptions::new().device("DLA").deadline(Duration::ZERO));
     assert_eq!(tagged(late, 2).run().unwrap_err().kind(), ErrorKind::Expired);
 }
+
+#[test]
+fn a_guard_keeps_the_inputs_and_their_place_though_a_stream_drops_the_request() {
+    let model = Bench::new(&[device("GPU.0", 0.0, "")]).model_with("GPU", CompileOptions::new().max_requests(2));
+    let (mut request, (mut sender, receiver)) = (tagged(model.request(), 1), model.stream(Overflow::KeepNewest));
+    let (address, guard) = (request.input_mut::<f32>("x").unwrap().as_ptr(), request.guard_inputs());
+    model.pause("GPU").unwrap();
+    sender.send(request).unwrap();
+    drop(receiver);
+    let mut other = model.try_request().unwrap();
+    assert_ne!(other.input_mut::<f32>("x").unwrap().as_ptr(), address);
+    assert_eq!(model.try_request().unwrap_err().kind(), ErrorKind::Exhausted);
+    drop(guard);
+    assert!(model.try_request().is_ok());
+}

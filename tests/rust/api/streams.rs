@@ -1,6 +1,7 @@
 use infermux::*;
 use infermux_tests::*;
 use std::thread;
+use std::time::Duration;
 
 #[test]
 fn streams_share_a_model_each_in_its_own_order() {
@@ -63,4 +64,32 @@ fn a_sender_learns_that_nobody_listens() {
     let model = Bench::new(&[]).model("RTEN");
     let (mut sender, _) = model.stream(Overflow::Wait);
     assert_eq!(sender.send(tagged(model.request(), 0)).unwrap_err().kind(), ErrorKind::Cancelled);
+}
+
+#[test]
+fn a_wait_that_times_out_loses_no_frame() {
+    let model = Bench::new(&[device("GPU.0", 0.0, "")]).model_with("GPU", CompileOptions::new().max_requests(2));
+    let (sender, mut receiver) = model.stream(Overflow::Wait);
+    model.pause("GPU").unwrap();
+    sender.send_now(tagged(model.request(), 7)).unwrap();
+    assert!(!sender.wait_for_room(Duration::ZERO));
+    sender.close();
+    assert!((0..2).all(|_| receiver.next_timeout(Duration::ZERO).is_pending()));
+    model.resume("GPU").unwrap();
+    check(&receiver.next().unwrap().1.unwrap(), 7);
+    assert!(receiver.next().is_none());
+}
+
+#[test]
+fn a_queue_keeps_a_place_until_its_result_has_been_dealt_with() {
+    let model = Bench::new(&[device("GPU.0", 0.0, "")]).model("GPU");
+    let queue = model.queue(Some(1));
+    queue.reserve(Duration::ZERO).unwrap().unwrap().start(tagged(model.request(), 3), 3);
+    let (tag, done, place) = queue.next_timeout(PATIENCE).unwrap().unwrap();
+    check(&done.unwrap(), tag);
+    assert!(queue.reserve(Duration::ZERO).unwrap().is_none());
+    let beyond = queue.reserve_now().unwrap();
+    assert_eq!((queue.taken(), queue.wait_until_empty(Duration::ZERO)), (Ok(2), Ok(false)));
+    drop((place, beyond));
+    assert_eq!(queue.wait_until_empty(Duration::ZERO), Ok(true));
 }

@@ -139,7 +139,7 @@ impl Tensor {
     }
 
     /// Gives it another shape with as many elements.
-    pub fn reshape(&mut self, shape: &[usize]) -> Result<()> {
+    pub(crate) fn reshape(&mut self, shape: &[usize]) -> Result<()> {
         let shape = Shape::new(shape)?;
         shape.bytes(self.dtype)?;
         if shape.elements() != self.shape.elements() {
