@@ -66,7 +66,8 @@ impl<'py> Plain<'py> {
     pub fn to_tensor(&self, dtype: DType) -> Option<infermux::Result<Tensor>> {
         // SAFETY: it is dense and aligned, NumPy does not move or free its own memory while that is referred to, and
         // inputs are only read.
-        let over = || unsafe { Tensor::from_raw(dtype, self.shape(), self.start, Box::new(self.array.clone().unbind())) };
+        let over =
+            || unsafe { Tensor::from_raw(dtype, self.shape(), self.start, Box::new(self.array.clone().unbind())) };
         self.keeps_its_memory().then(over)
     }
 }

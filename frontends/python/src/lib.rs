@@ -38,7 +38,8 @@ fn raise(error: infermux::Error) -> PyErr {
 
 /// The reverse of [`raise`].
 fn error_of(kind: &str, message: &str) -> infermux::Error {
-    serde_json::from_value(kind.into()).map_or_else(|_| bad_request(message), |kind| infermux::Error::new(kind, message))
+    serde_json::from_value(kind.into())
+        .map_or_else(|_| bad_request(message), |kind| infermux::Error::new(kind, message))
 }
 
 fn bad_request(message: impl std::fmt::Display) -> infermux::Error {

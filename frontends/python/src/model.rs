@@ -204,7 +204,13 @@ pub struct Turn {
 #[pymethods]
 impl Turn {
     /// The request, or else `None`, and `token` arrives in the inbox when it is time to ask again.
-    fn poll(&self, py: Python, inbox: &Inbox, token: u64, options: Option<&RequestOptions>) -> PyResult<Option<Request>> {
+    fn poll(
+        &self,
+        py: Python,
+        inbox: &Inbox,
+        token: u64,
+        options: Option<&RequestOptions>,
+    ) -> PyResult<Option<Request>> {
         let waker = inbox.waker(token);
         let polled = self.lock().as_mut().map(|future| future.as_mut().poll(&mut Context::from_waker(&waker)));
         let Some(Poll::Ready(request)) = polled else { return Ok(None) };

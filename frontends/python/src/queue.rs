@@ -16,6 +16,9 @@ pub struct Queue {
 #[pyclass(module = "infermux._native")]
 pub struct Place(Option<infermux::Place<Py<PyAny>>>);
 
+/// A request's userdata, its answer or exception, and its place.
+type Ended<'py> = (Py<PyAny>, Bound<'py, PyAny>, Place);
+
 #[pymethods]
 impl Queue {
     #[new]
@@ -44,8 +47,8 @@ impl Queue {
         self.inner.reserve_now().map(Some).map(Place).map_err(raise)
     }
 
-    /// The userdata, the answer or exception, and the place of a request that has ended, unless none does in time.
-    fn next<'py>(&self, py: Python<'py>, seconds: f64) -> PyResult<Option<(Py<PyAny>, Bound<'py, PyAny>, Place)>> {
+    /// A request that has ended, unless none does in time.
+    fn next<'py>(&self, py: Python<'py>, seconds: f64) -> PyResult<Option<Ended<'py>>> {
         let timeout = waiting::duration(seconds)?;
         let next = py.detach(|| self.inner.next_timeout(timeout)).map_err(raise)?;
         let Some((userdata, ending, place)) = next else { return Ok(None) };

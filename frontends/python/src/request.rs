@@ -159,7 +159,9 @@ impl Request {
         });
         let frame = frame.map_err(|why| raise(why.about(format_args!("input {name:?}"))))?;
         self.fill(py, |Filling { request, lent }| match lent.iter().any(|(other, _)| *other == index) {
-            true => Err(bad_request(format_args!("input {name:?} has been lent as an array, and cannot be a frame too"))),
+            true => {
+                Err(bad_request(format_args!("input {name:?} has been lent as an array, and cannot be a frame too")))
+            }
             false => py.detach(|| request.set_frame(index, &frame)),
         })
     }

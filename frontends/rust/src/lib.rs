@@ -46,7 +46,8 @@ pub use infermux_multi::{
 pub use infermux_onnx::Metadata;
 pub use infermux_runtime::{DeviceTensor, Tensor, was_forked_while_compiling};
 pub use infermux_types::{
-    DType, DeviceKind, Dim, Element, Error, ErrorKind, Hint, Location, MAX_RANK, Nested, Phases, Quantization, Result, TensorSpec,
+    DType, DeviceKind, Dim, Element, Error, ErrorKind, Hint, Location, MAX_RANK, Nested, Phases, Quantization, Result,
+    TensorSpec,
 };
 
 /// What the command and the other languages need beyond the public interface. It may change in any release.

@@ -7,6 +7,7 @@ use crate::report::{DeviceState, DeviceStats, Race, Stats};
 use crate::setup::Description;
 use infermux_sched::{self as sched, CandidateId, CandidateSet, State, Unused, Verdict};
 use infermux_types::Error;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Enough work to cover a thread's wake-up, in nanoseconds, and the most requests that are added for it.
@@ -167,7 +168,7 @@ impl Queue {
             latency_p90: record.latencies.percentile(90),
             latency_p99: record.latencies.percentile(99),
             devices: present.chain(absent).collect(),
-            copied_bytes: record.totals.copied_bytes + self.outlets.context.lender.copied_by_callers.load(Relaxed),
+            copied_bytes: record.totals.copied_bytes + record.outlets.context.lender.copied_by_callers.load(Relaxed),
             ..record.totals.clone()
         }
     }

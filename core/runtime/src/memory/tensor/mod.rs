@@ -98,7 +98,12 @@ impl Tensor {
     /// # Safety
     /// `start` must be aligned for the type, and the array's bytes must be readable until `owner` is dropped. Nothing
     /// may be written through the tensor.
-    pub unsafe fn from_raw(dtype: DType, shape: &[usize], start: NonNull<u8>, owner: Box<dyn Send + Sync>) -> Result<Self> {
+    pub unsafe fn from_raw(
+        dtype: DType,
+        shape: &[usize],
+        start: NonNull<u8>,
+        owner: Box<dyn Send + Sync>,
+    ) -> Result<Self> {
         let shape = Shape::new(shape)?;
         let len = shape.bytes(dtype)?;
         let blob = Blob::on_host(NonNull::slice_from_raw_parts(start, len), Owner::Rust(owner));
