@@ -2,8 +2,8 @@
 
 #![allow(unsafe_code, reason = "the environment has no safe interface")]
 
-use infermux::internal::start_plugin;
 use infermux::{DType, ErrorKind, Result, Tensor};
+use infermux_builtin::start_plugin;
 use infermux_onnx::proto::{self, Attribute, Graph, Node, Opset, Value};
 use infermux_runtime::{CompileArgs, Isolator, Origin, Output, Registry, Row, Slot, Wiring, compile};
 use infermux_tests::built;

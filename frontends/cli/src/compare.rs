@@ -2,7 +2,7 @@ use crate::files::{self, InputFlags};
 use crate::flags::{self, ModelFlags};
 use crate::random_inputs::RandomInputs;
 use crate::{Global, Outcome, console, numbers};
-use infermux::internal::NamedShapes;
+use infermux_types::NamedShapes;
 use infermux::{CompileOptions, Completed, DeviceState, Model, Tensor};
 use infermux_difference::{Margin, Values, measure};
 use serde::Serialize;

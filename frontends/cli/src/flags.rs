@@ -85,7 +85,7 @@ impl ModelFlags {
 
 /// Whether the user typed `CPU`, in any spelling.
 pub fn names_processor(typed: &str) -> bool {
-    typed.parse::<infermux::internal::DeviceName>().is_ok_and(|name| name.is_processor())
+    typed.parse::<infermux_types::DeviceName>().is_ok_and(|name| name.is_processor())
 }
 
 fn show_compiling(bars: &mut HashMap<String, ProgressBar>, event: &DeviceEvent) {

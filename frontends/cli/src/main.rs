@@ -133,7 +133,7 @@ fn main() {
         std::env::set_var("ORT_DISABLE_TELEMETRY", "1");
     }
     console::start_logging();
-    infermux::internal::serve_if_isolated_child();
+    infermux_builtin::serve_if_isolated_child();
     let status = match execute() {
         Ok(all_well) => i32::from(!all_well),
         Err(Stop::Refused(message)) => {

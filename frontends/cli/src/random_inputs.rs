@@ -1,8 +1,8 @@
 //! Inputs for when no files are given.
 
 use crate::numbers;
-use infermux::internal::NamedShapes;
 use infermux::{DType, Dim, Model, Tensor, TensorSpec};
+use infermux_types::NamedShapes;
 use std::iter::repeat_with;
 
 /// Makes the same series of inputs each time.

@@ -42,7 +42,7 @@ fn read_lines(path: &Path) -> Result<Vec<String>, String> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err("it is larger than the limit of 64 MiB".into());
     }
-    let text = infermux::internal::decode_text(&bytes).replace("\r\n", "\n");
+    let text = infermux_types::text::decode(&bytes).replace("\r\n", "\n");
     Ok(text.trim_end().split_terminator(['\n', '\r']).map(|line| line.trim().to_owned()).collect())
 }
 
@@ -70,7 +70,7 @@ impl Labels {
         let output = output.ok_or(mismatch)?;
         let spec = &model.outputs()[output];
         let is_levels = matches!(spec.dtype(), DType::I8 | DType::U8 | DType::I16 | DType::U16);
-        let in_file = || infermux::internal::quantization_of(model_file.filter(|_| is_levels)?, spec.name());
+        let in_file = || infermux_onnx::quantization_of(model_file.filter(|_| is_levels)?, spec.name());
         Ok(Self { names, output, quantization: spec.quantization().or_else(in_file), scores: kind, told: Once::new() })
     }
 

@@ -131,7 +131,9 @@ class Model:
         """Pushes the items, and yields whenever a result is to be taken."""
         try:
             for item in items:
-                while not (request := self._handle.request(None) if pipeline.is_empty() else self._handle.try_request(None)):
+                while not (
+                    request := self._handle.request(None) if pipeline.is_empty() else self._handle.try_request(None)
+                ):
                     yield
                 try:
                     pipeline.push(self._wrap(request)._fill(item))

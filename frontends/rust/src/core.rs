@@ -1,9 +1,9 @@
 use crate::stated::stated_by;
-use crate::{CompileOptions, CoreStats, DeviceKind, Error, Model, ModelFiles, Result, builtin, shared};
+use crate::{CompileOptions, CoreStats, DeviceKind, Error, Model, ModelFiles, Result, shared};
+use infermux_builtin::Sources;
 use infermux_multi::Machine;
-use infermux_runtime::{Device, Opening, Plugin, Process, Registry, search};
-use infermux_sim::Profile;
-use infermux_types::{DeviceName, error, text};
+use infermux_runtime::{Device, Process, Registry};
+use infermux_types::{DeviceName, text};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Core {
-    pub(crate) machine: Arc<Machine>,
+    machine: Arc<Machine>,
     process: Process,
 }
 
@@ -35,11 +35,7 @@ pub struct Core {
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct CoreBuilder {
-    plugins: Vec<PathBuf>,
-    profile: Option<PathBuf>,
-    packages: Vec<PathBuf>,
-}
+pub struct CoreBuilder(Sources);
 
 /// A device that is here, or a family that is not.
 #[derive(Clone, Debug)]
@@ -68,18 +64,18 @@ pub struct DeviceInfo {
 impl CoreBuilder {
     /// Also loads this plugin, or every plugin in this folder, as `INFERMUX_PLUGIN_PATH` does.
     pub fn plugin_path(mut self, path: impl AsRef<Path>) -> Self {
-        self.plugins.push(path.as_ref().into());
+        self.0.plugins.push(path.as_ref().into());
         self
     }
 
     /// Adds a profile's simulated devices, in the place of real ones of the same families, as `INFERMUX_SIMULATE` does.
     pub fn simulate(self, profile: impl AsRef<Path>) -> Self {
-        Self { profile: Some(profile.as_ref().into()), ..self }
+        Self(Sources { profile: Some(profile.as_ref().into()), ..self.0 })
     }
 
     /// Also looks for ONNX Runtime and the other engines in this folder, after the folders of plugins.
     pub fn engine_folder(mut self, folder: impl AsRef<Path>) -> Self {
-        self.packages.push(folder.as_ref().into());
+        self.0.engine_folders.push(folder.as_ref().into());
         self
     }
 
@@ -93,9 +89,9 @@ impl CoreBuilder {
     pub fn shared(self) -> Result<Core> {
         let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
         let recipe = shared::Recipe {
-            plugins: self.plugins.iter().map(absolute).collect(),
-            packages: self.packages.clone(),
-            profile: self.profile().map(|path| (absolute(&path), Profile::read_text(&path).ok())),
+            plugins: self.0.plugins.iter().map(absolute).collect(),
+            engine_folders: self.0.engine_folders.clone(),
+            profile: self.0.read_profile().map(|(path, text)| (absolute(&path), text.ok())),
             variables: std::env::vars_os()
                 .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"INFERMUX_"))
                 .collect(),
@@ -103,31 +99,8 @@ impl CoreBuilder {
         Ok(Core { machine: shared::machine(recipe, || self.machine())?, process: Process::current() })
     }
 
-    fn profile(&self) -> Option<PathBuf> {
-        let from_environment = || std::env::var_os("INFERMUX_SIMULATE").filter(|path| !path.is_empty());
-        self.profile.clone().or_else(|| from_environment().map(PathBuf::from))
-    }
-
     fn machine(&self) -> Result<Arc<Machine>> {
-        let mut registry = Registry::default();
-        infermux_multi::NAMES.iter().for_each(|name| registry.reserve(name));
-        let folders = search::engine_folders(&self.plugins).into_iter().chain(self.packages.iter().cloned());
-        let folders = folders.filter(|folder| folder.is_dir()).filter_map(|folder| std::path::absolute(folder).ok());
-        let folders = folders.map(|folder| folder.display().to_string()).collect::<Vec<_>>().join("\n");
-        registry.trust(&builtin::TRUSTED);
-        registry.set_lone_engines(&builtin::LONE_ENGINES);
-        registry.offer(DeviceName::PROCESSOR, Opening::Here, Err(error!(Lost, "the processor has no engine")));
-        registry.add(builtin::link(builtin::ORT, &folders));
-        registry.add(builtin::link(builtin::RTEN, ""));
-        search::plugins(&self.plugins).iter().for_each(|path| registry.add(Plugin::load(path)));
-        builtin::offer_the_rest(&mut registry, folders);
-        if let Some(path) = self.profile() {
-            let simulator = Profile::read_text(&path).and_then(|text| builtin::link(builtin::SIM, &text));
-            simulator
-                .and_then(|simulator| registry.replace(&simulator))
-                .map_err(|why| why.about(format_args!("the profile {}", path.display())))?;
-        }
-        Ok(Machine::new(registry))
+        self.0.registry().map(Machine::new)
     }
 }
 

@@ -17,10 +17,8 @@
 //! [`Completed`] or [`Failed`]. More devices help only while several requests are in flight: [`Model::map`] and
 //! [`Model::stream`] see to that.
 
-mod builtin;
 #[cfg(doctest)]
 mod compile_fail;
-mod conform;
 mod core;
 mod shared;
 mod stated;
@@ -49,25 +47,3 @@ pub use infermux_types::{
     DType, DeviceKind, Dim, Element, Error, ErrorKind, Hint, Location, MAX_RANK, Nested, Phases, Quantization, Result,
     TensorSpec,
 };
-
-/// What the command and the other languages need beyond the public interface. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::conform::{locate_plugin, start_plugin};
-    pub use infermux_frames::{MAX_PIXELS, Plane, Target};
-    pub use infermux_onnx::{Metadata, quantization_of, read_signature};
-    pub use infermux_runtime::{Origin, was_forked_while_compiling};
-    pub use infermux_types::text::{decode as decode_text, quote_line};
-    pub use infermux_types::{DeviceName, NamedShapes};
-
-    /// Never returns if this process was started as the child of an isolated device.
-    pub fn serve_if_isolated_child() {
-        let mut arguments = std::env::args_os().skip(1);
-        if arguments.next().is_some_and(|first| first == infermux_runtime::CHILD_ARGUMENT) {
-            infermux_runtime::serve(
-                &arguments.next().unwrap_or_default().to_string_lossy(),
-                crate::builtin::link_in_child,
-            );
-        }
-    }
-}

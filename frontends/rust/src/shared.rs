@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, Weak};
 #[derive(PartialEq)]
 pub(crate) struct Recipe {
     pub(crate) plugins: Vec<PathBuf>,
-    pub(crate) packages: Vec<PathBuf>,
+    pub(crate) engine_folders: Vec<PathBuf>,
     /// The file may have been written again.
     pub(crate) profile: Option<(PathBuf, Option<String>)>,
     pub(crate) variables: Vec<(OsString, OsString)>,

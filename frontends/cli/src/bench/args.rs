@@ -3,7 +3,7 @@
 use crate::files::InputFlags;
 use crate::flags::ModelFlags;
 use crate::numbers;
-use infermux::internal::NamedShapes;
+use infermux_types::NamedShapes;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 

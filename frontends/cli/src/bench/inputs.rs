@@ -3,8 +3,9 @@
 use super::args::Args;
 use crate::files;
 use crate::random_inputs::RandomInputs;
-use infermux::internal::{NamedShapes, read_signature};
 use infermux::{DType, Dim, Model, Tensor, TensorSpec};
+use infermux_onnx::read_signature;
+use infermux_types::NamedShapes;
 use std::path::{Path, PathBuf};
 
 /// Each buffer is filled once, so more files than this would hardly be used.

@@ -41,7 +41,7 @@ pub fn read(path: &Path, defaults: &Args) -> Result<Vec<Part>, String> {
     let parts = match read {
         Err(why) => Err(why.to_string()),
         Ok(length) if length as u64 > MAX_BYTES => Err("it is larger than the limit of 1 MiB".into()),
-        Ok(_) => Source(&infermux::internal::decode_text(&bytes)).parts(path.parent().unwrap_or(path), defaults),
+        Ok(_) => Source(&infermux_types::text::decode(&bytes)).parts(path.parent().unwrap_or(path), defaults),
     };
     parts.map_err(|why| format!("the workload {}: {why}", path.display()))
 }
@@ -50,7 +50,7 @@ struct Source<'a>(&'a str);
 
 impl Source<'_> {
     fn fault(&self, span: Range<usize>, problem: impl Display) -> String {
-        infermux::internal::quote_line(self.0, span.start, problem)
+        infermux_types::text::quote_line(self.0, span.start, problem)
     }
 
     fn parts(&self, folder: &Path, defaults: &Args) -> Result<Vec<Part>, String> {

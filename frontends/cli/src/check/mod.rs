@@ -7,7 +7,7 @@ mod step;
 
 use crate::flags::{names_processor, parse_setting, split_model};
 use crate::{Global, Outcome, bench, console, interrupt, numbers};
-use infermux::internal::DeviceName;
+use infermux_types::DeviceName;
 use report::{Answers, Device, Report, Rules, Together, without_paths};
 use serde_json::Value;
 use std::ffi::OsString;

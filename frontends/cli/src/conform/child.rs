@@ -5,7 +5,7 @@
 
 use super::{Args, Located};
 use crate::{Global, Stop};
-use infermux::internal::locate_plugin;
+use infermux_builtin::{Sources, locate_plugin};
 use infermux_conform::internal::{Case, Outcome};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -52,7 +52,8 @@ pub fn serve(global: &Global, args: &Args) -> crate::Outcome {
         BufReader::new(&*socket).read_line(&mut line)?;
         match serde_json::from_str(&line)? {
             Task::Locate => {
-                let found = global.core().and_then(|core| locate_plugin(&core, args.device().unwrap_or_default()));
+                let sources = Sources { profile: global.simulate.clone(), ..Sources::default() };
+                let found = locate_plugin(&sources, args.device().unwrap_or_default());
                 send(&socket, &Message::Done(found.map(|(origin, name)| Located { origin, device: Some(name) })))
             }
             Task::Try(located, case) => {

@@ -1,8 +1,8 @@
 //! Fits an image to a model's input.
 
 use image::DynamicImage;
-use infermux::internal::Target;
 use infermux::{Color, DType, Frame, Preprocess, Request, Tensor, TensorSpec};
+use infermux_frames::Target;
 use std::str::FromStr;
 use std::sync::Once;
 

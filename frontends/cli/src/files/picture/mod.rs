@@ -7,7 +7,7 @@ mod tiff;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 use std::io::{self, Cursor, Read};
 
-const MAX_PIXELS: u64 = infermux::internal::MAX_PIXELS as u64;
+const MAX_PIXELS: u64 = infermux_frames::MAX_PIXELS as u64;
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// Upright and as RGB, of 8 bits or of 16.
