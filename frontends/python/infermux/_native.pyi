@@ -2,7 +2,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
-from ._errors import Error
+from infermux._errors import Error
 
 VERSION: str
 
