@@ -32,13 +32,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
         "queue.start_async(x); queue.wait_all()",
         "queue.start_async(x); model.request()",
         "queue.start_async(x); queue.start_async(x)",
-        "stream = model.stream(); stream.send(x); list(stream)",
+        "stream.send(x); list(stream)",
+        "stream.send(x); stream.send(x)",
     ],
 )
 def test_ctrl_c_ends_any_wait(python, wait):
     script = f"""
 model = infermux.compile_model(path, "RTEN", max_requests=1)
-queue = infermux.AsyncInferQueue(model)
+queue, stream = infermux.AsyncInferQueue(model), model.stream()
 model(x)
 model.pause("RTEN")
 interrupt_once(lambda: model.stats().in_flight)
@@ -46,7 +47,8 @@ try:
     {wait}
 except KeyboardInterrupt:
     model.resume("RTEN")
-    stream = None
+    stream.close()
+    assert len(list(stream)) == {"stream" in wait}
     print(model(x)[0][0, 0])
 """
     assert python(INTERRUPT + script).stdout == "-1.0\n"
