@@ -2,9 +2,9 @@ use crate::files::{self, InputFlags};
 use crate::flags::{self, ModelFlags};
 use crate::random_inputs::RandomInputs;
 use crate::{Global, Outcome, console, numbers};
-use infermux_types::NamedShapes;
 use infermux::{CompileOptions, Completed, DeviceState, Model, Tensor};
 use infermux_difference::{Margin, Values, measure};
+use infermux_types::NamedShapes;
 use serde::Serialize;
 use serde_json::json;
 

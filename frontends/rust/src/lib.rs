@@ -38,8 +38,9 @@ pub use crate::core::{Core, CoreBuilder, DeviceInfo};
 pub use half::{bf16, f16};
 pub use infermux_frames::{Color, Filter, Frame, Placement, Plane, Preprocess, Resize};
 pub use infermux_multi::{
-    Change, CompileOptions, Completed, CoreStats, DeviceEvent, DeviceState, DeviceStats, Failed, InputGuard, Model, ModelFiles,
-    OptionInfo, OptionKind, OriginalFiles, Overflow, Pending, Pipeline, Place, Policy, Priority, Queue, Race, Request, RequestOptions, Stats, StreamReceiver, StreamSender, TensorKey,
+    Change, CompileOptions, Completed, CoreStats, DeviceEvent, DeviceState, DeviceStats, Failed, InputGuard, Model,
+    ModelFiles, OptionInfo, OptionKind, OriginalFiles, Overflow, Pending, Pipeline, Place, Policy, Priority, Queue,
+    Race, Request, RequestOptions, Stats, StreamReceiver, StreamSender, TensorKey,
 };
 pub use infermux_onnx::Metadata;
 pub use infermux_runtime::{DeviceTensor, Tensor, was_forked_while_compiling};
