@@ -155,8 +155,6 @@ pub enum Event {
     Resume { candidate: CandidateId },
     /// The application wants to know of each candidate whether it can run the model.
     CompileAll,
-    /// The model's rows have been found to depend on one another, so none are joined from now on.
-    StopJoiningRows,
     /// No more requests will come. Those that no working device can finish are cancelled.
     Close,
     /// Every request has ended and every slot has been given up, so the other models need no longer reckon with it.

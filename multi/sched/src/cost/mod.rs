@@ -235,7 +235,7 @@ impl CostModel {
         Some(Timing { candidate: id, service, weight, delivered: 0.0 })
     }
 
-    /// For a candidate that is compiled anew, for another shape.
+    /// For a candidate that is compiled anew, for other traffic.
     pub(crate) fn forget(&mut self, id: CandidateId) {
         self.each[id] = Cost::default();
         self.known.set(id, false);

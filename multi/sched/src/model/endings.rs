@@ -1,7 +1,7 @@
 //! Routes the end of a run, of a request or of a device to the parts that it concerns.
 
 use super::Model;
-use crate::devices::Run;
+use crate::devices::{Devices, News, Run};
 use crate::ids::{CandidateId, RequestId};
 use crate::message::{Action, Details, Failure, Loss, Outcome, RunId};
 use crate::requests::Fate;
@@ -117,5 +117,21 @@ impl Model {
     pub(crate) fn rebuild(&mut self, candidate: CandidateId) {
         self.devices.rebuild(self.clock.now(), candidate);
         self.actions.push(Action::Rebuild { candidate });
+    }
+
+    pub(crate) fn devices(&self) -> &Devices {
+        &self.devices
+    }
+
+    pub(crate) fn take_news(&mut self) -> News {
+        self.devices.take_news()
+    }
+
+    pub(crate) fn set_company(&mut self, candidate: CandidateId, has_company: bool) {
+        self.devices.set_company(candidate, has_company);
+    }
+
+    pub(crate) fn call_back(&mut self, candidate: CandidateId) {
+        self.devices.call_back(self.clock.now(), candidate);
     }
 }

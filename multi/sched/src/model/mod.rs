@@ -1,4 +1,4 @@
-//! One model's parts. It decides nothing itself: it hands each event to the parts, and turns their decisions into actions.
+//! One model's parts. It hands each event to the parts, and turns their decisions into actions.
 
 // The views of a model. They are macros so that they borrow only the parts that they read.
 macro_rules! view {
@@ -104,11 +104,6 @@ impl Model {
         self.clock.alarm().min(self.requests.next_deadline())
     }
 
-    /// The machine's health is the scheduler's to look after.
-    pub(crate) fn devices_mut(&mut self) -> &mut Devices {
-        &mut self.devices
-    }
-
     pub(crate) fn take(&mut self, event: Event, arrival: Arrival) {
         let now = self.clock.now();
         match event {
@@ -136,7 +131,6 @@ impl Model {
                 self.selector.untried(&self.devices).iter().for_each(|id| self.wake(id, None));
             }
             Event::CompileAll => {}
-            Event::StopJoiningRows => self.requests.stop_joining_rows(access!(self)),
             Event::Close if self.stage == Stage::Open => self.stage = Stage::Closing,
             Event::Close => {}
             Event::Retire => {
@@ -195,11 +189,11 @@ impl Model {
     }
 
     fn submit(&mut self, id: RequestId, request: Request, arrival: Arrival) {
-        let now = self.clock.now();
+        let (now, request) = (self.clock.now(), Request { size: request.size.max(1), ..request });
         if let Some(replaced) = self.requests.add(now, (id, request), arrival, access!(self)) {
             self.fail(replaced, Failure::Cancelled);
         }
-        self.costs.submitted(request.size.max(1) as f64);
+        self.costs.submitted(request.size as f64);
         self.selector.submitted(now, &request, self.requests.count());
     }
 
@@ -326,7 +320,7 @@ impl Model {
     /// Has a candidate compiled that is asleep, for the shape of request `like` if there is one.
     fn wake(&mut self, candidate: CandidateId, like: Option<RequestId>) {
         self.devices.wake(candidate, like.map(|id| self.requests.shape_of(id)));
-        if like.is_some() {
+        if self.devices.candidates().extras().has(candidate) {
             self.costs.forget(candidate);
             self.verifier.forget(candidate);
         }

@@ -33,15 +33,9 @@ impl Model {
 
     /// Takes over an earlier process's choice, before anything has compiled. Its winner must not start asleep.
     pub fn recall(&mut self, choice: Choice, showings: &[(CandidateId, Showing)]) {
-        let config = self.devices.candidates()[choice.winner];
         self.devices.wake(choice.winner, choice.only_shape);
-        // Other hardware may have gone wrong since. The processor's first engine is trusted as a third anyway.
-        let matched = config.competitors.only_first() | CandidateSet::only(choice.winner);
-        matched.iter().filter(|_| config.is_processor).for_each(|id| self.verifier.recall_match(id));
+        self.verifier.recall(choice.winner, showings);
         self.selector.recall(&situation!(self), choice, showings.iter().filter_map(|(id, it)| Some((*id, it.rate?))));
-        for &(id, Showing { verdict, difference, .. }) in showings {
-            self.verifier.recall_difference(id, difference, verdict == Some(Verdict::Differs));
-        }
     }
 
     /// Has the processor compute for this long before each race, so that a short program does not pay for one. It holds
@@ -101,9 +95,11 @@ impl Model {
         policy::rows_for_each_part(&situation!(self), request, must_split)
     }
 
-    /// Whether rows may be joined, as they are until [`Event::StopJoiningRows`](crate::Event::StopJoiningRows).
-    pub fn may_join_rows(&self) -> bool {
-        self.requests.may_join_rows()
+    /// The model's rows have been found to depend on one another, so none are joined from now on.
+    pub fn stop_joining_rows(&mut self) {
+        if self.requests.may_join_rows() {
+            self.requests.stop_joining_rows(access!(self));
+        }
     }
 
     /// The answers whose request a check is to run, and which its own is to be compared with.
@@ -133,18 +129,12 @@ impl Model {
 
     /// How a primary's device has done, with any of its candidates.
     pub fn showing(&self, primary: CandidateId) -> Showing {
-        let (candidates, differs) =
-            (self.devices.candidates(), self.verifier.clearance(&self.devices).left_out.has(primary));
-        let verdict = match self.selector.incumbent(primary) {
-            _ if differs => Some(Verdict::Differs),
+        let verdict = match (self.verifier.verdict(primary), self.selector.verdict(primary, &self.devices)) {
+            (differs @ Some(Verdict::Differs), _) => differs,
             _ if self.state(primary) == State::Unavailable => None,
-            Some(_) if self.choice(primary).is_none() => Some(Verdict::Undecided),
-            Some(winner) if candidates.primary(winner) == primary => Some(Verdict::Won),
-            Some(_) => Some(Verdict::Lost),
-            None => (candidates[primary].has_tolerance && self.is_unverified(primary)).then_some(Verdict::Undecided),
+            (of_checks, of_race) => of_race.or(of_checks),
         };
-        let difference = self.verifier.difference(primary).filter(|_| !self.is_random() || differs);
-        Showing { verdict, rate: self.selector.rate(primary), difference }
+        Showing { verdict, rate: self.selector.rate(primary), difference: self.verifier.difference(primary) }
     }
 }
 

@@ -18,6 +18,7 @@ use crate::view::View;
 // These were tuned on `profiles/three-gpus-bert.toml`, and on MiniLM.
 /// A request is split into about this many parts, which lets the devices' shares end within 2% of one another.
 const PARTS: u64 = 64;
+/// It has more where devices take only small batches, but each part costs a record.
 const MOST_PARTS: u64 = 4096;
 /// Below this, copying the parts and waking other devices would take most of what they save.
 const WORTH_SPLITTING: f64 = MILLISECOND as f64;
@@ -25,6 +26,8 @@ const WORTH_SPLITTING: f64 = MILLISECOND as f64;
 const SHARE_OF_DEADLINE: f64 = 0.55;
 /// One batch that runs, one that waits, and one that the caller is replacing.
 const BATCHES_IN_FLIGHT: f64 = 3.0;
+/// The step by which a batch shrinks until it fits a deadline.
+const SHRINKS_BY: f64 = 0.8;
 
 /// Down to one of four sizes in each doubling, for the engines that prepare anew for each shape.
 fn round_down(rows: u64) -> u64 {
@@ -41,7 +44,7 @@ pub(crate) fn appetite(at: &Situation, id: CandidateId, size: f64, allowed: Nano
         Joining::Rows if at.requests.may_join_rows() => {
             let mut batch = cost.batch_limit().usual().min(f64::from(MOST_JOINED) * size);
             while batch > size && (BATCHES_IN_FLIGHT + 1.0) * cost.time_for(batch) > allowed as f64 {
-                batch *= 0.8;
+                batch *= SHRINKS_BY;
             }
             (batch / size - 1.0).max(0.0)
         }
@@ -91,7 +94,7 @@ fn limits(view: View, lane: &Lane, id: CandidateId) -> (usize, f64) {
     let for_deadline = (first.deadline != NEVER && !first.is_part).then(|| SHARE_OF_DEADLINE * first.time_allowed());
     let for_others = view.neighbours.queue(id).longest_batch.map(|factor| factor * cost.time_for(first.size));
     while size > first.size && for_deadline.into_iter().chain(for_others).any(|most| cost.time_for(size) > most) {
-        size *= 0.8;
+        size *= SHRINKS_BY;
     }
     (most, size)
 }
@@ -148,7 +151,7 @@ fn fill(at: &Situation, lane: &Lane, id: CandidateId, share: f64) -> Option<Pick
         if size <= smallest || pick.as_ref().is_some_and(is_good) {
             return pick.map(|(pick, _)| pick);
         }
-        size *= 0.75;
+        size *= SHRINKS_BY;
     }
 }
 

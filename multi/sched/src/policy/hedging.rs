@@ -33,7 +33,8 @@ pub(crate) fn due_for_hedging(clock: &mut Clock, at: &Situation) -> Vec<RequestI
             let Some(hedge) = hedge.filter(|_| !due.contains(&id)) else { continue };
             let own_runs = view.devices.runs(hedge.running_on).filter(|(_, run)| run.work.requests.contains(&id));
             let waited = view.now - own_runs.map(|(_, run)| run.issued).max().unwrap_or(view.now);
-            let is_due = |other| patience(at, &hedge, other).is_some_and(|patience| waited as f64 >= patience);
+            let is_due =
+                |other| patience(at, &hedge, other, due.is_empty()).is_some_and(|patience| waited as f64 >= patience);
             match waited >= LOOK_EVERY && (hedge.others & at.serving()).iter().any(is_due) {
                 true => due.push(id),
                 false => clock.wake_by(view.now + LOOK_EVERY),
@@ -43,13 +44,15 @@ pub(crate) fn due_for_hedging(clock: &mut Clock, at: &Situation) -> Vec<RequestI
     due
 }
 
-/// After how long `other` should step in, if at all.
-fn patience(at: &Situation, hedge: &Hedge, other: CandidateId) -> Option<f64> {
+/// After how long `other` should step in, if at all. One that is untimed itself gets only the first such request.
+fn patience(at: &Situation, hedge: &Hedge, other: CandidateId, is_first: bool) -> Option<f64> {
     let (view, candidates) = (at.view, at.view.candidates());
     let is_apart = hedge.running_on.iter().all(|id| candidates[id].hardware != candidates[other].hardware);
     let patience = match view.cost(other).is_known() {
         true => KNOWN_AFTER * view.cost(other).time_for(hedge.request.size as f64),
-        false if view.slots(other).runs().is_empty() && is_apart && !at.requests.are_waiting() => UNKNOWN_AFTER,
+        false if view.slots(other).runs().is_empty() && is_apart && is_first && !at.requests.are_waiting() => {
+            UNKNOWN_AFTER
+        }
         false => return None,
     };
     let must_copy = hedge.request.home.is_some_and(|home| !candidates.same_memory(other).has(home));

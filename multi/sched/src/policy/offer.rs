@@ -6,7 +6,7 @@ use crate::set::CandidateSet;
 /// What a rule may choose from, for one lane.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Offer {
-    /// The candidates that suit the lane. At least one of them is free.
+    /// The candidates that suit the lane.
     pub(super) suited: CandidateSet,
     pub(super) free: CandidateSet,
 }

@@ -127,7 +127,6 @@ impl Requests {
         access: Access,
     ) -> Option<RequestId> {
         request.allowed = request.allowed & access.devices.candidates().all();
-        request.size = request.size.max(1);
         request.rows = request.rows.filter(|rows| !self.has_mixed_rows && self.queue.has_room_for(rows.shape));
         let mut record = Record::new(request, arrival, now);
         let replaced = request.replaces.filter(|&old| self.has_not_started(old));

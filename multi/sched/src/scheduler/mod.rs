@@ -8,7 +8,7 @@ use crate::message::{Actions, Event, PolicyKind, Priority, Request};
 use crate::model::Model;
 use crate::requests::Arrival;
 use crate::set::CandidateSet;
-use crate::sharing::{Sharing, Tenant};
+use crate::sharing::Sharing;
 use crate::time::{Clock, Nanos};
 use slotmap::SecondaryMap;
 use std::ops::{Index, IndexMut};
@@ -69,7 +69,7 @@ impl Scheduler {
         if has_retired && is_shared {
             self.regroup();
         }
-        if has_retired && is_shared || self.models[id].view(now).devices.has_news() {
+        if has_retired && is_shared || self.models[id].devices().has_news() {
             self.tick(now, actions);
         } else if !has_more_parts {
             if is_shared {
@@ -90,7 +90,7 @@ impl Scheduler {
             self.models[id].tick();
             self.flush(id, actions);
         }
-        all.iter().for_each(|&id| outages::spread_news(&mut self.models, id, now));
+        all.iter().for_each(|&id| outages::spread_news(&mut self.models, id));
         self.clock.wake_by(outages::start_rebuilds(&mut self.models, now));
         for &id in &all {
             self.flush(id, actions);

@@ -13,15 +13,15 @@ use std::cmp::Reverse;
 type Models = SecondaryMap<ModelId, Model>;
 
 fn config(model: &Model, id: CandidateId) -> CandidateConfig {
-    model.view(0).candidates()[id]
+    model.devices().candidates()[id]
 }
 
 /// What the other models have in a fault domain.
 fn others_in(models: &Models, id: ModelId, domain: DomainId) -> impl Iterator<Item = &Device> {
     let others = models.iter().filter(move |&(other, model)| other != id && !model.is_retired());
-    others.map(|(_, model)| model.view(0)).flat_map(move |view| {
-        let is_there = |id| view.candidates()[id].domain == domain && view.candidates()[id].concerns_others();
-        view.candidates().all().filter(is_there).iter().map(move |id| &view.devices[id])
+    others.map(|(_, model)| model.devices()).flat_map(move |devices| {
+        let is_there = |id| devices.candidates()[id].domain == domain && devices.candidates()[id].concerns_others();
+        devices.candidates().all().filter(is_there).iter().map(move |id| &devices[id])
     })
 }
 
@@ -29,27 +29,27 @@ fn others_in(models: &Models, id: ModelId, domain: DomainId) -> impl Iterator<It
 pub(super) fn before_probe(models: &mut Models, id: ModelId, candidate: CandidateId) {
     let domain = config(&models[id], candidate).domain;
     let has_company = others_in(models, id, domain).any(|other| other.is_ready() || other.is_returning());
-    models[id].devices_mut().set_company(candidate, has_company);
+    models[id].set_company(candidate, has_company);
 }
 
 /// Tells the other models what one has found.
-pub(super) fn spread_news(models: &mut Models, id: ModelId, now: Nanos) {
-    let News { lost, timed_out, back } = models[id].devices_mut().take_news();
+pub(super) fn spread_news(models: &mut Models, id: ModelId) {
+    let News { lost, timed_out, back } = models[id].take_news();
     for found in (lost | timed_out | back).iter() {
         let theirs = config(&models[id], found);
         // A run that is too slow for one model says nothing of a device that cannot hang.
         let is_lost = lost.has(found) && theirs.concerns_others() || timed_out.has(found) && theirs.can_hang;
         for (_, model) in models.iter_mut().filter(|(other, model)| *other != id && !model.is_retired()) {
-            for own in model.view(now).candidates().all().iter() {
+            for own in model.devices().candidates().all().iter() {
                 let ours = config(model, own);
                 let is_there = ours.domain == theirs.domain && ours.concerns_others();
-                if is_lost && is_there && model.view(now).devices[own].is_ready() {
+                if is_lost && is_there && model.devices()[own].is_ready() {
                     model.lose(own, Loss::With { model: id, candidate: found });
                 } else if is_lost && is_there {
                     // If it is probing, that will fail through no fault of its own.
-                    model.devices_mut().set_company(own, false);
+                    model.set_company(own, false);
                 } else if back.has(found) && ours.device == theirs.device {
-                    model.devices_mut().call_back(now, own);
+                    model.call_back(own);
                 }
             }
         }
@@ -59,7 +59,7 @@ pub(super) fn spread_news(models: &mut Models, id: ModelId, now: Nanos) {
 /// When a lost candidate may be rebuilt. While no model has the fault domain, they take turns.
 fn turn_at(models: &Models, id: ModelId, candidate: CandidateId, rebuild_at: Nanos) -> Nanos {
     let others = || others_in(models, id, config(&models[id], candidate).domain);
-    if models[id].view(0).devices[candidate].is_returning() || others().any(Device::is_ready) {
+    if models[id].devices()[candidate].is_returning() || others().any(Device::is_ready) {
         return rebuild_at;
     }
     others().map(Device::turn_ends).fold(rebuild_at, Nanos::max)
@@ -69,7 +69,7 @@ fn turn_at(models: &Models, id: ModelId, candidate: CandidateId, rebuild_at: Nan
 pub(super) fn start_rebuilds(models: &mut Models, now: Nanos) -> Nanos {
     let mut lost = Vec::new();
     for (id, model) in models.iter().filter(|(_, model)| !model.is_closing()) {
-        let devices = model.view(now).devices;
+        let devices = model.devices();
         for (candidate, device) in devices.candidates().all().iter().map(|it| (it, &devices[it])) {
             lost.extend(
                 device.rebuild_at().map(|due| (device.tried_at(), Reverse(model.priority()), id, candidate, due)),

@@ -21,6 +21,7 @@ const MOST_DECLINED: u32 = 8;
 #[derive(Debug)]
 pub(super) struct Challenge {
     pub(super) challenger: CandidateId,
+    began: Nanos,
     stage: Stage,
     declined_in_a_row: u32,
 }
@@ -44,8 +45,8 @@ pub(super) enum Ending {
 }
 
 impl Challenge {
-    pub(super) fn new(challenger: CandidateId) -> Self {
-        Self { challenger, stage: Stage::Preparing, declined_in_a_row: 0 }
+    pub(super) fn new(challenger: CandidateId, began: Nanos) -> Self {
+        Self { challenger, began, stage: Stage::Preparing, declined_in_a_row: 0 }
     }
 
     pub(super) fn is_challengers_turn(&self) -> bool {
@@ -90,7 +91,9 @@ impl Challenge {
         }
         let (own, theirs, is_verified) = (view.cost(id), view.cost(incumbent), at.clearance.cleared.has(id));
         let is_warm = is_verified || view.candidates()[id].is_processor && own.usual() > COLD_RUN;
-        if is_warm && own.alone() > FAR_BEHIND * theirs.alone() + WAITING {
+        // Its times from before may be those of far larger requests.
+        let has_run = view.slots(id).last_finished() >= self.began;
+        if is_warm && has_run && own.alone() > FAR_BEHIND * theirs.alone() + WAITING {
             let incumbents_rate = parallel.min(view.units(incumbent) as f64) / theirs.usual();
             let challengers_rate = incumbents_rate * theirs.alone() / own.alone();
             return Some(Ending::FarBehind(Result { incumbents_rate, challengers_rate, challenger_wins: false }));

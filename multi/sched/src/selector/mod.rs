@@ -24,7 +24,7 @@ use crate::candidates::Candidates;
 use crate::decisions::Standings;
 use crate::devices::{Devices, Run};
 use crate::ids::CandidateId;
-use crate::message::{Outcome, Request};
+use crate::message::{Outcome, Request, Verdict};
 use crate::set::CandidateSet;
 use crate::situation::Situation;
 use crate::time::{Clock, Nanos, SECOND};
@@ -88,6 +88,16 @@ impl Selector {
         let race = self.race_of(id)?;
         let (winner, traffic) = (race.incumbent, race.decided_for()?);
         Some(Choice { winner, only_shape: devices[winner].only_shape(), traffic })
+    }
+
+    /// Where a primary's device stands in the race for its hardware, if there is one.
+    pub(crate) fn verdict(&self, primary: CandidateId, devices: &Devices) -> Option<Verdict> {
+        let race = self.race_of(primary)?;
+        Some(match race.decided_for() {
+            None => Verdict::Undecided,
+            Some(_) if devices.candidates().primary(race.incumbent) == primary => Verdict::Won,
+            Some(_) => Verdict::Lost,
+        })
     }
 
     /// The requests a second that a primary's device reached in the latest race.

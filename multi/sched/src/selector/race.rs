@@ -18,7 +18,7 @@ use super::traffic::{Observer, Traffic};
 use crate::candidates::Candidates;
 use crate::devices::Run;
 use crate::ids::{CandidateId, RequestId};
-use crate::message::Request;
+use crate::message::{Request, State};
 use crate::set::CandidateSet;
 use crate::situation::Situation;
 use crate::time::{NEVER, Nanos};
@@ -132,7 +132,7 @@ impl Race {
         let is_fit = (availability.able - availability.asleep - at.clearance.left_out).has(self.incumbent);
         let mut step = None;
         if !is_fit {
-            step = self.fall_back(at, standbys)?.filter(|_| !is_closing);
+            step = self.fall_back(at, standbys, self.first(at)?).filter(|_| !is_closing);
             self.phase = Phase::Waiting;
         }
         if is_closing || self.competitors.meets(availability.paused) {
@@ -140,7 +140,7 @@ impl Race {
         } else if let Some(traffic) = self.new_traffic(at.view).filter(|_| is_fit) {
             self.call_off(at, standbys);
             if at.view.devices[self.incumbent].only_shape().is_some_and(|shape| Some(shape) != traffic.shape) {
-                step = self.fall_back(at, standbys)?;
+                step = self.fall_back(at, standbys, self.first(at)?);
             }
             self.phase = Phase::Racing { traffic, tried: CandidateSet::only(self.incumbent) };
             self.rates.fill(None);
@@ -171,14 +171,13 @@ impl Race {
         able.prefer(cleared | winner.into_iter().collect()).first()
     }
 
-    /// Makes the first the incumbent, if there is one.
-    fn fall_back(&mut self, at: &Situation, standbys: &mut [Standby]) -> Option<Option<Step>> {
-        let first = self.first(at)?;
+    /// Makes the first the incumbent.
+    fn fall_back(&mut self, at: &Situation, standbys: &mut [Standby], first: CandidateId) -> Option<Step> {
         self.call_off(at, standbys);
         standbys[self.incumbent].free_from = Some(at.view.now);
         self.incumbent = first;
         self.activate(at.view.now, first);
-        Some(at.view.availability().asleep.has(first).then_some(Step::Wake { candidate: first, like: None }))
+        at.view.availability().asleep.has(first).then_some(Step::Wake { candidate: first, like: None })
     }
 
     /// The traffic to race for, if it is time for a race.
@@ -215,15 +214,16 @@ impl Race {
         let shape = traffic.shape.filter(|_| view.candidates()[next].is_for_one_shape);
         let is_asleep = view.availability().asleep.has(next);
         if !is_asleep && view.devices[next].only_shape() != shape {
-            // It must be released first. One that the application keeps busy, or that is lost, may never be.
-            tried.set(next, standbys[next].release_at() > view.now || !view.devices[next].is_ready());
+            // It must be released first, which one that is lost cannot be.
+            (standbys[next].free_from, standbys[next].needed_at) = (Some(view.now), None);
+            tried.set(next, view.devices[next].state() == State::Lost);
             return None;
         }
         let like = match shape {
             Some(shape) if is_asleep => Some(at.requests.any_of_shape(shape)?),
             _ => None,
         };
-        self.challenge = Some(Challenge::new(next));
+        self.challenge = Some(Challenge::new(next, view.now));
         is_asleep.then_some(Step::Wake { candidate: next, like })
     }
 

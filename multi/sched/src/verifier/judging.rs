@@ -13,6 +13,7 @@ const MOST_DOUBTS: u32 = 8;
 /// A candidate that was left out must pass this many probes in a row, and four times as many each further time. So one
 /// that is wrong only now and then soon stays out.
 const PASSES: u32 = 8;
+/// By then it needs half a million, which is as good as never.
 const MOST_STRIKES: u32 = 8;
 
 impl Verifier {

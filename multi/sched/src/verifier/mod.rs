@@ -30,7 +30,7 @@ mod runs;
 mod trust;
 
 use crate::candidates::Candidates;
-use crate::{Action, Answer, CandidateId, CandidateSet, CheckId, MILLISECOND, Nanos, SECOND};
+use crate::{Action, Answer, CandidateId, CandidateSet, CheckId, MILLISECOND, Nanos, SECOND, Showing, Verdict};
 use budget::{Account, Budget};
 use dispute::{Dispute, Question};
 use trust::Trust;
@@ -174,9 +174,15 @@ impl Verifier {
         self.checks.iter().filter_map(|check| check.candidate).collect::<CandidateSet>() | self.in_dispute()
     }
 
-    /// The largest difference that the checks of a primary's device have found.
+    /// The largest difference that the checks of a primary's device have found. A random model's says nothing.
     pub(crate) fn difference(&self, primary: CandidateId) -> Option<f64> {
-        self.records[primary].difference
+        self.records[primary].difference.filter(|_| !self.is_random() || self.left_out().has(primary))
+    }
+
+    /// Whether it differs, or has yet to show that it is within a tolerance.
+    pub(crate) fn verdict(&self, id: CandidateId) -> Option<Verdict> {
+        let is_undecided = self.trust.has_tolerance && self.unverified().has(id);
+        if self.left_out().has(id) { Some(Verdict::Differs) } else { is_undecided.then_some(Verdict::Undecided) }
     }
 
     /// Whether the model has been found to give other answers from run to run.
@@ -190,17 +196,19 @@ impl Verifier {
         check.iter().flat_map(|check| &check.against).map(|kept| kept.answer.clone()).collect()
     }
 
-    /// Takes an earlier process's word that a candidate has matched. Its audits go on as for any other.
-    pub(crate) fn recall_match(&mut self, candidate: CandidateId) {
-        self.trust.trust(candidate);
-    }
-
-    /// The same for the difference that a device had, and for whether that left it out.
-    pub(crate) fn recall_difference(&mut self, primary: CandidateId, difference: Option<f64>, was_left_out: bool) {
-        self.records[primary].difference = difference;
-        if was_left_out {
-            self.trust.leave_out(self.trust.same_device(primary));
-            self.records[primary].probation = Some(Probation { failed: None, lost_to: None, passes: 0, probe_at: 0 });
+    /// Takes an earlier process's word on the winner of a race, and on each primary. Audits go on as for any other.
+    pub(crate) fn recall(&mut self, winner: CandidateId, showings: &[(CandidateId, Showing)]) {
+        // Other hardware may have gone wrong since. The processor's first engine is trusted as a third anyway.
+        let config = *self.trust.config(winner);
+        let matched = config.competitors.only_first() | CandidateSet::only(winner);
+        matched.iter().filter(|_| config.is_processor).for_each(|id| self.trust.trust(id));
+        for &(primary, Showing { verdict, difference, .. }) in showings {
+            self.records[primary].difference = difference;
+            if verdict == Some(Verdict::Differs) {
+                self.trust.leave_out(self.trust.same_device(primary));
+                self.records[primary].probation =
+                    Some(Probation { failed: None, lost_to: None, passes: 0, probe_at: 0 });
+            }
         }
     }
 
@@ -210,7 +218,7 @@ impl Verifier {
         (record.latest, record.failed_with, record.failures) = (None, None, 0);
     }
 
-    /// A candidate is being compiled for another shape, so nothing that is known of it holds.
+    /// An extra is being compiled again, for other traffic, so nothing that is known of it holds.
     pub(crate) fn forget(&mut self, candidate: CandidateId) {
         let only = CandidateSet::only(candidate) & self.trust.compared;
         self.drop_checks_of(only);

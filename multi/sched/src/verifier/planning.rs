@@ -11,7 +11,9 @@ use crate::{Action, CandidateId, CandidateSet, CheckId, Keep, Nanos, Report, SEC
 
 /// A standby is not compiled for an audit until the model has been at work for this long, so a short program never is.
 const WAKES_AFTER: Nanos = 2 * SECOND;
+/// Enough for each length of a sentence. A shape that is forgotten costs only one more audit.
 const SHAPES_REMEMBERED: usize = 256;
+/// The wait for another answer to match stops doubling at about ten minutes.
 const MOST_DOUBLINGS: u32 = 16;
 
 /// Which checks may start, since some should keep out of the way of real requests.

@@ -240,3 +240,37 @@ fn no_race_is_postponed_where_the_first_engine_needs_one_to_suit_the_traffic() {
     let world = patient(&[engine(10.0), engine(20.0)], Caller::AnyOrder(1)).until(10 * SECOND);
     assert!(world.rate(5 * SECOND, 10 * SECOND) > 0.97 * engine(10.0).best_rate(1));
 }
+
+#[test]
+fn an_engine_is_not_judged_by_its_times_on_far_larger_requests() {
+    for caller in [Caller::AnyOrder(1), Caller::AnyOrder(4)] {
+        let mut world = race(&[engine(5.0), engine(10.0)], caller);
+        world.size_of = |_| 40.0;
+        world.run_until(20 * SECOND);
+        // It turns out to be the faster on small requests.
+        let second = world.machine.clone();
+        for device in (0..second.devices.len()).filter(|&device| second.engine_of(device) == 1) {
+            world.machine.devices[device].engine.as_mut().unwrap().service_ms = 2.0;
+        }
+        world.size_of = |_| 1.0;
+        assert_eq!(world.until(40 * SECOND).showing(1).verdict, Some(Verdict::Won), "{caller:?}");
+    }
+}
+
+#[test]
+fn a_winner_for_one_shape_races_again_for_the_next_though_it_has_just_been_needed() {
+    let quick = |engine: Engine| Engine { compile_time: MILLISECOND, ..engine };
+    let engines = [quick(engine(10.0)), Engine { for_one_shape: 2.0, ..quick(engine(14.0)) }];
+    let mut world = race(&engines, Caller::AnyOrder(4)).until(10 * SECOND);
+    world.size_of = |serial| if serial % 40 == 0 { 1.0 } else { 1.5 };
+    world.run_until(20 * SECOND);
+    assert_eq!((world.showing(1).verdict, world.failures()), (Some(Verdict::Won), 0));
+}
+
+#[test]
+fn a_race_on_empty_requests_ends() {
+    let mut world = race(&[engine(10.0), engine(5.0)], Caller::AnyOrder(4));
+    world.machine.devices.iter_mut().for_each(|device| device.fixed = 1.0);
+    world.size_of = |_| 1e-9;
+    assert_eq!(world.until(9 * SECOND).showing(1).verdict, Some(Verdict::Won));
+}

@@ -71,6 +71,7 @@ impl Dispatcher {
     pub(crate) fn downgrade(&self) -> WeakDispatcher {
         WeakDispatcher(Arc::downgrade(&self.0))
     }
+
     pub(super) fn lock(&self) -> Guard<'_, State> {
         self.0.lock()
     }
@@ -106,6 +107,7 @@ impl State {
         self.act(finished, effects);
         self.follow_up(now, effects);
     }
+
     pub(super) fn follow_up(&mut self, now: Nanos, effects: &mut Effects) {
         while let Some((model, event)) = self.follow_ups.pop_front() {
             self.scheduler.step(now, model, event, &mut self.actions);
@@ -133,6 +135,7 @@ impl State {
             effects,
         }
     }
+
     fn act(&mut self, mut finished: Option<&mut Outputs>, effects: &mut Effects) {
         for index in 0..self.actions.len() {
             let (model, action) = self.actions[index];
@@ -159,6 +162,7 @@ impl State {
         self.actions.clear();
         self.set_alarm();
     }
+
     fn set_alarm(&mut self) {
         let time = self.scheduler.wake_at();
         if time < self.alarm.map_or(NEVER, |alarm| alarm.time) {

@@ -104,6 +104,7 @@ impl Batched {
         }
     }
 }
+
 fn carry_out_deferred(effects: Vec<Deferred>) {
     let _must_not_wait = MustNotWait::begin();
     for effect in effects {

@@ -8,6 +8,7 @@ use infermux_runtime::{CompileArgs, Inputs as _};
 use infermux_sched::{Action, CandidateId, NEVER, RequestId};
 use infermux_types::Shape;
 use std::time::Duration;
+
 pub(super) fn handle(record: &mut ModelRecord, action: Action) -> Deferred {
     let outlets = record.outlets.clone();
     match action {

@@ -150,16 +150,19 @@ impl ModelRecord {
             stage: Stage::Compiling,
         }
     }
+
     pub(super) fn request(&mut self, id: RequestId) -> &mut RequestRecord {
         let Entry::Request(request) = &mut self.entries[id] else { unreachable!("it is only a part") };
         request
     }
+
     pub(super) fn remove(&mut self, id: RequestId) -> Entry {
         if self.stage >= Stage::Closing {
             self.outlets.changed.raise();
         }
         self.entries.remove(id).expect("the scheduler ends a request once")
     }
+
     pub(super) fn end(&mut self, id: RequestId) -> RequestRecord {
         self.in_flight -= 1;
         let Entry::Request(request) = self.remove(id) else { unreachable!("it is only a part") };

@@ -46,6 +46,7 @@ impl Queue {
         drop(state);
         Arc::new(Self { id, dispatcher, outlets, model_ids: model_ids.clone() })
     }
+
     pub(crate) fn model(&self) -> &Description {
         self.outlets.model()
     }
@@ -143,6 +144,7 @@ impl Queue {
         }
         is_waiting
     }
+
     fn suits_callers_thread(&self, run: &RunId) -> bool {
         !self.model().candidates[run.candidate].watched
             && self.outlets.context.niceness(run.candidate) == Niceness::default()
@@ -189,8 +191,8 @@ impl RunListener for Queue {
             candidate.errors += u64::from(candidate.outage.is_none());
             candidate.last_error = outputs.error.clone();
         }
-        if self.outlets.context.independence.is_refuted() && state.scheduler[self.id].may_join_rows() {
-            state.step(outputs.ended, self.id, Event::StopJoiningRows, None, &mut effects);
+        if self.outlets.context.independence.is_refuted() {
+            state.scheduler[self.id].stop_joining_rows();
         }
         let details = Details { size: outputs.scratch_size, excused: outputs.excused, report: outputs.report.take() };
         state.step(outputs.ended, self.id, Event::Finished { run, outcome, details }, Some(&mut outputs), &mut effects);

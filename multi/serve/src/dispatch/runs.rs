@@ -55,12 +55,14 @@ pub(super) fn resume(record: &mut ModelRecord, run: RunId) -> bool {
     let stopped = record.stopped.iter().position(|(stopped, _)| *stopped == run);
     stopped.map(|place| record.stopped.swap_remove(place).1.reset()).is_some()
 }
+
 pub(super) fn assign_scratch(record: &ModelRecord, load: Load, run: RunId, effects: &mut Effects) {
     effects.posts.push((
         record.candidates[run.candidate].workers[run.slot].clone(),
         Task { run, load, own_outputs: Vec::new(), keep: None },
     ));
 }
+
 pub(super) fn assign(record: &mut ModelRecord, id: RequestId, run: RunId, effects: &mut Effects) {
     let load = match begin_attempt(record, id) {
         (part, true) => Load::Whole(part),
@@ -83,6 +85,7 @@ pub(super) fn assign(record: &mut ModelRecord, id: RequestId, run: RunId, effect
         Task { run, load, own_outputs, keep: None },
     ));
 }
+
 pub(super) fn deliver(record: &mut ModelRecord, id: RequestId, outputs: &mut Outputs) -> Lease {
     let request = record.end(id);
     outputs.started = request.started;

@@ -8,6 +8,7 @@ use crate::report::Change;
 use crate::setup::Description;
 use infermux_sched::{self as sched, Action, CandidateId, CheckId, Event, Nanos, Report};
 use infermux_types::{Error, error};
+
 pub(super) fn handle(record: &mut ModelRecord, schedule: &sched::Model, action: Action) -> Option<Deferred> {
     let outlets = record.outlets.clone();
     match action {

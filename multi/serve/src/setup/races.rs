@@ -89,8 +89,11 @@ impl Lineup {
             let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
             let remembered = record.and_then(|record| record.workers_of(&primary.label));
             primary.config.workers = Some(if options.hint == Hint::Latency { 1 } else { cores });
-            let is_worth_trying = |&workers: &usize| cores.is_multiple_of(workers) || Some(workers) == remembered;
-            let others = (1..=cores).filter(is_worth_trying).filter(|&workers| Some(workers) != primary.config.workers);
+            // Each worker then has about 1, 2, 4 or more threads.
+            let ladder = Vec::from_iter((0..=cores.ilog2()).map(|doublings| cores >> doublings).chain(remembered));
+            let others = (1..=cores)
+                .filter(|workers| ladder.contains(workers))
+                .filter(|&workers| Some(workers) != primary.config.workers);
             divisions.extend(others.map(Some));
         }
         let may_fix_shapes = capabilities.gains_from_fixed_shapes && is_dynamic && primary.has_common_file;

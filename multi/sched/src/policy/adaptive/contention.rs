@@ -19,6 +19,8 @@ const CONTENTION_DRIFT: f64 = 0.02 * 0.02;
 /// A sample counts as a surprise when it is this many deviations off, and off by at least this factor.
 const SURPRISE_DEVIATIONS: f64 = 4.0;
 const SURPRISE_FACTOR: f64 = 1.4;
+/// Quick runs are pooled over this much time for each device, so that the filter costs nothing beside them.
+const POOLED_FOR_EACH: f64 = MILLISECOND as f64 / 4.0;
 /// How many updates back a run's company is followed.
 const SPANS: usize = 16;
 
@@ -29,8 +31,6 @@ pub(super) struct Contention {
     /// When each device last became busy.
     busy_since: Vec<Nanos>,
     now: Nanos,
-    /// Quick runs are pooled over this much time, so that the filter costs nothing beside them.
-    window: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -84,8 +84,7 @@ impl Contention {
             usual_shares: vec![0.0; count],
             surprise: None,
         };
-        let window = (count as Nanos * MILLISECOND / 4) as f64;
-        Self { filters: vec![filter; count], busy: CandidateSet::EMPTY, busy_since: vec![0; count], now: 0, window }
+        Self { filters: vec![filter; count], busy: CandidateSet::EMPTY, busy_since: vec![0; count], now: 0 }
     }
 
     /// These devices have been busy from the last call until `now`.
@@ -114,7 +113,8 @@ impl Contention {
         filter.runs += 1;
         // The first run is often cold.
         let is_cold = filter.updates == 0 && view.cost(timing.candidate).base().samples() == 1;
-        if !is_cold && filter.total_service < self.window {
+        let devices = (view.candidates().all() - view.candidates().extras()).len();
+        if !is_cold && filter.total_service < devices as f64 * POOLED_FOR_EACH {
             return false;
         }
         if self.busy.has(timing.candidate) {

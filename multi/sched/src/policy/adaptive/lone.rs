@@ -14,6 +14,11 @@ const REQUESTS_BETWEEN_TRIES: u32 = 20;
 /// After this many tries, they thin out to stay clear of the 99th percentile.
 const PROMPT_TRIES: u32 = 8;
 const REQUESTS_BETWEEN_LATE_TRIES: u32 = 500;
+/// The fastest so far keeps its place against one that is faster only by noise.
+const HANDICAP: f64 = 1.01;
+/// A device might be fastest if so many deviations would bring it under this share of the best time.
+const OPTIMISM: f64 = 2.5;
+const WORTH_TRYING: f64 = 0.97;
 
 #[derive(Debug, Default)]
 pub(super) struct Lone {
@@ -25,8 +30,7 @@ pub(super) struct Lone {
 impl Lone {
     /// The fastest of `among` when it is alone, or now and then another that may be.
     pub(super) fn pick(&mut self, view: View, contention: &Contention, among: CandidateSet) -> Option<CandidateId> {
-        // The fastest so far keeps its place against one that is faster only by noise.
-        let handicap = |id| if Some(id) == self.fastest { 1.0 } else { 1.01 };
+        let handicap = |id| if Some(id) == self.fastest { 1.0 } else { HANDICAP };
         let share_alone = |id| view.cost(id).alone() / view.cost(id).usual();
         let time = |id| contention.service(view, id, CandidateSet::EMPTY) * share_alone(id);
         let (fastest, best) =
@@ -37,8 +41,9 @@ impl Lone {
         if self.since_try <= gap || !view.busy().is_empty() {
             return Some(fastest);
         }
-        let hope = |id| time(id) / (1.0 + 2.5 * contention.predict(view, id, CandidateSet::EMPTY).doubt);
-        let hopeful = among.filter(|id| id != fastest && time(id) < WORST_CASE * best && hope(id) < 0.97 * best);
+        let hope = |id| time(id) / (1.0 + OPTIMISM * contention.predict(view, id, CandidateSet::EMPTY).doubt);
+        let hopeful =
+            among.filter(|id| id != fastest && time(id) < WORST_CASE * best && hope(id) < WORTH_TRYING * best);
         let challenger = hopeful.iter().min_by(|&a, &b| hope(a).total_cmp(&hope(b)));
         self.since_try = 0;
         self.tries = self.tries.saturating_add(challenger.is_some().into());

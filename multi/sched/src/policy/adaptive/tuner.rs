@@ -26,6 +26,7 @@ const LONGEST_TRIAL: f64 = 3.0 * SECOND as f64;
 const FIRST_BACK_OFF: f64 = 2.0 * SECOND as f64;
 const MOST_DOUBLINGS: i32 = 5;
 const LONGEST_BACK_OFF: Nanos = 300 * SECOND;
+/// It bounds memory where there are many devices. A plan that is forgotten may only be tried sooner.
 const DEFEATS_REMEMBERED: usize = 64;
 
 #[derive(Debug)]
