@@ -258,11 +258,11 @@ fn an_engine_is_not_judged_by_its_times_on_far_larger_requests() {
 }
 
 #[test]
-fn a_winner_for_one_shape_races_again_for_the_next_though_it_has_just_been_needed() {
-    let quick = |engine: Engine| Engine { compile_time: MILLISECOND, ..engine };
-    let engines = [quick(engine(10.0)), Engine { for_one_shape: 2.0, ..quick(engine(14.0)) }];
-    let mut world = race(&engines, Caller::AnyOrder(4)).until(10 * SECOND);
-    world.size_of = |serial| if serial % 40 == 0 { 1.0 } else { 1.5 };
+fn an_engine_that_is_compiling_for_one_shape_when_the_shape_changes_still_races_for_the_new_one() {
+    let engines = [engine(10.0), Engine { for_one_shape: 2.0, compile_time: 3 * SECOND, ..engine(14.0) }];
+    let mut world = race(&engines, Caller::AnyOrder(4)).until(SECOND);
+    assert_eq!(world.count(|action| matches!(action, Action::Compile { like: Some(_), .. })), 1);
+    world.size_of = |_| 1.5;
     world.run_until(20 * SECOND);
     assert_eq!((world.showing(1).verdict, world.failures()), (Some(Verdict::Won), 0));
 }
