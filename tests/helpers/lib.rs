@@ -1,7 +1,6 @@
 //! What the tests of the Rust API share: a small model, and simulated machines.
 
 use infermux::{CompileOptions, Completed, Core, DeviceState, DeviceStats, Model, Request};
-use rten_onnx::onnx::*;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -32,29 +31,7 @@ pub fn write_model(path: &Path, operator: &str, width: Option<i64>) {
 
 /// The same, with any two dimensions.
 pub fn write_shaped_model(path: &Path, operator: &str, dims: [Option<i64>; 2]) {
-    let declare = |name: &str| {
-        let named = |(dim_value, name): (Option<i64>, &str)| Dimension {
-            dim_value,
-            dim_param: dim_value.is_none().then(|| name.into()),
-        };
-        let dim = dims.into_iter().zip(["rows", "n"]).map(named).collect();
-        let tensor_type =
-            Some(TypeProtoTensor { elem_type: Some(DataType::FLOAT), shape: Some(TensorShapeProto { dim }) });
-        vec![ValueInfoProto { name: Some(name.into()), r#type: Some(TypeProto { tensor_type, sequence: None }) }]
-    };
-    let node = NodeProto {
-        op_type: Some(operator.into()),
-        input: vec!["x".into()],
-        output: vec!["y".into()],
-        ..Default::default()
-    };
-    let model = ModelProto {
-        ir_version: Some(8),
-        opset_import: vec![OperatorSetIdProto { domain: None, version: Some(13) }],
-        graph: Some(GraphProto { node: vec![node], input: declare("x"), output: declare("y"), ..Default::default() }),
-        ..Default::default()
-    };
-    std::fs::write(path, model.write_buf().unwrap()).unwrap();
+    std::fs::write(path, infermux_onnx::small::of_one_operator(operator, &dims)).unwrap();
 }
 
 /// A `[[device]]` of a profile, in a memory of its own. `more` holds further lines.

@@ -4,7 +4,7 @@
 
 use infermux::{DType, ErrorKind, Result, Tensor};
 use infermux_builtin::start_plugin;
-use infermux_onnx::proto::{self, Attribute, Graph, Node, Opset, Value};
+use infermux_onnx::proto::{self, Attribute, Graph, Node, Value};
 use infermux_runtime::{CompileArgs, Isolator, Origin, Output, Registry, Row, Slot, Wiring, compile};
 use infermux_tests::built;
 use std::path::Path;
@@ -32,9 +32,7 @@ fn write_counter(path: &Path) {
         outputs: vec![scalar("y", DType::F32)],
         ..Graph::default()
     };
-    let opsets = vec![Opset { domain: String::new(), version: 17 }];
-    let model = proto::Model { ir_version: 8, graph: Some(graph), opsets, ..proto::Model::default() };
-    std::fs::write(path, model.into_bytes()).unwrap();
+    std::fs::write(path, infermux_onnx::small::of_graph(graph)).unwrap();
 }
 
 fn count(slot: &mut Slot, n: i64) -> Result<f32> {

@@ -2,27 +2,12 @@
 
 use crate::value::Value;
 use infermux_types::DType;
-use rten_onnx::onnx::*;
 
 pub(crate) const FILE_NAME: &str = "relu.onnx";
 
 /// Its file.
 pub fn bytes() -> Vec<u8> {
-    let declare = |name: &str| {
-        let dim = [1, 4, 8, 8].map(|size| Dimension { dim_value: Some(size), dim_param: None }).into();
-        let tensor = TypeProtoTensor { elem_type: Some(DataType::FLOAT), shape: Some(TensorShapeProto { dim }) };
-        let kind = TypeProto { tensor_type: Some(tensor), sequence: None };
-        vec![ValueInfoProto { name: Some(name.into()), r#type: Some(kind) }]
-    };
-    let (input, output) = (vec!["x".into()], vec!["y".into()]);
-    let node = vec![NodeProto { op_type: Some("Relu".into()), input, output, ..Default::default() }];
-    let model = ModelProto {
-        ir_version: Some(8),
-        opset_import: vec![OperatorSetIdProto { domain: None, version: Some(13) }],
-        graph: Some(GraphProto { node, input: declare("x"), output: declare("y"), ..Default::default() }),
-        ..Default::default()
-    };
-    model.write_buf().expect("writing to memory cannot fail")
+    infermux_onnx::small::of_one_operator("Relu", &[1, 4, 8, 8].map(Some))
 }
 
 /// The right answer, unless the device has given the model other tensors than its file has.

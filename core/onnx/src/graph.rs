@@ -1,6 +1,6 @@
 //! Writing an ONNX file, and working with its graphs and their nodes.
 
-use crate::proto::{Attribute, Graph, Model, Node, Opset, Shape, SparseTensor, Tensor, TensorType, Type, Value};
+use crate::proto::{Attribute, Graph, Model, Node, Shape, SparseTensor, Tensor, TensorType, Type, Value};
 use crate::tensor::{code_of, dtype_of};
 use infermux_sdk::{DType, Result, bail};
 use prost::Message;
@@ -25,15 +25,6 @@ impl Model {
             bail!(Unsupported, "with its weights it has {} bytes, and the limit is 2 GiB", self.encoded_len());
         }
         Ok(self.into_bytes())
-    }
-
-    /// The file of the smallest model that any engine takes.
-    pub fn of_one_relu() -> Vec<u8> {
-        let value = |name| vec![Value::new(name, DType::F32, None)];
-        let nodes = vec![Node::new("Relu", &["x"], "y")];
-        let graph = Graph { nodes, inputs: value("x"), outputs: value("y"), ..Graph::default() };
-        let opsets = vec![Opset { domain: String::new(), version: 13 }];
-        Self { ir_version: 8, graph: Some(graph), opsets, ..Self::default() }.into_bytes()
     }
 
     /// The version of ONNX's own operators.

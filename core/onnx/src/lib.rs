@@ -15,6 +15,7 @@ pub mod proto;
 mod reading;
 mod rows;
 mod simplify;
+pub mod small;
 mod snapshot;
 mod tensor;
 mod wire;

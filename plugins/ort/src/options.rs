@@ -1,5 +1,5 @@
 use crate::library::{LOG_ID, Runtime, c_string, ort};
-use infermux_onnx::{installed, proto};
+use infermux_onnx::{installed, small};
 use infermux_sdk::{CompileArgs, Result, bail, error};
 use ort_sys::{ExecutionMode, GraphOptimizationLevel, OrtSessionOptions};
 use std::ffi::CStr;
@@ -108,7 +108,7 @@ impl SessionOptions {
 
     /// Whether a model of one `Relu` opens with them.
     pub(crate) fn can_open_a_model(&self) -> bool {
-        let (runtime, model, mut session) = (self.runtime, proto::Model::of_one_relu(), ptr::null_mut());
+        let (runtime, model, mut session) = (self.runtime, small::of_one_operator("Relu", &[Some(1)]), ptr::null_mut());
         // SAFETY: the arguments outlive the call, and the session is released if there is one.
         runtime.environment().is_ok_and(|environment| unsafe {
             let (bytes, length) = (model.as_ptr().cast(), model.len());
