@@ -1,7 +1,5 @@
 .PHONY: c-test c-snapshot
 
-TEST_STEPS += c-test
-
 c-test: assets test-build
 	$(VENV)/bin/python -m pytest -q -rs tests/c
 

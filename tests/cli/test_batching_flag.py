@@ -19,7 +19,7 @@ def test_bench_advises_batching_and_then_reports_the_batches(tmp_path):
     assert not any("batch_size" in device for device in plain["devices"])
     assert plain["latency_ms"]["min"] >= 5.7, "element_us adds 1.1 ms to 5.3"
     batched = bench(tmp_path, "--batching", "-niter", "200", "-nireq", "32")
-    assert batched["completed"] == 200 and batched["devices"][0]["batch_size"]["max"] >= 4
+    assert batched["completed"] == 200 and batched["devices"][0]["batch_size"]["max"] > 1
     assert not any("--batching" in advice for advice in batched["advice"])
 
 

@@ -1,5 +1,6 @@
 """What `bench` counts and says. How fast things are is for `make speed-check`."""
 
+import functools
 import json
 import shutil
 from html.parser import HTMLParser
@@ -9,6 +10,7 @@ import pytest
 from tests.helpers.command import infermux, json_lines, refusal
 from tests.helpers.models import one_node
 from tests.helpers.paths import PROFILES
+from tests.helpers.waiting import wait_until
 
 
 def bench(model, profile, *options, devices="MULTI:GPU,DLA", **more):
@@ -51,14 +53,19 @@ def test_own_memory_is_copied_and_lent_memory_is_not(identity):
     assert any("--memory lent" in advice for advice in own["advice"])
 
 
-def test_advice_names_what_holds_throughput_back(identity):
-    def advice(profile, *options, **more):
-        return "\n".join(bench(identity, profile, "-t", "1", *options, **more)["advice"])
-
-    assert "too few requests in flight (1)" in advice("unequal", "-nireq", "1")
-    assert "8 workers only add latency" in advice("unequal", devices="GPU(8)")
-    assert "GPU.0 alone gives" in advice("unequal", "--policy", "round-robin", "--solo", "--set", "DLA:hang_ms=0")
-    assert "DPU is unavailable" in advice("unequal", devices="MULTI:GPU,DPU")
+@pytest.mark.parametrize(
+    ("devices", "options", "advice"),
+    [
+        ("MULTI:GPU,DLA", ["-nireq", "1"], "too few requests in flight (1)"),
+        ("GPU(8)", [], "8 workers only add latency"),
+        ("MULTI:GPU,DLA", ["--policy", "round-robin", "--solo", "--set", "DLA:hang_ms=0"], "GPU.0 alone gives"),
+        ("MULTI:GPU,DPU", [], "DPU is unavailable"),
+    ],
+)
+def test_advice_names_what_holds_throughput_back(identity, devices, options, advice):
+    # Advice comes from measured times, so a run that the machine disturbs may rightly lack it.
+    run = functools.partial(bench, identity, "unequal", "-niter", 40, *options, devices=devices)
+    wait_until(lambda: advice in "\n".join(run()["advice"]))
 
 
 def test_expired_requests_are_not_failed_ones(identity):

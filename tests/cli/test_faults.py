@@ -1,10 +1,8 @@
 """The command on machines that go wrong."""
 
 import json
-import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +15,7 @@ from tests.helpers.waiting import wait_until
 
 
 def assert_right(folder, count):
-    saved = sorted(folder.iterdir())
+    saved = sorted(folder.glob("*"))
     assert [np.load(path)["y"].tolist() for path in saved] == [[[-index] * 8] for index in range(count)]
 
 
@@ -42,7 +40,8 @@ def run(tmp_path):
 def test_a_bad_day_loses_nothing_and_the_command_exits_though_a_device_is_hung(tmp_path, run):
     lines = json_lines(*run(2000), "-d", "MULTI:GPU,DLA0,DLA1", "--simulate", PROFILES / "bad-day.toml")
     assert_right(tmp_path / "out", 2000)
-    assert {line["device"] for line in lines} == {"GPU.0", "DLA.0", "DLA.1"}
+    # On a slow machine, DLA.0 may hang before it has answered.
+    assert {line["device"] for line in lines} >= {"GPU.0", "DLA.1"}
     assert any(line["attempts"] > 1 and line["copied_bytes"] >= 32 for line in lines)
 
 
@@ -78,24 +77,29 @@ def test_no_child_outlives_its_parent_even_when_hung(tmp_path, run):
 @pytest.mark.parametrize("fault", ["", event("hang", 0.1)])
 def test_ctrl_c_in_run_keeps_what_is_done_and_says_so(tmp_path, run, fault):
     # One worker takes the inputs in order, so those that are done are the first ones.
+    # Their lines overflow the pipe, so the command cannot finish before the signal.
     arguments = command(*run(1000), "-d", "GPU(1)", "--json", *profile(tmp_path, fault))
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        first = process.stdout.readline()
-        time.sleep(0.2)
+        if fault:
+            assert "overdue" in process.stderr.readline()
+        lines = [] if fault else [process.stdout.readline()]
         process.send_signal(signal.SIGINT)
-        done = len([first, *process.stdout])
+        done = len([*lines, *process.stdout])
         assert process.wait() == 1 and f"interrupted: {done} of 1000 inputs are done" in process.stderr.read()
     assert_right(tmp_path / "out", done)
 
 
 def test_ctrl_c_in_bench_reports_what_was_measured(tmp_path, identity):
-    arguments = command(
-        "bench", "-m", identity, "-d", "GPU", "-t", "1000", "--json", *profile(tmp_path, event("hang", 2))
-    )
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        assert "overdue" in process.stderr.readline()
-        os.kill(process.pid, signal.SIGINT)
-        figures = json.loads(process.stdout.read())
+    # The hang shows when to interrupt. If it came during the warm-up, the next try has it later.
+    for seconds in 1, 4, 16:
+        machine = profile(tmp_path, event("hang", seconds))
+        arguments = command("bench", "-m", identity, "-d", "GPU", "-t", "1000", "--json", *machine)
+        with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+            assert "overdue" in process.stderr.readline()
+            process.send_signal(signal.SIGINT)
+            figures = json.loads(process.stdout.read() or "{}")
+        if figures.get("completed"):
+            break
     assert figures["interrupted"] and figures["completed"] > 0 and figures["failed"] == 0
 
 

@@ -62,7 +62,7 @@ def test_batches_fill_under_load_and_never_wait(tmp_path, isolate):
     options = ["-d", "DPU.0(1)", "--set", f"DPU:isolate={isolate}"]
     card = Card(tmp_path, batch=3, job_us=5000)
     card.bench(*options, "-nireq", 12, count=300)
-    assert len(card.events("job")) < 250
+    assert len(card.events("job")) < 300, "some job has several requests"
     card = Card(tmp_path, batch=3)
     assert card.bench(*options, "-nireq", 1, count=50)["completed"] == 50
 

@@ -12,16 +12,9 @@ from onnxruntime import quantization
 import infermux
 from tests.differences import allowed, compare, corners
 from tests.helpers.command import evaluate
-from tests.helpers.engines import ENGINES, vulkan
+from tests.helpers.engines import vulkan
 from tests.helpers.models import from_text
 from tests.helpers.reference import reference
-
-
-@pytest.fixture(scope="module")
-def core():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("INFERMUX_ENGINE_PATH", ENGINES["INFERMUX_ENGINE_PATH"])
-        yield infermux.Core()
 
 
 def save(folder, graph, opset=17, **weights):

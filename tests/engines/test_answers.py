@@ -10,7 +10,6 @@ from onnx.reference import ReferenceEvaluator
 import infermux
 from tests.differences import steps
 from tests.differences.compare import compare
-from tests.helpers.engines import ENGINES
 from tests.helpers.models import from_text, save_model, tensor
 from tests.helpers.reference import reference
 
@@ -208,13 +207,6 @@ CASES = {
         "RTEN",
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def core():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("INFERMUX_ENGINE_PATH", ENGINES["INFERMUX_ENGINE_PATH"])
-        yield infermux.Core()
 
 
 @pytest.mark.parametrize("device", ["RTEN", "OPENVINO"])

@@ -121,10 +121,9 @@ def test_an_empty_tensor_is_not_too_large(tmp_path, body):
 
 
 @pytest.mark.parametrize("device", ["RTEN", "OPENVINO"])
-def test_nodes_may_be_in_any_order(tmp_path, monkeypatch, device):
-    monkeypatch.setenv("INFERMUX_ENGINE_PATH", environment_for(device)["INFERMUX_ENGINE_PATH"])
+def test_nodes_may_be_in_any_order(core, tmp_path, device):
     path = from_text(tmp_path, "(float[2] x) => (float[2] y) { y = Relu(t) t = Neg(x) }")
-    with infermux.compile_model(path, device) as model:
+    with core.compile_model(path, device) as model:
         assert model(np.float32([1, -2]))[0].tolist() == [0, 2]
 
 

@@ -2,9 +2,14 @@
 
 import time
 
+# Long enough for anything that is going to happen at all.
+PATIENCE = 60
 
-def wait_until(is_done):
-    deadline = time.monotonic() + 60
+
+def wait_until(is_done, step=lambda: time.sleep(0.005)):
+    """Takes a step before each look at the condition."""
+    deadline = time.monotonic() + PATIENCE
+    step()
     while not is_done():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+        assert time.monotonic() < deadline, "it never came true"
+        step()

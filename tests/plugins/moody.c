@@ -55,6 +55,7 @@ static InfermuxStatus list_devices(void *state, const char *family, const Inferm
 static InfermuxStatus compile(void *state, const InfermuxCompileArgs *args, InfermuxModelInfo *info,
                               InfermuxErrorText *error) {
     hang_if("compile-hangs");
+    tell("compiling", 0);
     wait_while("compile-waits");
     if (strstr(args->path, "fatal")) _exit(1);
     *info = (InfermuxModelInfo){.inputs = &X, .input_count = 1, .outputs = &Y, .output_count = 1, .workers = 1, .batch = 4};

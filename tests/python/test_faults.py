@@ -1,7 +1,6 @@
 """Faults at awkward moments, on a plugin whose moods the test sets."""
 
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -12,16 +11,9 @@ from tests.helpers.engines import ENGINES
 from tests.helpers.models import save_model, tensor
 from tests.helpers.paths import ROOT
 from tests.helpers.plugins import build_plugin
+from tests.helpers.waiting import wait_until
 
 POISON = -1
-
-
-def until(condition):
-    for _ in range(6000):
-        if condition():
-            return
-        time.sleep(0.005)
-    pytest.fail("it never happened")
 
 
 def start(model, number):
@@ -50,7 +42,7 @@ def block(model, moods):
     """Holds the device's one worker, until the file `stuck` goes."""
     (moods / "stuck").touch()
     pending = start(model, 100)
-    until((moods / "ran-100").exists)
+    wait_until((moods / "ran-100").exists)
     return pending
 
 
@@ -82,7 +74,7 @@ def test_closing_does_not_wait_for_a_hung_device_to_release_its_memory(compile_m
     block(model, moods)
     closing = threading.Thread(target=model.close)
     closing.start()
-    until(lambda: not closing.is_alive())
+    wait_until(lambda: not closing.is_alive())
 
 
 def test_a_device_that_cannot_lend_fails_over(compile_moody, moods, tagged):
@@ -107,10 +99,10 @@ def test_a_child_that_hangs_while_it_is_restarted_is_replaced(compile_moody, moo
     for name in ("aborts", mood):
         (moods / name).touch()
     assert model(tagged(1)).device == "RTEN"
-    until((moods / "hung-0").exists)
+    wait_until((moods / "hung-0").exists)
     for name in ("aborts", mood):
         (moods / name).unlink()
-    until(lambda: model(tagged(1)).device == "MOODY")
+    wait_until(lambda: model(tagged(1)).device == "MOODY")
 
 
 def test_a_child_that_writes_over_its_input_spoils_it_for_no_other_device(compile_moody, moods, tagged):
@@ -145,8 +137,8 @@ def test_a_device_that_is_kept_out_for_a_replaced_file_says_what_to_do(compile_m
     negate.write_bytes(b"another model")
     (moods / "aborts").touch()
     assert model(tagged(1)).device == "RTEN"
-    until(lambda: "compile the model again" in model.stats().devices[0].last_error)
-    until(lambda: "MOODY stays out of service: " in caplog.text)
+    wait_until(lambda: "compile the model again" in model.stats().devices[0].last_error)
+    wait_until(lambda: "MOODY stays out of service: " in caplog.text)
 
 
 def test_a_device_is_kept_out_for_replaced_weights_too(compile_moody, moods, negate, tagged):
@@ -157,7 +149,7 @@ def test_a_device_is_kept_out_for_replaced_weights_too(compile_moody, moods, neg
     (moods / "weights").write_bytes(bytes(8))
     (moods / "aborts").touch()
     assert model(tagged(1)).device == "RTEN"
-    until(lambda: "weights has changed" in model.stats().devices[0].last_error)
+    wait_until(lambda: "weights has changed" in model.stats().devices[0].last_error)
 
 
 @pytest.mark.parametrize("device", ["RTEN", "ORT", "OPENVINO"])

@@ -1,8 +1,12 @@
 """A program forks while a model is being compiled in the background."""
 
 FORK = """
-import os, time
-model = infermux.compile_model(path, {devices!r})
+import os, threading
+is_compiling = threading.Event()
+def listen(event):
+    if event.device == "GPU.0" and event.done:
+        is_compiling.set()
+model = infermux.compile_model(path, {devices!r}, on_event=listen)
 {before}
 children = []
 for _ in range(3):
@@ -25,6 +29,6 @@ def test_a_fork_waits_for_an_engine_that_is_joining(python, profile):
 
 
 def test_the_children_of_a_long_compile_are_refused_by_name(python, profile):
-    script = FORK.format(devices="MULTI:RTEN,GPU", before="time.sleep(0.1)")
+    script = FORK.format(devices="MULTI:RTEN,GPU", before="is_compiling.wait()")
     result = python(script, INFERMUX_SIMULATE=profile({"GPU.0": 1}, extra="compile_s = 600"))
     assert result.stdout == "True\n" * 3 + "[0, 0, 0] -8.0\n"

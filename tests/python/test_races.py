@@ -92,19 +92,20 @@ def test_a_tolerance_is_a_share(negate, tolerance):
 def test_the_choice_is_remembered_until_anything_changes(tmp_path):
     path = scaling(tmp_path / "model.onnx", 2)
 
-    def is_recalled(**options):
+    def is_recalled(finish=False, **options):
         with infermux.compile_model(path, "MULTI:ORT,RTEN", cache_dir=tmp_path, **options) as model:
             was_decided = any(device.race == "won" for device in model.stats().devices)
-            until_decided(model)
+            if finish:
+                until_decided(model)
             return was_decided
 
-    assert [is_recalled(), is_recalled()] == [False, True]
+    assert [is_recalled(finish=True), is_recalled(finish=True)] == [False, True]
     (record,) = (tmp_path / "choices").iterdir()
     whole = record.read_bytes()
     for damaged in [b"", whole[:-9], whole.replace(b'"size":8', b'"size":9'), b"\xff" * 99]:
         record.write_bytes(damaged)
         assert not is_recalled()
-    assert is_recalled()
+    assert [is_recalled(finish=True), is_recalled()] == [False, True]
     assert not is_recalled(hint="latency")
     scaling(path, 3)
     assert not is_recalled()

@@ -5,7 +5,6 @@ import os
 import pickle
 import queue
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,6 +17,7 @@ import infermux
 from infermux import InferenceSession
 from tests.helpers.models import from_text, one_node
 from tests.helpers.paths import BUILD
+from tests.helpers.waiting import wait_until
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -226,19 +226,19 @@ def test_the_programs_own_spinning_is_followed_in_silence(python):
 def test_the_thread_limit_is_kept(python):
     script = """
         import onnxruntime, os
-        def threads_of(count):
+        from tests.helpers.waiting import wait_until
+        sessions, threads = [], lambda: set(os.listdir("/proc/self/task"))
+        def started_for(count):
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = count
-            before = set(os.listdir("/proc/self/task"))
+            before = threads()
             sessions.append(infermux.InferenceSession(path, options, ["CPUExecutionProvider"]))
-            time.sleep(0.1)
-            return len(set(os.listdir("/proc/self/task")) - before)
-        import time
-        sessions = []
-        threads_of(1)
-        print(threads_of(6) - threads_of(1))
+            return threads() - before
+        _, one, six = map(started_for, [1, 1, 6])
+        # The threads that compiled them end soon. The caller is the first thread of each session.
+        wait_until(lambda: (len(one & threads()), len(six & threads())) == (0, 5))
     """
-    assert python(script).stdout == "5\n"
+    python(script)
 
 
 def test_providers_name_hardware(negate, profile, monkeypatch, caplog):
@@ -260,17 +260,21 @@ def test_providers_name_hardware(negate, profile, monkeypatch, caplog):
     assert devices_of(InferenceSession(negate, providers=[CUDA], devices="RTEN")) == ["RTEN"]
 
 
-def test_threads_get_every_gpu_and_lose_no_call_with_one_of_them(negate, profile, tagged):
-    machine = profile({"GPU.0": 2, "GPU.1": 2})
-    machine.write_text(machine.read_text() + '[[event]]\ndevice = "GPU.1"\nkind = "lost"\nat_s = 0.2\n')
-    session, tags = InferenceSession(negate, providers=[CUDA], simulate=machine, strict=True), range(400)
-    with ThreadPoolExecutor(8) as threads:
-        same(
-            list(threads.map(lambda tag: session.run(None, {"x": tagged(tag)})[0], tags)),
-            [-tagged(tag) for tag in tags],
-        )
-    first, second = session.model.stats().devices
-    assert first.completed > second.completed > 0 and second.state == "quarantined"
+@pytest.mark.parametrize("faults", [{}, {"GPU.1": "lost"}])
+def test_threads_get_every_gpu_and_lose_no_call_with_one_of_them(negate, profile, tagged, faults):
+    machine = profile({"GPU.0": 2, "GPU.1": 2}, faults)
+    session = InferenceSession(negate, providers=[CUDA], simulate=machine, strict=True)
+
+    def call_from_threads():
+        with ThreadPoolExecutor(8) as threads:
+            answers = list(threads.map(lambda tag: session.run(None, {"x": tagged(tag)})[0], range(100)))
+        same(answers, [-tagged(tag) for tag in range(100)])
+
+    def has_used_both():
+        first, second = session.model.stats().devices
+        return first.completed and (second.state == "quarantined" if faults else second.completed)
+
+    wait_until(has_used_both, call_from_threads)
 
 
 def test_run_async(negate, tagged):
@@ -287,7 +291,12 @@ def test_terminate_ends_a_run_that_is_waiting(negate, tagged):
     session, options = InferenceSession(negate, devices="RTEN"), ort.RunOptions()
     same(session.run(None, {"x": tagged(1)}, options), [-tagged(1)])
     session.model.pause("RTEN")
-    threading.Timer(0.05, setattr, (options, "terminate", True)).start()
+
+    def terminate():
+        wait_until(lambda: session.model.stats().in_flight)
+        options.terminate = True
+
+    threading.Thread(target=terminate).start()
     for _ in range(2):
         with pytest.raises(ort.capi.onnxruntime_pybind11_state.Fail, match="terminate"):
             session.run(None, {"x": tagged(1)}, options)
@@ -375,8 +384,8 @@ def test_a_short_program_pays_for_no_race(negate, tagged):
     session = InferenceSession(negate, providers=[CPU], on_event=(events := []).append)
     for _ in range(200):
         session.run(None, {"x": tagged(1)})
-    time.sleep(0.1)
-    assert {event.device for event in events} == {"ORT"}
+    wait_until(lambda: any(event.change == "ready" for event in events))
+    assert {event.device for event in events} == {"ORT"} and session.model.stats().devices[1].state == "idle"
 
 
 def test_it_needs_no_onnx_runtime(python):

@@ -3,6 +3,7 @@
 import functools
 import shutil
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import infermux
 from tests.helpers.paths import ROOT
 from tests.helpers.plugins import build_plugin
+from tests.helpers.waiting import wait_until
 
 
 def test_calls_with_the_same_profile_share_one_core_and_a_core_of_ones_own_does_not(profile, negate, tagged):
@@ -36,14 +38,20 @@ def test_a_profile_that_is_written_again_gives_its_new_devices(profile, negate, 
 def test_a_high_priority_overtakes_a_backlog(profile, negate, tagged):
     path = profile({"GPU.0": 5})
     low, high = (infermux.compile_model(negate, "GPU", simulate=path, priority=it) for it in ["low", "high"])
-    requests = [low.request() for _ in range(400)]
-    for request in requests:
-        request.set_input(0, tagged(0))
-    backlog = [request.start() for request in requests]
-    assert len(list(high.map(map(tagged, range(60))))) == 60
-    assert low.stats().completed < 45, "equals would have had as many each"
-    for pending in backlog:
-        pending.cancel()
+
+    def overtakes():
+        """Equals would have as many runs each. A try can fail, since the count is read a little later."""
+        requests = [low.request() for _ in range(200)]
+        for request in requests:
+            request.set_input(0, tagged(0))
+        backlog, before = [request.start() for request in requests], low.stats().completed
+        assert len(list(high.map(map(tagged, range(60))))) == 60
+        meanwhile, is_waiting = low.stats().completed - before, not backlog[-1].done()
+        for pending in backlog:
+            pending.cancel()
+        return meanwhile < 30 and is_waiting
+
+    wait_until(overtakes)
 
 
 def test_an_unknown_priority_is_refused(negate):
@@ -68,8 +76,15 @@ def test_a_device_that_comes_up_later_is_found_while_another_model_is_open(moody
 def test_a_model_that_crashes_its_engine_as_it_loads_costs_another_no_request(
     moody, tmp_path, negate, tagged, compile_s, restarts
 ):
+    """A model that took over 2 s to compile does not share its child with one that is being loaded."""
+
+    def release():
+        wait_until((tmp_path / "compiling-0").exists)
+        time.sleep(compile_s)
+        (tmp_path / "compile-waits").unlink()
+
     (tmp_path / "compile-waits").touch()
-    threading.Timer(compile_s, (tmp_path / "compile-waits").unlink).start()
+    threading.Thread(target=release).start()
     load = functools.partial(infermux.compile_model, devices="MOODY", settings={"MOODY": {"isolate": True}}, **moody)
     with load(negate) as model:
         with pytest.raises(infermux.Error, match="crashed while loading it"):

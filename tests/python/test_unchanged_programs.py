@@ -85,9 +85,14 @@ def test_children_are_served_too(unchanged, method):
 
 def test_a_child_of_a_parent_that_was_compiling_goes_to_onnx_runtime(unchanged, profile):
     script = """
-        import os, time
+        import infermux, os, threading
+        is_compiling = threading.Event()
+        def listen(event):
+            if event.device == "GPU.0" and event.done:
+                is_compiling.set()
         session = InferenceSession("negate.onnx")
-        time.sleep(0.1)
+        other = infermux.compile_model("negate.onnx", "MULTI", on_event=listen)
+        is_compiling.wait()
         if not os.fork():
             print(session.run(None, {"x": x})[0].sum(), where(InferenceSession("negate.onnx")), flush=True)
             os._exit(0)

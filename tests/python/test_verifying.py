@@ -11,9 +11,8 @@ import infermux
 from tests.helpers.models import from_text, one_node, save_model, tensor
 from tests.helpers.paths import ROOT
 from tests.helpers.plugins import build_plugin
+from tests.helpers.waiting import wait_until
 
-# Far more than any test needs. It only ends one that would never pass.
-ROUNDS = 3000
 random = np.random.default_rng(0)
 
 
@@ -44,20 +43,12 @@ def left_out(model):
     return [device.name for device in model.stats().devices if device.race == "differs"]
 
 
-def until(condition, step):
-    for _ in range(ROUNDS):
-        step()
-        if condition():
-            return
-    raise AssertionError("it never came to that")
-
-
 @pytest.mark.parametrize(("policy", "rubbish"), [("adaptive", "12345"), ("priority", "nan"), ("round-robin", "0")])
 def test_devices_that_are_wrong_from_the_start_answer_nobody_though_they_agree(liars, caplog, policy, rubbish):
     events, wrong, counts = [], {"wrong_after": 0, "rubbish": rubbish}, []
     settings = {"LIAR.0": {}, "LIAR.1": wrong, "LIAR.2": wrong}
     with caplog.at_level(logging.WARNING), liars(settings, policy=policy, on_event=events.append) as model:
-        until(lambda: len(left_out(model)) == 2, lambda: counts.append(wrong_answers(model)))
+        wait_until(lambda: len(left_out(model)) == 2, lambda: counts.append(wrong_answers(model)))
         device = model.stats().devices[1]
         request = model.request("LIAR.1")
         request.set_input(0, np.ones(4, np.float32))
@@ -74,14 +65,14 @@ def test_devices_that_are_wrong_from_the_start_answer_nobody_though_they_agree(l
 )
 def test_a_first_device_that_is_wrong_is_the_one_left_out(liars, fault, suffix):
     with liars({"LIAR.0": fault, "LIAR.1": {}}, suffix, policy="round-robin") as model:
-        until(lambda: left_out(model), lambda: wrong_answers(model, [16, 16, 99]))
+        wait_until(lambda: left_out(model), lambda: wrong_answers(model, [16, 16, 99]))
         assert (left_out(model), wrong_answers(model, [16, 99])) == (["LIAR.0"], 0)
 
 
 def test_a_device_that_recovers_is_taken_back(liars):
     with liars({"LIAR.0": {}, "LIAR.1": {"wrong_after": 0, "wrong_until": 2}}, policy="round-robin") as model:
         counts = []
-        until(lambda: model.stats().devices[1].completed, lambda: counts.append(wrong_answers(model)))
+        wait_until(lambda: model.stats().devices[1].completed, lambda: counts.append(wrong_answers(model)))
         assert not any(counts) and not left_out(model)
 
 
@@ -90,7 +81,7 @@ def test_an_answer_that_says_nothing_admits_nobody(liars, first):
     with liars({"LIAR.0": {}, "LIAR.1": {"wrong_after": 0, "rubbish": 0}}, policy="round-robin") as model:
         model(first)
         counts = []
-        until(lambda: left_out(model), lambda: counts.append(wrong_answers(model)))
+        wait_until(lambda: left_out(model), lambda: counts.append(wrong_answers(model)))
         assert not any(counts)
 
 
@@ -105,7 +96,7 @@ def test_a_first_device_that_varies_in_its_last_bits_excuses_only_as_much(liars)
     with liars(settings, tolerance=0, policy="round-robin") as model:
         counts = []
         is_settled = lambda: left_out(model) and model.stats().devices[2].completed  # noqa: E731
-        until(is_settled, lambda: counts.append(wrong_answers(model, rtol=1e-4)))
+        wait_until(is_settled, lambda: counts.append(wrong_answers(model, rtol=1e-4)))
         assert not any(counts) and left_out(model) == ["LIAR.1"]
 
 
@@ -149,7 +140,7 @@ def test_a_detector_in_lower_precision_serves_though_its_rows_change_places(tmp_
     x = np.random.default_rng(4).normal(size=(1, 16)).astype(np.float32)
     with infermux.compile_model(path, "MULTI:ORT,GPU", files=files, simulate=machine, policy="round-robin") as model:
         first, results = model(x), []
-        until(lambda: results[-1].device == "GPU.0" or left_out(model), lambda: results.append(model(x)))
+        wait_until(lambda: results[-1].device == "GPU.0" or left_out(model), lambda: results.append(model(x)))
         assert not left_out(model) and (results[-1]["indices"] != first["indices"]).sum() > 5
 
 
@@ -168,7 +159,7 @@ FP32, FP16 = 1, 4
 def test_the_limit_follows_the_stated_precision_but_is_no_tighter_than_the_files(liars, own, suffix, expected):
     x = np.ones(16, np.float32)
     with liars({"ONE.0": {"states": FP32}, "TWO.0": own | {"mixes": 0.005}}, suffix, policy="round-robin") as model:
-        until(lambda: model.stats().devices[1].completed or left_out(model), lambda: model(x))
+        wait_until(lambda: model.stats().devices[1].completed or left_out(model), lambda: model(x))
         assert left_out(model) == expected
 
 
@@ -178,7 +169,7 @@ def test_scores_that_are_all_near_zero_leave_no_engine_out(tmp_path):
     with infermux.compile_model(
         from_text(tmp_path, graph), "MULTI:ORT,RTEN", policy="round-robin", strict=True
     ) as model:
-        until(lambda: model.stats().devices[1].completed or left_out(model), lambda: model(x))
+        wait_until(lambda: model.stats().devices[1].completed or left_out(model), lambda: model(x))
         assert not left_out(model)
 
 

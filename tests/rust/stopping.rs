@@ -45,6 +45,7 @@ fn stop_while_counting(slot: &mut Slot, n: i64) -> Result<f32> {
     let stopper = slot.stopper().unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| {
+            // This makes it likely that the run has begun. A stop that comes before the run must end it too.
             std::thread::sleep(Duration::from_millis(20));
             stopper.stop();
         });

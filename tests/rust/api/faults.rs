@@ -39,16 +39,19 @@ fn a_device_does_not_come_back_with_other_weights() {
 
 #[test]
 fn what_a_hung_run_writes_when_it_wakes_harms_nothing() {
-    let same_memory = "[[device]]\nname = 'DLA.0'\nservice_ms = 1\nmemory = 'GPU.0'\n".to_owned();
-    let bench = Bench::new(&[device("GPU.0", 1.0, ""), same_memory, event("GPU", "hang", 0.0, "until_s = 1")]);
-    let model = bench.model_with("MULTI:GPU,DLA", by_priority().set("GPU", "hang_ms", 20));
-    let mut first = tagged(model.request(), 0);
-    first.set_output("y", Tensor::zeros(DType::F32, &[1, 8]).unwrap()).unwrap();
-    let mut held = vec![first.run().unwrap()];
-    assert_eq!((held[0].device(), held[0].attempts()), ("DLA.0", 2));
-    held.extend((1..50).map(|tag| tagged(model.request(), tag).run().unwrap()));
-    await_state(&model, "GPU.0", DeviceState::Active);
-    held.iter().zip(0..).for_each(|(done, tag)| check(done, tag));
+    // On a busy machine the hang may end before the watchdog has looked. Such a try is repeated.
+    eventually(|| {
+        let same_memory = "[[device]]\nname = 'DLA.0'\nservice_ms = 1\nmemory = 'GPU.0'\n".to_owned();
+        let bench = Bench::new(&[device("GPU.0", 1.0, ""), same_memory, event("GPU", "hang", 0.0, "until_s = 1")]);
+        let model = bench.model_with("MULTI:GPU,DLA", by_priority().set("GPU", "hang_ms", 20));
+        let mut first = tagged(model.request(), 0);
+        first.set_output("y", Tensor::zeros(DType::F32, &[1, 8]).unwrap()).unwrap();
+        let mut held = vec![first.run().unwrap()];
+        held.extend((1..50).map(|tag| tagged(model.request(), tag).run().unwrap()));
+        await_state(&model, "GPU.0", DeviceState::Active);
+        held.iter().zip(0..).for_each(|(done, tag)| check(done, tag));
+        (held[0].device(), held[0].attempts()) == ("DLA.0", 2)
+    });
 }
 
 #[test]

@@ -2,11 +2,12 @@
 
 use infermux::*;
 use infermux_tests::*;
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, RwLock};
 use std::task::{Context, Wake, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 fn at(priority: Priority) -> CompileOptions {
     CompileOptions::new().priority(priority).set("GPU", "hang_ms", 0)
@@ -17,13 +18,16 @@ fn a_high_priority_overtakes_the_backlog_of_a_low_one() {
     let bench = Bench::new(&[device("GPU.0", 5.0, "")]);
     let [low, high] = [Priority::Low, Priority::High].map(|priority| bench.model_with("GPU", at(priority)));
     let start = |model: &Model| Vec::from_iter((0..20).map(|tag| tagged(model.request(), tag).start()));
-    let backlog = start(&low);
-    let urgent = start(&high);
-    let all_started = Instant::now();
+    high.pause("GPU").unwrap();
+    let (urgent, backlog) = (start(&high), start(&low));
+    high.resume("GPU").unwrap();
     let began = |pending: Pending| pending.wait().unwrap().run_time().start;
-    let contested = all_started..urgent.into_iter().map(began).max().unwrap();
+    let urgent = BTreeSet::from_iter(urgent.into_iter().map(began));
+    let contested = *urgent.first().unwrap()..*urgent.last().unwrap();
     let in_between = backlog.into_iter().map(began).filter(|time| contested.contains(time)).count();
-    assert!(in_between <= 3, "{in_between} runs of the low priority came first");
+    // Its two workers may have been given a run already. After that, a lower priority gets a run a second.
+    let allowed = 2 + (contested.end - contested.start).as_secs_f64().ceil() as usize;
+    assert!(in_between <= allowed, "{in_between} runs of the low priority came first");
 }
 
 #[test]
@@ -153,16 +157,17 @@ fn a_lease_that_comes_back_wakes_one_waiting_task_and_not_all() {
     const TASKS: usize = 1000;
     let bench = Bench::new(&[]);
     let model = bench.model_with("RTEN", CompileOptions::new().max_requests(1));
-    let wakes = Arc::new(Counter(0.into()));
-    let waker = Waker::from(wakes.clone());
-    let mut context = Context::from_waker(&waker);
-    let start = Instant::now();
-    let held = model.request().unwrap();
-    let mut tasks = Vec::from_iter((0..TASKS).map(|_| Box::pin(model.request_async())));
-    assert!(tasks.iter_mut().all(|task| task.as_mut().poll(&mut context).is_pending()));
-    drop(held);
-    assert!(tasks.into_iter().all(|task| pin!(task).poll(&mut context).map(Result::unwrap).is_ready()));
-    // Each is also woken after a second, to see whether waiting has become hopeless.
-    let reminders = if start.elapsed() < Duration::from_secs(1) { 0 } else { TASKS };
-    assert!((TASKS..=TASKS + reminders).contains(&wakes.0.load(SeqCst)));
+    // A task is also woken after a second, to see whether waiting has become hopeless. A slow try is repeated.
+    eventually(|| {
+        let wakes = Arc::new(Counter(0.into()));
+        let waker = Waker::from(wakes.clone());
+        let mut context = Context::from_waker(&waker);
+        let held = model.request().unwrap();
+        let mut tasks = Vec::from_iter((0..TASKS).map(|_| Box::pin(model.request_async())));
+        assert!(tasks.iter_mut().all(|task| task.as_mut().poll(&mut context).is_pending()));
+        drop(held);
+        let at_first = wakes.0.load(SeqCst);
+        assert!(tasks.into_iter().all(|task| pin!(task).poll(&mut context).map(Result::unwrap).is_ready()));
+        (at_first, wakes.0.load(SeqCst)) == (1, TASKS)
+    });
 }
