@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn no_form_of_weight_is_read_and_no_name_need_be_text() {
-        let mut model = Model::from_bytes(Model::of_one_relu()).unwrap();
+        let mut model = Model::from_bytes(crate::small::of_one_operator("Relu", &[Some(1)])).unwrap();
         let floats = Tensor::of_floats(&[1 << 18], vec![1.0; 1 << 18]);
         let raw = Tensor { raw: Some(floats.bytes()), floats: Vec::new(), ..floats.clone() };
         let value =
