@@ -71,6 +71,8 @@ impl<'a> Values<'a> {
     /// The root mean square, in which NaN and the infinities count as 0.
     pub fn size(self) -> f64 {
         let squares = self.numbers().into_iter().flatten().map(|value| value * value);
-        (squares.filter(|square| square.is_finite()).sum::<f64>() / self.count().max(1) as f64).sqrt()
+        // `sum` starts from -0, and dividing by that would make an infinite difference negative.
+        let total = squares.filter(|square| square.is_finite()).fold(0.0, |total, square| total + square);
+        (total / self.count().max(1) as f64).sqrt()
     }
 }
