@@ -115,7 +115,7 @@ def test_a_lent_buffer_shows_nothing_of_an_earlier_request(tmp_path, isolate):
 
 
 def test_a_call_may_have_a_deadline_of_its_own(negate, tagged):
-    with infermux.compile_model(negate, max_requests=1, deadline=1e-9) as model:
+    with infermux.compile_model(negate, max_requests=1, deadline=0) as model:
 
         async def together(deadline):
             calls = (model.infer_async(tagged(1), deadline=deadline) for _ in range(2))

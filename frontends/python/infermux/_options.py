@@ -3,6 +3,7 @@
 import inspect
 import operator
 import os
+import sys
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -59,13 +60,18 @@ def _setting(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def _milliseconds(seconds: float) -> str:
+    """The library refuses 0, which a user of C or of the command may mean as never. In Python it means at once."""
+    return str(float(seconds) * 1e3 or sys.float_info.min)
+
+
 OPTIONS = {fields["keyword"]: Option(**fields) for fields in _native.declared_options()}
 KINDS = {
     "Switch": Kind("bool", "True | False", lambda value: _setting(bool(value))),
     "Choice": Kind("Literal", "word", str),
     "Number": Kind("float", "number", lambda number: str(float(number))),
     "Count": Kind("int", "count", lambda count: str(operator.index(count))),
-    "Time": Kind("float", "seconds", lambda seconds: str(float(seconds) * 1e3)),
+    "Time": Kind("float", "seconds", _milliseconds),
     "Path": Kind("str | os.PathLike[str]", "path", os.fsdecode),
     "Setting": Kind("Mapping[str, Mapping[str, object]]", "{device: {key: value}}", _setting, depth=2),
     "Pair": Kind("Mapping[str, str]", "{name: name}", str, depth=1),
