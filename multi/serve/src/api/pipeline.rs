@@ -11,7 +11,7 @@ const QUICK: Duration = Duration::from_millis(10);
 ///
 /// ```no_run
 /// # use infermux_multi as infermux;
-/// # fn f(model: infermux::Model, mut frames: impl Iterator<Item = infermux::Tensor>) -> infermux_types::Result<()> {
+/// # fn f(model: infermux::Model, mut frames: impl Iterator<Item = infermux_runtime::Tensor>) -> infermux_types::Result<()> {
 /// let mut pipeline = model.pipeline();
 /// loop {
 ///     while pipeline.wants_item() && let Some(frame) = frames.next() {
