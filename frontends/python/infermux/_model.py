@@ -3,7 +3,7 @@ import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, overload
 
-from . import _exit, _loop, _native
+from . import _exit, _log, _loop, _native
 from ._errors import Error, kind_of
 from ._request import Pending, Request
 from ._result import Result, result_or_error
@@ -182,6 +182,7 @@ class Model:
         if grace:
             self._handle.drain(grace)
         self._handle.close()
+        _log.flush()
 
     def __enter__(self) -> "Model":
         return self
