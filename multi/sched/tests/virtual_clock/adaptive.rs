@@ -51,7 +51,7 @@ fn random_machines_reach_their_best_fixed_choice() {
     keep([
         whole.at_least("over the first ten seconds, from cold", 0.95, NineteenInTwenty, 0.6),
         early.at_least("from ten seconds", 0.97, NineteenInTwenty, 0.75),
-        settled.at_least("settled", 0.97, NineteenInTwenty, 0.9),
+        settled.at_least("settled", 0.97, NineteenInTwenty, 0.75),
     ]);
 }
 

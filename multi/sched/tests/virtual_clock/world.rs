@@ -430,13 +430,14 @@ impl World {
                     app.scratch_runs += 1;
                     let against = self.scheduler[model].answers_for(check);
                     self.run(index, run);
-                    self.load_run(run, None, against[0].contents::<Given>().size);
+                    // It may have been called off in the same step.
+                    self.load_run(run, None, against.first().map_or(1.0, |it| it.contents::<Given>().size));
                     self.queues[run.candidate].last_mut().unwrap().against = Some(against);
                 }
                 Action::Consult { check } => {
                     app.log.push((self.now, action));
                     let against = app.third_opinion_takes.map(|_| self.scheduler[model].answers_for(check));
-                    let size = against.as_ref().map_or(0.0, |against| against[0].contents::<Given>().size);
+                    let size = against.iter().flatten().next().map_or(0.0, |it| it.contents::<Given>().size);
                     let time = app.third_opinion_takes.unwrap_or(0);
                     let message =
                         Message { against, size, ..Message::of(index, Event::Consulted { check, time, report: None }) };

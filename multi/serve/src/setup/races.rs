@@ -85,7 +85,7 @@ impl Lineup {
         }
         let capabilities = primary.device.capabilities(&primary.args.settings);
         let mut divisions = vec![None];
-        if capabilities.divides_cores && !capabilities.shares_threads && primary.args.workers.is_none() {
+        if capabilities.divides_cores && primary.args.workers.is_none() {
             let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
             let remembered = record.and_then(|record| record.workers_of(&primary.label));
             primary.config.workers = Some(if options.hint == Hint::Latency { 1 } else { cores });

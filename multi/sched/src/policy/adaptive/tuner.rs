@@ -22,6 +22,8 @@ const SURE_GAIN: f64 = 0.02;
 /// How many deviations above its forecast a plan may turn out to be.
 const OPTIMISM: f64 = 2.5;
 const LONGEST_TRIAL: f64 = 3.0 * SECOND as f64;
+/// An eager trial that delivers less than this share has stalled a caller that takes its results in order.
+const STALLED: f64 = 0.85;
 /// A plan that lost rests for this long, and twice as long at each further defeat.
 const FIRST_BACK_OFF: f64 = 2.0 * SECOND as f64;
 const MOST_DOUBLINGS: i32 = 5;
@@ -42,6 +44,8 @@ pub(super) struct Tuner {
     is_disturbed: bool,
     attempt: Option<Attempt>,
     defeats: Vec<Defeat>,
+    /// A caller that one eager plan has stalled would be stalled by the others too.
+    eager_retry_at: Nanos,
     credit: f64,
     next_review: Nanos,
     /// For a candidate that a trial left out, the rates with it and without it.
@@ -90,6 +94,7 @@ impl Tuner {
             is_disturbed: false,
             attempt: None,
             defeats: Vec::new(),
+            eager_retry_at: 0,
             credit: ALLOWANCE,
             next_review: 0,
             findings: vec![None; candidates],
@@ -170,7 +175,8 @@ impl Tuner {
         let plans = sets.into_iter().flat_map(|set| {
             [false, true].map(|eager| Plan { left_out: speeds.usable - set, eager, ..Plan::default() })
         });
-        let scored = plans.filter(|plan| !self.for_latency || !plan.eager).filter_map(|plan| {
+        let may_be_eager = !self.for_latency && (self.best.eager || speeds.view.now >= self.eager_retry_at);
+        let scored = plans.filter(|plan| may_be_eager || !plan.eager).filter_map(|plan| {
             let outlook = speeds.outlook(&order, plan, self.depth);
             let key = Key { given_work: outlook.used | outlook.interfering, eager: plan.eager };
             // Between two rules that keep the same devices full, there is nothing to choose.
@@ -254,6 +260,9 @@ impl Tuner {
         let count = earlier.map_or(0, |defeat| defeat.count + 1).min(MOST_DOUBLINGS);
         let rest = (FIRST_BACK_OFF.max(cost / BUDGET) * 2f64.powi(count)) as Nanos;
         self.defeats.push(Defeat { key, deferred: plan.defers, count, retry_at: now + rest.min(LONGEST_BACK_OFF) });
+        if plan.eager && !self.best.eager && rate < STALLED * self.rate.mean() {
+            self.eager_retry_at = now + 2 * rest;
+        }
         if self.defeats.len() > DEFEATS_REMEMBERED {
             self.defeats.remove(0);
         }
