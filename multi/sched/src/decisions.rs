@@ -33,6 +33,8 @@ pub(crate) struct Standings {
     pub(crate) incumbents: CandidateSet,
     /// The competitors but for the active ones. The active one is the incumbent, except in a challenger's turn.
     pub(crate) standbys: CandidateSet,
+    /// Active, but the runs from before their turn still fill the hardware.
+    pub(crate) crowded: CandidateSet,
 }
 
 /// What the other models mean for this one. With no other models, it is all empty.

@@ -49,7 +49,10 @@ impl Situation<'_> {
     /// The candidates on which a request could start now, as far as this model goes.
     pub(crate) fn free(&self) -> CandidateSet {
         let availability = self.view.availability();
-        (availability.free & availability.open) - self.view.devices.reserved() - self.clearance.held
+        (availability.free & availability.open)
+            - self.standings.crowded
+            - self.view.devices.reserved()
+            - self.clearance.held
     }
 
     /// Those of a lane's candidates that it may use: verified ones, and one on each piece of hardware. They may be asleep.

@@ -22,7 +22,7 @@ macro_rules! situation {
             view: view!($model $(, $now)?),
             requests: &$model.requests,
             clearance: $model.verifier.clearance(&$model.devices),
-            standings: $model.selector.standings(),
+            standings: $model.selector.standings(&$model.devices),
             policy: $model.policy.kind(),
             wanted: $model.policy.wanted(view!($model)),
         }

@@ -70,11 +70,12 @@ impl Selector {
         !self.races.is_empty()
     }
 
-    pub(crate) fn standings(&self) -> Standings {
+    pub(crate) fn standings(&self, devices: &Devices) -> Standings {
         let races = || self.races.iter();
         Standings {
             incumbents: races().map(|race| race.incumbent).collect(),
             standbys: races().map(|race| race.competitors - CandidateSet::only(race.active)).collect(),
+            crowded: races().filter(|race| race.is_crowded(devices)).map(|race| race.active).collect(),
         }
     }
 

@@ -38,7 +38,9 @@ pub(super) fn challengers(
     ];
     let divided = divisions.into_iter().flatten().map(|workers| nearest(own, Some(workers), config.is_for_one_shape));
     let others = (able - candidates.extras()).filter(|id| id != own && !candidates[id].is_emulated);
-    let workers = config.workers.or(Some(traffic.workers));
+    // For long runs the traffic says what suits. For short ones the incumbent's division has had to show that.
+    let suited = config.workers.map_or(traffic.workers, |_| traffic.workers.min(usual));
+    let workers = config.workers.filter(|_| time < WORTH_FEWER_THREADS).or(Some(suited));
     let devices = others.iter().chain([own]).map(|primary| nearest(primary, workers, traffic.shape.is_some()));
     divided.chain(devices).flatten().collect()
 }

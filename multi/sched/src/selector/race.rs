@@ -16,13 +16,16 @@ use super::schedule::Schedule;
 use super::standby::{KEPT_FOR, Standby};
 use super::traffic::{Observer, Traffic};
 use crate::candidates::Candidates;
-use crate::devices::Run;
+use crate::devices::{Devices, Run};
 use crate::ids::{CandidateId, RequestId};
 use crate::message::{Request, State};
 use crate::set::CandidateSet;
 use crate::situation::Situation;
 use crate::time::{NEVER, Nanos};
 use crate::view::View;
+
+/// Shares of a device's units add up to 1 only nearly.
+const ROUNDING: f64 = 1e-6;
 
 /// What a race needs done.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,6 +90,20 @@ impl Race {
     /// The traffic that the incumbent has won on, once the race is over.
     pub(super) fn decided_for(&self) -> Option<Traffic> {
         if let Phase::Decided(traffic) = self.phase { Some(traffic) } else { None }
+    }
+
+    /// Whether the runs from before a change of turn leave no room for one more of the active competitor. Started
+    /// beside them, a turn of long runs would be timed at their mercy.
+    pub(super) fn is_crowded(&self, devices: &Devices) -> bool {
+        let others = (self.competitors & devices.availability().busy) - devices.availability().overdue;
+        let share = |id: CandidateId| {
+            let slots = devices[id].slots();
+            let earlier = slots.computing().iter().filter(|run| !run.is_scratch() && run.issued <= self.active_since);
+            earlier.count() as f64 / slots.units() as f64
+        };
+        let taken: f64 = (others - CandidateSet::only(self.active)).iter().map(share).sum();
+        let slots = devices[self.active].slots();
+        taken > 0.0 && taken + (slots.runs().len() + 1) as f64 / slots.units() as f64 > 1.0 + ROUNDING
     }
 
     pub(super) fn submitted(&mut self, now: Nanos, request: &Request, in_flight: usize) {

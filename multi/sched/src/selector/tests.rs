@@ -16,7 +16,7 @@ fn race(milliseconds: [Nanos; 2], is_left_out: bool) -> (CandidateId, CandidateS
     });
     let mut selector = Selector::new(it.devices.candidates());
     for _ in 0..1000 {
-        it.standings = selector.standings();
+        it.standings = selector.standings(&it.devices);
         let active = (competitors - it.standings.standbys).first().unwrap();
         assert!(!it.clearance.left_out.has(active));
         selector.submitted(it.clock.now(), &Request::default(), 1);
@@ -29,7 +29,7 @@ fn race(milliseconds: [Nanos; 2], is_left_out: bool) -> (CandidateId, CandidateS
                 it.clearance.left_out.set(candidate, is_left_out);
             }
             [Step::Decided { winner }] => {
-                it.standings = selector.standings();
+                it.standings = selector.standings(&it.devices);
                 return (winner, selector.unneeded(&mut Clock::at(it.clock.now() + 9 * SECOND), &it.situation(POLICY)));
             }
             _ => {}

@@ -53,7 +53,7 @@ fn on_random_processors_the_fastest_engine_that_is_right_wins_and_only_it_stays_
         assert_eq!((world.failures(), world.compiled()), (0, 1), "seed {seed}");
     }
     keep([
-        settled.at_least("once an engine is chosen", 0.97, NinetyNineInAHundred, 0.75),
+        settled.at_least("once an engine is chosen", 0.97, NinetyNineInAHundred, 0.85),
         at_first.at_least("in the first ten seconds of a race", 0.9, Half, 0.3),
     ]);
 }

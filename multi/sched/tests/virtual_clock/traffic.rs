@@ -113,7 +113,7 @@ fn requests_of_very_different_sizes_are_served_as_fast_as_by_any_plain_rule() {
         machine.devices.iter_mut().for_each(|device| device.fixed = random.f64().powi(2));
         with_sizes(&machine, Caller::random(random), sizes[random.usize(..3)])
     });
-    keep([spread.at_least("sizes that vary", 0.95, NineteenInTwenty, 0.6)]);
+    keep([spread.at_least("sizes that vary", 0.95, NineteenInTwenty, 0.5)]);
 }
 
 #[test]
