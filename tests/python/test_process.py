@@ -54,6 +54,27 @@ except KeyboardInterrupt:
     assert python(INTERRUPT + script).stdout == "-1.0\n"
 
 
+@pytest.mark.parametrize(("frame", "outcome"), [("x", "Result"), ("model.request()", "BadRequestError")])
+def test_a_frame_that_ends_just_after_ctrl_c_still_comes_out(python, frame, outcome):
+    script = f"""
+model = infermux.compile_model(path, "RTEN")
+model(x)
+stream = model.stream()
+
+def camera():
+    signal.raise_signal(signal.SIGINT)
+    with stream:
+        stream.send({frame})
+
+try:
+    threading.Timer(0.12, camera).start()
+    list(stream)
+except KeyboardInterrupt:
+    print([(number, type(outcome).__name__) for number, outcome in stream])
+"""
+    assert python(INTERRUPT + script).stdout == f"[(0, '{outcome}')]\n"
+
+
 def test_ctrl_c_in_a_full_queue_loses_none_of_its_places(python):
     script = """
 model = infermux.compile_model(path, "RTEN")
@@ -215,6 +236,30 @@ def test_memory_and_descriptors_do_not_grow(python):
     """
     bytes_per_request, files = map(int, python(script, MALLOC_ARENA_MAX=1).stdout.split())
     assert bytes_per_request < 48 and files == 0
+
+
+def test_a_forked_child_is_refused_a_request_that_a_thread_was_waiting_for(python):
+    script = """
+        import os, signal, threading, time
+        model = infermux.compile_model(path, "RTEN")
+        model.pause("RTEN")
+        request = model.request()
+        request.set_input(0, x)
+        pending = request.start()
+        threading.Thread(target=pending.wait).start()
+        time.sleep(0.12)
+        if os.fork() == 0:
+            signal.alarm(20)
+            pending.cancel()
+            try:
+                pending.wait()
+            except infermux.ForkedError:
+                os._exit(0)
+            os._exit(1)
+        print(os.wait()[1])
+        model.resume("RTEN")
+    """
+    assert python(script).stdout == "0\n"
 
 
 def test_a_forked_child_keeps_the_answers_of_an_isolated_device(python):

@@ -1,7 +1,7 @@
 //! A request's outputs. Each array over one holds the `Answer`, which may outlive the request and its lease.
 
 use crate::dlpack::DeviceTensor;
-use crate::raise;
+use crate::{exception_of, raise};
 use infermux::{Completed, Error, Failed, Model, Nested, Tensor, TensorSpec};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -38,7 +38,7 @@ impl Answer {
 pub fn outcome<'py>(py: Python<'py>, ending: Result<Completed, Failed>, model: &Model) -> PyResult<Bound<'py, PyAny>> {
     match ending.map_err(Error::from) {
         Ok(completed) => Answer::new(completed, model).into_bound_py_any(py),
-        Err(error) => raise(error).into_value(py).into_bound_py_any(py),
+        Err(error) => exception_of(py, error),
     }
 }
 

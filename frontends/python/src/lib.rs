@@ -26,14 +26,15 @@ mod waiting;
 
 use pyo3::prelude::*;
 
-/// The exception of `infermux._errors` for this error's kind.
+/// The exception of `infermux._errors` for this error's kind. Python code makes it, so Ctrl-C may end this.
+#[cold]
+fn exception_of(py: Python<'_>, error: infermux::Error) -> PyResult<Bound<'_, PyAny>> {
+    py.import("infermux._errors")?.call_method1("of_kind", (format!("{:?}", error.kind()), error.to_string()))
+}
+
 #[cold]
 fn raise(error: infermux::Error) -> PyErr {
-    Python::attach(|py| {
-        let arguments = (format!("{:?}", error.kind()), error.to_string());
-        let made = py.import("infermux._errors").and_then(|errors| errors.call_method1("of_kind", arguments));
-        made.map_or_else(|why| why, PyErr::from_value)
-    })
+    Python::attach(|py| exception_of(py, error).map_or_else(|why| why, PyErr::from_value))
 }
 
 /// The reverse of [`raise`].

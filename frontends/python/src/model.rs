@@ -2,7 +2,7 @@ use crate::inbox::Inbox;
 use crate::request::{Request, RequestOptions};
 use crate::stats::Stats;
 use crate::{raise, waiting};
-use infermux::{Completed, Dim, ErrorKind, TensorSpec};
+use infermux::{Completed, Dim, Error, ErrorKind, TensorSpec};
 use pyo3::prelude::*;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -43,8 +43,17 @@ impl Model {
         Self { inner, callers: 0.into(), process: std::process::id() }
     }
 
-    pub fn is_forked(&self) -> bool {
+    fn is_forked(&self) -> bool {
         self.process != std::process::id()
+    }
+
+    /// Comes before a wait for a lock, which after a fork may be held for ever by a thread that the child does not have.
+    pub fn check_process(&self, thing: &str) -> PyResult<()> {
+        if self.is_forked() {
+            let message = format_args!("this {thing} was made before fork(), and works only in the parent");
+            return Err(raise(Error::new(ErrorKind::Forked, message)));
+        }
+        Ok(())
     }
 
     /// Waits at the limit on requests.

@@ -36,12 +36,18 @@ impl Pending {
         Self { state: RwLock::new(State::Running(pending)), model }
     }
 
-    fn read(&self, py: Python) -> RwLockReadGuard<'_, State> {
-        self.state.read_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    fn read(&self, py: Python) -> PyResult<RwLockReadGuard<'_, State>> {
+        self.state.try_read().or_else(|_| {
+            self.model.get().check_process("request")?;
+            Ok(self.state.read_py_attached(py).unwrap_or_else(PoisonError::into_inner))
+        })
     }
 
-    fn write(&self, py: Python) -> RwLockWriteGuard<'_, State> {
-        self.state.write_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    fn write(&self, py: Python) -> PyResult<RwLockWriteGuard<'_, State>> {
+        self.state.try_write().or_else(|_| {
+            self.model.get().check_process("request")?;
+            Ok(self.state.write_py_attached(py).unwrap_or_else(PoisonError::into_inner))
+        })
     }
 
     fn ended(&self, ending: Result<Completed, Failed>) -> State {
@@ -49,13 +55,13 @@ impl Pending {
     }
 
     /// Gives the lease back, if the request has ended.
-    fn settle(&self, py: Python) -> RwLockWriteGuard<'_, State> {
-        let mut state = self.write(py);
+    fn settle(&self, py: Python) -> PyResult<RwLockWriteGuard<'_, State>> {
+        let mut state = self.write(py)?;
         *state = match std::mem::replace(&mut *state, State::Ended(None)) {
             State::Running(pending) if pending.is_done() => self.ended(pending.wait()),
             other => other,
         };
-        state
+        Ok(state)
     }
 }
 
@@ -64,7 +70,7 @@ impl Pending {
     /// Whether it ended in time.
     fn wait(&self, py: Python, seconds: f64) -> PyResult<bool> {
         let timeout = waiting::duration(seconds)?;
-        let has_ended = self.read(py).ends_within(Duration::ZERO);
+        let has_ended = self.read(py)?.ends_within(Duration::ZERO);
         if has_ended || timeout.is_zero() {
             return Ok(has_ended);
         }
@@ -72,18 +78,19 @@ impl Pending {
     }
 
     /// Whether it has ended. If not, `token` arrives in the inbox when it does.
-    fn poll(&self, py: Python, inbox: &Inbox, token: u64) -> bool {
-        let mut state = self.write(py);
-        let State::Running(pending) = &mut *state else { return true };
+    fn poll(&self, py: Python, inbox: &Inbox, token: u64) -> PyResult<bool> {
+        let mut state = self.write(py)?;
+        let State::Running(pending) = &mut *state else { return Ok(true) };
         let Poll::Ready(ending) = Pin::new(pending).poll(&mut Context::from_waker(&inbox.waker(token))) else {
-            return false;
+            return Ok(false);
         };
         *state = self.ended(ending);
-        true
+        Ok(true)
     }
 
+    /// In a forked child it does nothing.
     fn cancel(&self, py: Python) {
-        if let State::Running(pending) = &*self.read(py) {
+        if let Ok(State::Running(pending)) = self.read(py).as_deref() {
             pending.cancel();
         }
         drop(self.settle(py));
@@ -91,7 +98,7 @@ impl Pending {
 
     /// Once it has ended, this gives the answer once, or raises the failure each time.
     fn take_answer(&self, py: Python) -> PyResult<Answer> {
-        let answer = match &mut *self.settle(py) {
+        let answer = match &mut *self.settle(py)? {
             State::Ended(Some(Err(error))) => Some(Err(error.clone())),
             State::Ended(answer) => answer.take(),
             State::Running(_) => None,

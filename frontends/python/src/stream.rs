@@ -3,9 +3,9 @@
 use crate::model::Model;
 use crate::request::Request;
 use crate::{answer, raise, waiting};
-use infermux::{Error, ErrorKind, Overflow, StreamReceiver, StreamSender};
+use infermux::{Overflow, StreamReceiver, StreamSender};
 use pyo3::prelude::*;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -14,7 +14,25 @@ pub struct Stream {
     sender: StreamSender,
     /// It is held only without the GIL.
     receiver: Mutex<StreamReceiver>,
+    /// What was received together with a Ctrl-C, and so comes out next. It is held only with the GIL.
+    interrupted: Mutex<Vec<Frame>>,
     model: Py<Model>,
+}
+
+type Frame = <StreamReceiver as Iterator>::Item;
+
+impl Stream {
+    fn interrupted(&self) -> MutexGuard<'_, Vec<Frame>> {
+        self.interrupted.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn receive(&self, py: Python) -> PyResult<Option<Frame>> {
+        let next = |slice| match self.receiver.lock().unwrap_or_else(PoisonError::into_inner).next_timeout(slice) {
+            Poll::Ready(next) => Some(next),
+            Poll::Pending => None,
+        };
+        waiting::until(py, Duration::MAX, next).map(Option::flatten)
+    }
 }
 
 #[pymethods]
@@ -23,7 +41,7 @@ impl Stream {
     fn new(model: Py<Model>, keeps_newest: bool) -> Self {
         let (sender, receiver) =
             model.get().inner.stream(if keeps_newest { Overflow::KeepNewest } else { Overflow::Wait });
-        Self { sender, receiver: Mutex::new(receiver), model }
+        Self { sender, receiver: Mutex::new(receiver), interrupted: Mutex::default(), model }
     }
 
     fn wait_for_room(&self, py: Python) -> PyResult<()> {
@@ -39,19 +57,17 @@ impl Stream {
 
     /// A frame's number, and its answer or exception. `None` at the end.
     fn next<'py>(&self, py: Python<'py>) -> PyResult<Option<(u64, Bound<'py, PyAny>)>> {
-        // After a fork the lock may be held for ever, by a thread that the child does not have.
-        if self.model.get().is_forked() {
-            let message = "this stream was made before fork(), and works only in the parent";
-            return Err(raise(Error::new(ErrorKind::Forked, message)));
+        self.model.get().check_process("stream")?;
+        let interrupted = self.interrupted().pop();
+        let Some(frame) = interrupted.map_or_else(|| self.receive(py), |frame| Ok(Some(frame)))? else {
+            return Ok(None);
+        };
+        // Python would raise it as soon as this call has returned, and the frame would be lost.
+        if let Err(interrupt) = py.check_signals() {
+            self.interrupted().push(frame);
+            return Err(interrupt);
         }
-        let next = waiting::until(py, Duration::MAX, |slice| {
-            match self.receiver.lock().unwrap_or_else(PoisonError::into_inner).next_timeout(slice) {
-                Poll::Ready(next) => Some(next),
-                Poll::Pending => None,
-            }
-        })?;
-        let Some((number, ending)) = next.flatten() else { return Ok(None) };
-        Ok(Some((number, answer::outcome(py, ending, &self.model.get().inner)?)))
+        Ok(Some((frame.0, answer::outcome(py, frame.1, &self.model.get().inner)?)))
     }
 
     fn dropped(&self) -> u64 {
