@@ -12,7 +12,7 @@ from onnxruntime import quantization
 import infermux
 from tests.differences import allowed, compare, corners
 from tests.helpers.command import evaluate
-from tests.helpers.engines import vulkan
+from tests.helpers.engines import environment_for, vulkan
 from tests.helpers.models import from_text
 from tests.helpers.reference import reference
 
@@ -61,13 +61,25 @@ RARE = [
             s = Shape(x)  c = ConstantOfShape<value = float[1] {3}>(s)  t = ReduceSum(x, axes)  y = Div(c, t) }""",
         [[], []],
     ),
+    (
+        """(float[n] x) => (float[k] y) <int64[2] pads = {-1, 2}> { y = Pad<mode = "wrap">(x, pads) }""",
+        [1, 2, 3, 4],
+    ),
+    (
+        """(float[n] x) => (float[n] y) <bool c = {0}, bool yes = {1}> {
+            b = Cast<to = 9>(x)  w = Where(c, b, yes)  y = Cast<to = 1>(w) }""",
+        [1, 0, 1, 0],
+    ),
 ]
+RARE_NAMES = ["large angle", "tiny erf", "gaps in a pool", "empty and filled", "crop and wrap", "choice of truths"]
 
 
-@pytest.mark.parametrize(("graph", "x"), RARE, ids=["large angle", "tiny erf", "gaps in a pool", "empty and filled"])
-@pytest.mark.parametrize("device", ["RTEN", "OPENVINO"])
-def test_what_random_graphs_seldom_meet_is_right_or_refused(tmp_path, core, device, graph, x):
-    path, x = save(tmp_path, graph), np.float32(x)
+@pytest.mark.parametrize(("graph", "x"), RARE, ids=RARE_NAMES)
+@pytest.mark.parametrize("device", ["RTEN", "OPENVINO", "VULKAN.0"])
+def test_what_random_graphs_seldom_meet_is_right_or_refused(tmp_path, monkeypatch, device, graph, x):
+    for name, value in environment_for(device).items():
+        monkeypatch.setenv(name, value)
+    core, path, x = infermux.Core(), save(tmp_path, graph, 19), np.float32(x)
     with contextlib.suppress(infermux.UnsupportedError):
         got = core.compile_model(path, device)(x)["y"]
         np.testing.assert_allclose(got, core.compile_model(path, "ORT")(x)["y"], atol=1e-3, strict=True)

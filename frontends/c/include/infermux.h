@@ -237,7 +237,8 @@ InfermuxError *infermux_compile(const char *path, const char *devices, const cha
 
 /* As infermux_compile(), and calls `on_event` whenever a device's state changes. The calls come in order, one at a time,
  * on another thread, and begin before this function returns. They have ended once the model has been freed, or once this
- * function has failed. The callback must not throw, or free the model. */
+ * function has failed. The callback must not throw or free the model, nor use it once infermux_model_free() has been
+ * called. */
 InfermuxError *infermux_compile_with_events(const char *path, const char *devices, const char *const *options,
                                             void (*on_event)(void *context, const InfermuxEvent *event), void *context,
                                             InfermuxModel **model);

@@ -238,7 +238,7 @@ fn checks_keep_out_of_the_way_of_a_caller_that_pauses() {
         let interval = (2e6 * machine.devices[machine.fastest_first()[0]].service_ms) as Nanos;
         (cost(&machine, camera(interval), 30 * SECOND, |world| world.latency_percentile(99)), seed)
     };
-    keep([Spread::from_iter(seeds(20).map(of_seed)).at_most("cameras' p99 with verifying", 1.1, NineInTen, 100.0)]);
+    keep([Spread::from_iter(seeds(60).map(of_seed)).at_most("cameras' p99 with verifying", 1.1, NineInTen, 100.0)]);
 }
 
 #[test]

@@ -106,7 +106,7 @@ impl StreamSender {
     }
 
     /// The second half of [`send`](Self::send). It never waits, even if the stream is full.
-    pub fn send_now(&self, request: Request) -> Result<u64> {
+    pub fn send_now(&self, mut request: Request) -> Result<u64> {
         self.shared.process.check()?;
         if !request.belongs_to(self.model.loaded()) {
             bail!(BadRequest, "the request is of another model than the stream");
@@ -117,6 +117,8 @@ impl StreamSender {
             bail!(Cancelled, "the stream is closed, or its receiver has been dropped");
         }
         let number = state.sent;
+        // It would compute under the lock.
+        request.submission.may_run_here = false;
         let (pending, replaced) = request.submit(state.latest.filter(|_| drops), false);
         let cancelled = replaced.then(|| state.frames.pop_back()).flatten();
         if replaced && cancelled.is_none() {

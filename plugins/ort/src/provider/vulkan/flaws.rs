@@ -15,6 +15,10 @@ fn is_whole_or_depthwise(convolution: &Node, scope: &Scope) -> bool {
     groups == 1 || scope.input(convolution, 1).dims.as_ref().is_some_and(|dims| dims.starts_with(&[groups, 1]))
 }
 
+fn crops(pad: &Node, scope: &Scope) -> bool {
+    pad.ints("pads").iter().any(|&count| count < 0) || pad.input(1).is_some() && scope.input(pad, 1).range.low < 0.0
+}
+
 impl Engine for Flaws {
     const NAME: &str = "WebGPU";
     const INTEGER_BITS: u32 = 31;
@@ -40,6 +44,10 @@ impl Engine for Flaws {
             "Resize" | "Upsample" if scope.input(node, 0).is_integer() && resize::interpolates(node) => {
                 "WebGPU rounds integers otherwise"
             }
+            "Pad" if node.text("mode").is_some_and(|mode| mode != "constant") && crops(node, scope) => {
+                "WebGPU would pad with elements that are to be cut off"
+            }
+            "Where" if scope.input(node, 1).dtype == Some(DType::Bool) => "WebGPU fails to broadcast truths",
             "Slice" if node.input(4).is_some() && scope.input(node, 4).range.low < 0.0 => {
                 "WebGPU is wrong for some steps backwards"
             }
