@@ -30,7 +30,9 @@ mod walk;
 pub use checks::Checks;
 pub use editor::Editor;
 pub use facts::{Facts, Grade, Range};
-pub use operators::{is_ieee_arithmetic, is_noisy, may_skip_a_reductions_steps, rounds_sums_of_float16};
+pub use operators::{
+    is_ieee_arithmetic, is_noisy, may_skip_a_reductions_steps, rounds_sums_of_float16, skips_at_the_start,
+};
 pub use walk::Scope;
 
 use crate::proto::{Model, Node};

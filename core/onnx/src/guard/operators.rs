@@ -186,3 +186,9 @@ pub(super) fn jump(node: &Node, to_integer: bool, to_bool: bool) -> Option<Jump>
         _ => return None,
     })
 }
+
+/// Whether the padding that `auto_pad` works out can be so far below 0 that some of it falls before the first window.
+pub fn skips_at_the_start(node: &Node) -> bool {
+    let has_gaps = node.ints("kernel_shape").iter().zip(node.ints("strides")).any(|(size, step)| step - size >= 2);
+    has_gaps && node.text("auto_pad").is_some_and(|how| how.starts_with("SAME"))
+}

@@ -2,7 +2,7 @@
 
 use super::byte_products::{has_known_types, may_saturate};
 use super::rewrites::{lower_pads, pads_at_the_start};
-use infermux_onnx::guard::{Grade, Need, Scope, is_noisy, may_skip_a_reductions_steps};
+use infermux_onnx::guard::{Grade, Need, Scope, is_noisy, may_skip_a_reductions_steps, skips_at_the_start};
 use infermux_onnx::proto::Node;
 use infermux_sdk::DType;
 
@@ -37,12 +37,6 @@ pub(super) fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
         }
         _ => return None,
     })
-}
-
-/// Whether the padding that `auto_pad` works out can be so far below 0 that some of it falls before the first window.
-fn skips_at_the_start(node: &Node) -> bool {
-    let has_gaps = node.ints("kernel_shape").iter().zip(node.ints("strides")).any(|(size, step)| step - size >= 2);
-    has_gaps && node.text("auto_pad").is_some_and(|how| how.starts_with("SAME"))
 }
 
 pub(super) fn need(node: &Node, input: usize, scope: &Scope) -> Need {

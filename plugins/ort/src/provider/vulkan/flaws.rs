@@ -3,7 +3,7 @@
 use super::widening::push_widened;
 use infermux_onnx::guard::{
     Editor, Engine, Grade, Need, Scope, is_ieee_arithmetic, is_noisy, may_skip_a_reductions_steps, resize,
-    rounds_sums_of_float16,
+    rounds_sums_of_float16, skips_at_the_start,
 };
 use infermux_onnx::proto::Node;
 use infermux_sdk::DType;
@@ -44,6 +44,10 @@ impl Engine for Flaws {
             "Resize" | "Upsample" if scope.input(node, 0).is_integer() && resize::interpolates(node) => {
                 "WebGPU rounds integers otherwise"
             }
+            "Erf" if scope.input(node, 0).grade != Grade::Noisy && scope.is_decisive(node) => {
+                "WebGPU gives 0 for the smallest results, of which a later step would make much"
+            }
+            "MaxPool" | "AveragePool" if skips_at_the_start(node) => "WebGPU would not centre windows that leave gaps",
             "Pad" if node.text("mode").is_some_and(|mode| mode != "constant") && crops(node, scope) => {
                 "WebGPU would pad with elements that are to be cut off"
             }
