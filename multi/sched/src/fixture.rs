@@ -74,7 +74,7 @@ impl Fixture {
 
     /// Starts a run of a request that `requests` does not know.
     pub(crate) fn start(&mut self, on: CandidateId) -> RunId {
-        let work = Work { requests: vec![self.ids.insert(())], size: 1.0, weight: 1.0, ..Work::default() };
+        let work = Work { requests: [self.ids.insert(())].into(), size: 1.0, weight: 1.0, ..Work::default() };
         self.devices.start(&mut self.clock, on, work, 0)
     }
 

@@ -72,3 +72,6 @@ macro_rules! index_by_candidate {
 }
 
 index_by_candidate!([T], Vec<T>);
+
+/// The requests of one run. Most runs have one, which needs no allocation.
+pub(crate) type RequestIds = smallvec::SmallVec<[RequestId; 1]>;

@@ -1,7 +1,7 @@
 //! One candidate's slots, and the runs on them.
 
 use crate::answer::Duty;
-use crate::ids::RequestId;
+use crate::ids::RequestIds;
 use crate::message::Details;
 use crate::time::Nanos;
 
@@ -9,7 +9,7 @@ use crate::time::Nanos;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Work {
     /// It has none if it is a scratch request or a check.
-    pub(crate) requests: Vec<RequestId>,
+    pub(crate) requests: RequestIds,
     pub(crate) size: f64,
     /// How long it should take, as a multiple of the candidate's base time.
     pub(crate) weight: f64,

@@ -83,7 +83,7 @@ impl Model {
         let Some(running_on) = self.requests.running_on(id) else { return };
         // If every run of the first device expired, no other could ever be verified.
         let must_finish = |run: &Run| failure == Failure::Expired && self.verifier.depends_on(run, &self.devices);
-        let own = self.devices.runs(running_on).filter(|(_, run)| run.work.requests == [id] && !must_finish(run));
+        let own = self.devices.runs(running_on).filter(|(_, run)| run.work.requests[..] == [id] && !must_finish(run));
         self.actions.extend(own.map(|(run, _)| Action::Stop { run }));
         self.end(id);
         self.actions.push(Action::Fail { id, failure });

@@ -4,7 +4,7 @@ mod demand;
 mod queue;
 mod record;
 
-use crate::ids::{CandidateId, RequestId};
+use crate::ids::{CandidateId, RequestId, RequestIds};
 use crate::message::{Failure, Outcome, Request};
 use crate::set::CandidateSet;
 use crate::time::{Clock, NEVER, Nanos, SECOND};
@@ -189,13 +189,7 @@ impl Requests {
     }
 
     /// Takes `count` neighbours out of a lane, for one run. Returns them, and the size of them all.
-    pub(crate) fn start(
-        &mut self,
-        on: CandidateId,
-        lane: usize,
-        position: usize,
-        count: usize,
-    ) -> (Vec<RequestId>, f64) {
+    pub(crate) fn start(&mut self, on: CandidateId, lane: usize, position: usize, count: usize) -> (RequestIds, f64) {
         let ids = self.queue.take(lane, position, count);
         let mut size = 0.0;
         for &id in &ids {

@@ -1,6 +1,6 @@
 //! Waiting requests. Those that may go to the same devices share a lane, so that no decision scans the queue.
 
-use crate::ids::RequestId;
+use crate::ids::{RequestId, RequestIds};
 use crate::set::CandidateSet;
 use crate::time::Nanos;
 use std::collections::VecDeque;
@@ -76,6 +76,8 @@ pub(crate) struct Lane {
 pub(super) struct Queue {
     /// The one whose first request is oldest comes first.
     lanes: Vec<Lane>,
+    /// What the last lane to empty had, so that the next request allocates nothing.
+    spare: VecDeque<Waiting>,
 }
 
 impl Queue {
@@ -93,7 +95,7 @@ impl Queue {
 
     pub(super) fn insert(&mut self, route: Route, request: Waiting) {
         let lane = self.lane(route).unwrap_or_else(|| {
-            self.lanes.push(Lane { route, requests: VecDeque::new(), size: 0.0 });
+            self.lanes.push(Lane { route, requests: std::mem::take(&mut self.spare), size: 0.0 });
             self.lanes.len() - 1
         });
         let Lane { requests, size, .. } = &mut self.lanes[lane];
@@ -113,12 +115,12 @@ impl Queue {
     }
 
     /// Hands over `count` neighbours, in order.
-    pub(super) fn take(&mut self, lane: usize, position: usize, count: usize) -> Vec<RequestId> {
+    pub(super) fn take(&mut self, lane: usize, position: usize, count: usize) -> RequestIds {
         let Lane { requests, size, .. } = &mut self.lanes[lane];
         let taken = requests.drain(position..position + count).inspect(|request| *size -= request.size);
         let taken = taken.map(|request| request.id).collect();
         if requests.is_empty() {
-            self.lanes.remove(lane);
+            self.spare = self.lanes.remove(lane).requests;
         }
         self.sort();
         taken

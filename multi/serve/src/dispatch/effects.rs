@@ -7,11 +7,12 @@ use crate::buffers::{Lease, Outputs, PartAnswers};
 use crate::workers::{Load, Task, Worker};
 use infermux_runtime as runtime;
 use infermux_types::Error;
+use smallvec::SmallVec;
 use std::sync::Arc;
 
 #[derive(Default)]
 pub(super) struct Effects {
-    pub(super) posts: Vec<(Arc<Worker>, Task)>,
+    pub(super) posts: SmallVec<[(Arc<Worker>, Task); 1]>,
     /// The request that the run which has just finished answers, or the requests if it was a batch.
     pub(super) answered: Option<Lease>,
     pub(super) batched: Vec<Batched>,

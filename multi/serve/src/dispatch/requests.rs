@@ -116,13 +116,11 @@ impl Queue {
         }
         drop(guard);
 
-        let ours = effects
-            .posts
-            .extract_if(.., |(worker, Task { run, load, .. })| {
-                let is_ours = worker.is_of(&self.outlets.context) && matches!(load, Load::Whole(part) if part.id == id);
-                is_ours && may_run_here && self.suits_callers_thread(run)
-            })
-            .next();
+        let ours = effects.posts.iter().position(|(worker, Task { run, load, .. })| {
+            let is_ours = worker.is_of(&self.outlets.context) && matches!(load, Load::Whole(part) if part.id == id);
+            is_ours && may_run_here && self.suits_callers_thread(run)
+        });
+        let ours = ours.map(|position| effects.posts.remove(position));
         effects.carry_out();
         if let Some((worker, task)) = ours {
             worker.run_here(task, now);
