@@ -2,6 +2,8 @@
 
 import contextlib
 
+import os
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -194,6 +196,14 @@ def test_what_onnx_runtimes_quantiser_writes_is_run(tmp_path, core, form, per_ch
     for device in "RTEN", "OPENVINO":
         got = core.compile_model(path, device)(feed)["y"]
         np.testing.assert_allclose(got, reference(path, feed)["y"], rtol=0, atol=1.01 * stored["y_scale"])
+
+
+@pytest.mark.parametrize("stored,streams", [(np.float32, 2), (np.int8, 1)])
+def test_openvino_keeps_packed_weights_in_one_stream(tmp_path, core, stored, streams):
+    graph = "(float[1, 4] x) => (float[1, 4] y) { wide = Cast<to = 1>(w) y = MatMul(x, wide) }"
+    path = save(tmp_path, graph, 17, w=np.eye(4, dtype=stored))
+    with core.compile_model(path, "OPENVINO", {"OPENVINO": {"threads": 1}}, hint="throughput") as model:
+        assert min(model.stats().devices[0].workers, 2) == min(streams, len(os.sched_getaffinity(0)))
 
 
 @pytest.mark.parametrize("opset", [12, 17])

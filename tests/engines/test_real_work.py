@@ -55,7 +55,7 @@ def test_real_models(tmp_path, devices, names):
 @pytest.mark.parametrize("device", ["VULKAN.0", "OPENVINO"])
 def test_it_conforms(device):
     passed = rules_that("passed", conform(device, env=environment_for(device)))
-    assert passed == ALWAYS | {"answer", "bad-model", "bad-setting", "alignment", "stop"}
+    assert passed == ALWAYS | {"answer", "bad-model", "bad-setting", "alignment", "stop", "capabilities"}
 
 
 @pytest.mark.parametrize("device,least", [("VULKAN.0", 450), ("OPENVINO", 740)])

@@ -7,10 +7,14 @@ use infermux_sdk::{DType, Dim, Precision, Result, Signature, TensorSpec, bail, e
 use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io::Read;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 /// Each is the beginning of some operators' names.
 const QUANTISING: &[&str] = &["QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm", "QAttention", "MatMulNBits"];
+
+/// ONNX's codes for integers of 16 bits or fewer, and floats of 8 or fewer.
+const PACKED_TYPES: [RangeInclusive<i32>; 2] = [2..=5, 17..=26];
 
 /// A model's tensors, and what it uses anywhere in its graph, subgraphs and functions.
 pub struct Outline {
@@ -26,6 +30,8 @@ pub struct Outline {
     pub weight_locations: BTreeSet<String>,
     /// The narrowest type that the file itself has it compute in.
     pub precision: Precision,
+    /// Whether it keeps values in fewer bits than it computes with, apart from 16-bit floats.
+    pub has_packed_weights: bool,
 }
 
 impl Outline {
@@ -58,6 +64,9 @@ impl Outline {
             weight_locations.extend(tensor.is_external.then(|| tensor.location().to_owned()));
             Ok(())
         });
+        let has_packed_weights = types.iter().any(|code| PACKED_TYPES.iter().any(|codes| codes.contains(code)))
+            || has_any(&operators, QUANTISING)
+            || has_any(&operators, &["DequantizeLinear"]);
         let graph = model.graph.unwrap_or_default();
         types.extend(graph.inputs.iter().chain(&graph.outputs).filter_map(Value::dtype).map(code_of));
         let sparse = graph.sparse_weights.iter().flat_map(|sparse| &sparse.values);
@@ -74,6 +83,7 @@ impl Outline {
                 () if types.contains(&code_of(DType::F16)) => Precision::Fp16,
                 () => Precision::Fp32,
             },
+            has_packed_weights,
             operators,
             weight_locations,
         }

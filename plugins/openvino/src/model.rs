@@ -58,8 +58,17 @@ fn is_ir(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"))
 }
 
-/// It also gives the precision of the file.
-fn read_ir(runtime: &'static Runtime, path: &Path) -> Result<(Network, Precision)> {
+/// A model as its file states it.
+struct Source {
+    network: Network,
+    signature: Signature,
+    precision: Precision,
+    has_packed_weights: bool,
+    checks: Checks,
+}
+
+/// An IR means whatever OpenVINO makes of it, so it has no checks.
+fn read_ir(runtime: &'static Runtime, path: &Path) -> Result<Source> {
     let name = text::file_name(path);
     let xml = std::fs::read(path).map_err(|why| error!(BadModel, "cannot read {}: {why}", path.display()))?;
     let xml = String::from_utf8_lossy(&xml);
@@ -77,16 +86,21 @@ fn read_ir(runtime: &'static Runtime, path: &Path) -> Result<(Network, Precision
     }
     // Weights that are only stored in 16 bits are computed with in the device's own type.
     let precision = if xml.contains("type=\"FakeQuantize\"") { Precision::Int8 } else { Precision::Fp32 };
-    Ok((Network::of_ir(runtime, path).map_err(|why| error!(BadModel, "{name}: {why}"))?, precision))
+    let mut constants = xml.split('<').filter(|tag| tag.contains("offset="));
+    let has_packed_weights = precision == Precision::Int8 || constants.any(is_packed);
+    let network = Network::of_ir(runtime, path).map_err(|why| error!(BadModel, "{name}: {why}"))?;
+    Ok(Source { signature: network.signature()?, network, precision, has_packed_weights, checks: Checks::default() })
 }
 
-/// The network, its tensors and precision as its file states them, and its checks. An IR means whatever OpenVINO makes of it.
-fn read(runtime: &'static Runtime, args: &CompileArgs) -> Result<(Network, Signature, Precision, Checks)> {
+fn is_packed(constant: &str) -> bool {
+    let plain = ["f64", "f32", "f16", "bf16", "i64", "i32", "u64", "u32", "boolean"];
+    !plain.iter().any(|element| constant.contains(&format!("element_type=\"{element}\"")))
+}
+
+fn read(runtime: &'static Runtime, args: &CompileArgs) -> Result<Source> {
     let path = &*args.path;
     if is_ir(path) {
-        let (network, precision) = read_ir(runtime, path)?;
-        let signature = network.signature()?;
-        return Ok((network, signature, precision, Checks::default()));
+        return read_ir(runtime, path);
     }
     let outline = Outline::read(path)?;
     let signature = outline.signature()?;
@@ -99,7 +113,14 @@ fn read(runtime: &'static Runtime, args: &CompileArgs) -> Result<(Network, Signa
     empties::refuse(runtime, &unguarded, &shapes)?;
     drop(unguarded);
     rewrites::keep_each_abs(&mut model);
-    Ok((Network::of_onnx(runtime, &model.into_limited_bytes()?)?, signature, outline.precision, checks))
+    let network = Network::of_onnx(runtime, &model.into_limited_bytes()?)?;
+    Ok(Source {
+        network,
+        signature,
+        precision: outline.precision,
+        has_packed_weights: outline.has_packed_weights,
+        checks,
+    })
 }
 
 /// Tensors go by their places: OpenVINO gives one that is passed through several names, or none.
@@ -135,7 +156,7 @@ fn int8_saturates() -> bool {
     false
 }
 
-fn properties(kind: DeviceKind, args: &CompileArgs) -> Result<Vec<(&'static CStr, CString)>> {
+fn properties(kind: DeviceKind, args: &CompileArgs, has_packed_weights: bool) -> Result<Vec<(&'static CStr, CString)>> {
     let mut properties =
         vec![(c"PERFORMANCE_HINT", if args.hint == Hint::Latency { c"LATENCY" } else { c"THROUGHPUT" }.into())];
     let narrow = match allowed_precision(args)? {
@@ -150,7 +171,9 @@ fn properties(kind: DeviceKind, args: &CompileArgs) -> Result<Vec<(&'static CStr
     }
     if kind == DeviceKind::Cpu {
         let Cores { workers, threads } = Cores::choose(args)?;
-        properties.push((c"NUM_STREAMS", c_string(workers.to_string())?));
+        // Streams share the unpacked weights and race to make them. About one compilation in twelve then answers wrongly.
+        let streams = if has_packed_weights { 1 } else { workers };
+        properties.push((c"NUM_STREAMS", c_string(streams.to_string())?));
         properties.push((c"INFERENCE_NUM_THREADS", c_string((workers * threads).to_string())?));
         // The cores are shared with other devices, and with the application.
         properties.push((c"ENABLE_CPU_PINNING", c"NO".into()));
@@ -184,8 +207,8 @@ impl OpenVinoModel {
         // It is the host that acts on it.
         args.setting::<bool>(infermux_sdk::FIX_SHAPES_SETTING)?;
         let Target { runtime, kind, .. } = *target;
-        let (properties, file) = (properties(kind, args)?, text::file_name(&args.path));
-        let (network, signature, of_file, checks) = read(runtime, args)?;
+        let Source { network, signature, precision: of_file, has_packed_weights, checks } = read(runtime, args)?;
+        let (properties, file) = (properties(kind, args, has_packed_weights)?, text::file_name(&args.path));
         let ports = network.signature()?;
         check_same(&signature.inputs, &ports.inputs, 0)?;
         check_same(&signature.outputs, &ports.outputs, checks.probes().min(1))?;
