@@ -32,7 +32,7 @@ demo: build $(VENV)/.installed ## Fetch the engines, ResNet-18 and a few photos,
 	$(FETCH) runtime engines photos resnet18
 	ln -sfn ../engines $(OUT)/engines
 	$(OUT)/infermux devices
-	$(OUT)/infermux run -m target/models/resnet18.onnx -d MULTI --strict -i target/photos \
+	$(OUT)/infermux run -m target/models/resnet18.onnx -d MULTI --strict --policy round-robin -i target/photos \
 		--preprocess imagenet --labels target/models/labels.txt
 
 test: PROFILE := dev
