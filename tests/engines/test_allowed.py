@@ -1,7 +1,6 @@
 """An engine with a guard gets only what the differential tests exercise, and that covers ordinary models."""
 
 import contextlib
-
 import os
 
 import numpy as np
