@@ -187,7 +187,7 @@ def sentences() -> None:
     model = MODELS / "minilm.onnx"
 
     def bare(rows: int, callers: int, seconds: float) -> float:
-        inputs = [f"{name}:i64:{rows}x16" for name in ["input_ids", "attention_mask", "token_type_ids"]]
+        inputs = [f"input_ids:i64:{rows}x16", f"attention_mask:i64:{rows}x16:1", f"token_type_ids:i64:{rows}x16:0"]
         with contenders.onnxruntime(model, inputs, 1, callers, CORES // callers) as peer:
             peer.run(0.2)
             return rows * float(peer.run(seconds)["throughput_fps"])
