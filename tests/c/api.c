@@ -180,7 +180,9 @@ static void a_request_has_its_own_device_deadline_and_zeroing(void) {
 
 static void a_paused_device_keeps_requests_waiting_and_the_statistics_say_so(void) {
     InfermuxModel *model = compile("MULTI:DLA0,DLA1", OPTIONS(simulate));
+    CHECK(infermux_model_ready(model) && !infermux_model_ready(NULL));
     ok(infermux_model_pause(model, "DLA"));
+    CHECK(!infermux_model_ready(model));
     InfermuxPending *pending = start(model, 1), *unwanted = start(model, 2);
     CHECK(ends(start_with(model, REQUEST(.deadline_ms = 5), 3), INFERMUX_ERROR_EXPIRED, "deadline"));
     InfermuxStats *paused = stats_of(model);

@@ -1,5 +1,6 @@
 """Faults at awkward moments, on a plugin whose moods the test sets."""
 
+import asyncio
 import threading
 
 import numpy as np
@@ -116,6 +117,20 @@ def test_an_allocation_that_hangs_does_not_hold_the_caller(compile_moody, moods)
     model = compile_moody("MULTI:MOODY,RTEN", hang_ms=50)
     (moods / "allocation-hangs").touch()
     assert [start(model, number).wait()[0][0, 0] for number in (1, 2)] == [-1, -2]
+
+
+def test_an_allocation_that_hangs_does_not_hold_the_event_loop(compile_moody, moods, tagged):
+    model = compile_moody(hang_ms=3_600_000, timeout_ms=0)
+    (moods / "allocation-hangs").touch()
+
+    async def main():
+        call = asyncio.create_task(model.infer_async(tagged(1)))
+        await asyncio.sleep(0.01)
+        (moods / "allocation-hangs").unlink()
+        return await call
+
+    result = asyncio.run(main())
+    assert (result[0].tolist(), result.copied_bytes) == ((-tagged(1)).tolist(), 32)
 
 
 def test_an_input_that_is_asked_for_again_stays_where_it_is(compile_moody, moods):

@@ -94,6 +94,31 @@ def test_percentiles_and_prometheus(unequal, tagged):
     assert 'infermux_requests_total{model="negate.onnx",outcome="completed"} 100\n' in stats.to_prometheus()
 
 
+def test_the_histograms_hold_each_answered_request(unequal, tagged):
+    latencies = [result.latency for result in unequal.map(map(tagged, range(100)))]
+    samples = (line.split() for line in unequal.stats().to_prometheus().splitlines() if line[0] != "#")
+    page = {name.replace('model="negate.onnx"', "").removeprefix("infermux_"): float(value) for name, value in samples}
+    for bound in (0.00025, 0.001, 0.005, 0.025, 50):
+        least, most = (sum(latency <= bound * slack for latency in latencies) for slack in (1, 1.01))
+        assert least <= page[f'request_duration_seconds_bucket{{,le="{bound}"}}'] <= most
+    assert page["request_duration_seconds_sum{}"] == pytest.approx(sum(latencies))
+    assert 0 < page["queue_duration_seconds_sum{}"] < sum(latencies) - 100 * 0.0002
+    assert page['queue_duration_seconds_bucket{,le="+Inf"}'] == page["queue_duration_seconds_count{}"] == 100
+    assert page['batch_size_bucket{,le="1"}'] == page["batch_size_sum{}"] == 100
+
+
+def test_a_model_is_ready_only_while_a_device_can_answer(negate, profile, tagged):
+    machine = profile({"GPU.0": 0.1, "DLA.0": 0.1}, {"GPU.0": "lost"})
+    model = infermux.compile_model(negate, "MULTI:GPU,DLA", simulate=machine, strict=True, policy="priority")
+    assert model(tagged(1)).device == "DLA.0" and model.ready
+    model.pause("DLA")
+    assert not model.ready
+    model.resume("DLA")
+    assert model.ready
+    model.close()
+    assert not model.ready
+
+
 @pytest.mark.parametrize("milliseconds,grace,completed", [(20, math.inf, 5), (60_000, 0.05, 0)])
 def test_close_gives_requests_time(negate, profile, tagged, milliseconds, grace, completed):
     model, requests = infermux.compile_model(negate, "GPU", simulate=profile({"GPU.0": milliseconds})), []

@@ -17,10 +17,15 @@ static RESERVED: AtomicU64 = AtomicU64::new(0);
 #[must_use]
 pub struct Reservation(u64);
 
+/// How many more bytes this process can have, under its own limits and its container's.
+pub fn available() -> u64 {
+    free(Path::new("/"))
+}
+
 /// Fails with `Exhausted` unless this process can have so many more bytes.
 #[inline]
 pub fn reserve(bytes: u64) -> Result<Reservation> {
-    if bytes < SMALL { Ok(Reservation(0)) } else { reserve_within(bytes, free(Path::new("/"))) }
+    if bytes < SMALL { Ok(Reservation(0)) } else { reserve_within(bytes, available()) }
 }
 
 fn reserve_within(bytes: u64, free: u64) -> Result<Reservation> {

@@ -254,6 +254,9 @@ const InfermuxArray *infermux_model_output(const InfermuxModel *model, size_t in
 /* How many requests to keep in flight so that every device is fed. It changes as they are measured. */
 size_t infermux_model_depth(const InfermuxModel *model);
 
+/* Whether a device can answer now. It is false while all are lost, hung or paused. */
+bool infermux_model_ready(const InfermuxModel *model);
+
 /* The model's counts and its devices' health, for the caller to free. They may outlive the model. */
 InfermuxError *infermux_model_stats(const InfermuxModel *model, InfermuxStats **stats);
 

@@ -84,6 +84,11 @@ extern "C" fn infermux_model_depth(model: Option<&Model>) -> usize {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn infermux_model_ready(model: Option<&Model>) -> bool {
+    model.is_some_and(|model| model.inner.is_ready())
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn infermux_model_request(model: Option<&Model>, request: *mut *mut Request) -> Option<Box<Error>> {
     // SAFETY: the arguments are the same.
     unsafe { infermux_model_request_with(model, ptr::null(), request) }

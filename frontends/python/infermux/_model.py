@@ -60,6 +60,11 @@ class Model:
         """How many requests to keep in flight so that every device is fed. It changes as they are measured."""
         return self._handle.depth()
 
+    @property
+    def ready(self) -> bool:
+        """Whether a device can answer now. It is false while all are lost, hung or paused, and after `close`."""
+        return self._handle.is_ready()
+
     def request(self, device: str | None = None) -> Request:
         """A request with the buffers of the device expected to serve it. With `device`, it runs only there.
 
@@ -85,7 +90,9 @@ class Model:
     async def infer_async(self, inputs: Any, *, deadline: float | None = None) -> Result:
         """The same as a call, without blocking the event loop. Cancelling the task cancels the request."""
         options = _options(None, deadline)
-        request = self._wrap(self._handle.try_request(options) or await self._wait_for_request(options))
+        # Filling a request from `try_request` would wait for a device that has memory of its own to allocate.
+        at_once = self._handle.try_request(options) if self._handle.lends_ordinary_memory() else None
+        request = self._wrap(at_once or await self._wait_for_request(options))
         filled = await asyncio.to_thread(request._fill, inputs) if self._inputs.colors else request._fill(inputs)
         pending = Pending(filled.start(), self._outputs)
         try:

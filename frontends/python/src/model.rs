@@ -59,7 +59,10 @@ impl Model {
     /// Waits at the limit on requests.
     pub fn acquire(&self, py: Python) -> PyResult<infermux::Request> {
         match self.inner.try_request() {
-            Err(error) if error.kind() == ErrorKind::Exhausted => waiting::block_on(py, self.inner.request_async())?,
+            Err(error) if error.kind() == ErrorKind::Exhausted => {
+                let mut request = waiting::block_on(py, self.inner.request_async())?.map_err(raise)?;
+                request.set_options(&infermux::RequestOptions::new().wait_for_memory(true)).map(|()| request)
+            }
             other => other,
         }
         .map_err(raise)
@@ -110,6 +113,10 @@ impl Model {
 
     fn depth(&self) -> usize {
         self.inner.depth()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.inner.is_ready()
     }
 
     fn lends_ordinary_memory(&self) -> bool {

@@ -127,3 +127,22 @@ fn a_guard_keeps_the_inputs_and_their_place_though_a_stream_drops_the_request() 
     drop(guard);
     assert!(model.try_request().is_ok());
 }
+
+#[test]
+fn an_async_request_gets_the_devices_memory_without_waiting_for_it_as_it_is_filled() {
+    let bench = Bench::new(&[device("GPU.0", 0.0, "")]);
+    let fixed = bench.model("GPU");
+    assert_eq!(tagged(block_on(fixed.request_async()), 1).run().unwrap().copied_bytes(), 0);
+
+    // Only now is the size known, so this request has ordinary memory, and a later one has the device's.
+    write_model(&bench.path, "Neg", None);
+    let dynamic = bench.model("GPU");
+    let copied = |width| {
+        let done = with_rows(block_on(dynamic.request_async()), 2, [1, width]).run().unwrap();
+        check_rows(&done, 2, [1, width]);
+        done.copied_bytes()
+    };
+    assert_eq!(copied(8), 32);
+    eventually(|| copied(8) == 0);
+    eventually(|| copied(800) == 0);
+}

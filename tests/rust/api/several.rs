@@ -95,7 +95,9 @@ fn the_cores_page_has_each_family_once_and_no_series_twice() {
     for line in page.lines().filter(|line| !line.starts_with("# HELP")) {
         let (key, _) = line.rsplit_once(' ').unwrap();
         family = key.strip_prefix("# TYPE ").unwrap_or(family);
-        assert!(seen.insert(key) && (key.starts_with('#') || key.starts_with(&format!("{family}{{"))), "{line}");
+        let is_of_family =
+            ["", "_bucket", "_sum", "_count"].iter().any(|it| key.starts_with(&format!("{family}{it}{{")));
+        assert!(seen.insert(key) && (key.starts_with('#') || is_of_family), "{line}");
     }
 }
 

@@ -2,7 +2,9 @@
 
 use super::{Model, Request, RequestOptions};
 use crate::background::{Alarm, Timer};
-use crate::loading::LoadedModel;
+use crate::buffers::Filling;
+use crate::loading::{LoadedModel, Need};
+use crate::workers::Reading;
 use infermux_sched::{CandidateSet, Nanos};
 use infermux_types::{Error, Result, bail, error};
 use std::future::poll_fn;
@@ -66,6 +68,35 @@ impl Drop for Reminder<'_> {
     }
 }
 
+impl Request {
+    /// Waits for the device's buffers of the inputs whose shape is fixed, so that filling them need not.
+    async fn await_buffers(&mut self) -> Result<()> {
+        let (model, lease) = (&self.hold.model, &mut self.submission.lease);
+        let (home, clock) = (lease.home, model.described().clock);
+        for (index, spec) in model.described().interface().required_inputs().iter().enumerate() {
+            let Some(shape) = spec.shape() else { continue };
+            let need = Need { home, input: Reading::AsItIs(index), dtype: spec.dtype(), shape };
+            let input = &mut lease.inputs_mut().each[index];
+            if input.coming.is_some() || !model.may_hang(need, &input.lent) {
+                continue;
+            }
+            let waiter = model.allocate_aside(need, None)?;
+            let give_up_at = clock.now().saturating_add(model.patience(home).as_nanos() as Nanos);
+            let mut reminder = Reminder { timer: &model.threads().timer, alarm: None };
+            let ended = poll_fn(|context| match waiter.0.buffer.poll(context.waker()) {
+                None if clock.now() < give_up_at && reminder.set(give_up_at, context.waker().clone()) => Poll::Pending,
+                ended => Poll::Ready(ended),
+            });
+            match ended.await {
+                Some(Some(fresh)) => (input.lent, input.filling) = (fresh, Filling::Never),
+                Some(None) => {}
+                None => model.warn_of_slow_allocation(home),
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Model {
     /// Lends the input buffers of the device that is expected to serve it soonest.
     ///
@@ -100,6 +131,8 @@ impl Model {
     }
 
     /// As [`request`](Self::request), but waits without blocking the thread. It works on any executor.
+    ///
+    /// Filling the request never blocks either: see [`RequestOptions::wait_for_memory`].
     pub async fn request_async(&self) -> Result<Request> {
         let model = self.live()?;
         if let Err(turn) = model.lender.permits.acquire() {
@@ -124,7 +157,9 @@ impl Model {
             .await?;
             turn.claim();
         }
-        Ok(Request::new(model, CandidateSet::ALL))
+        let mut request = Request::new(model, CandidateSet::ALL);
+        request.waits_for_memory = false;
+        request.await_buffers().await.map(|()| request)
     }
 
     #[inline]

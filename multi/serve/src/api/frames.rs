@@ -2,6 +2,7 @@
 
 use super::{Completed, Request, TensorKey};
 use crate::buffers::Input;
+use crate::loading::Need;
 use crate::workers::Reading;
 use infermux_frames::{Form, Frame, Placement, Preprocess, Target};
 use infermux_runtime::spin::Computing;
@@ -34,9 +35,10 @@ impl Request {
         let drawn = drawn.get_or_insert_default();
         let conversion = model.queue.worker_near(home).and_then(|worker| worker.conversion(index).cloned());
         let conversion = conversion.filter(|conversion| {
-            let (dtype, shape) = (conversion.dtype, &conversion.shape);
+            let need =
+                Need { home, input: Reading::Converted(index), dtype: conversion.dtype, shape: &conversion.shape };
             (target.form.is_planar || conversion.transposed.is_none())
-                && model.lend_buffer(home, Reading::Converted(index), &mut drawn.converted, dtype, shape).is_ok()
+                && model.lend_buffer(need, &mut drawn.converted, &mut drawn.coming, self.waits_for_memory).is_ok()
         });
         let converted = conversion.as_ref().map(|conversion| {
             let quantization = conversion.quantization.or(target.form.quantization);

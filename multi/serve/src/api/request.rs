@@ -2,7 +2,7 @@ use super::hold::Hold;
 use super::{Completed, Failed, Pending, RequestOptions, TensorKey};
 use crate::buffers::{Filling, Lease};
 use crate::dispatch::Submission;
-use crate::loading::LoadedModel;
+use crate::loading::{LoadedModel, Need};
 use crate::setup::{Description, Interface, Policy};
 use crate::workers::Reading;
 use infermux_runtime::{DeviceTensor, Tensor, device_tensor};
@@ -30,6 +30,7 @@ pub struct Request {
     pub(super) submission: Submission,
     pub(super) hold: Hold,
     zeroing: bool,
+    pub(super) waits_for_memory: bool,
     on_calling_thread: Option<bool>,
 }
 
@@ -70,16 +71,18 @@ impl Request {
             own_outputs: Vec::new(),
             may_run_here: !model.described().has_loops,
         };
-        Self { submission, hold: Hold { model: model.clone(), lent_from }, zeroing: true, on_calling_thread: None }
+        let hold = Hold { model: model.clone(), lent_from };
+        Self { submission, hold, zeroing: true, waits_for_memory: true, on_calling_thread: None }
     }
 
     /// Applies the options that are set. Choose a device before you ask for buffers, so that they are that device's.
     #[inline]
     pub fn set_options(&mut self, options: &RequestOptions) -> Result<()> {
-        let RequestOptions { deadline, device, zeroing, on_calling_thread } = options;
+        let RequestOptions { deadline, device, zeroing, wait_for_memory, on_calling_thread } = options;
         device.as_deref().map(|device| self.pin(device)).transpose()?;
         self.submission.deadline = deadline.or(self.submission.deadline);
         self.zeroing = zeroing.unwrap_or(self.zeroing);
+        self.waits_for_memory = wait_for_memory.unwrap_or(self.waits_for_memory);
         self.on_calling_thread = on_calling_thread.or(self.on_calling_thread);
         Ok(())
     }
@@ -149,7 +152,8 @@ impl Request {
         let input = &mut self.submission.lease.inputs_mut().each[index];
         // Asked for again, it stays where it is: the application may still have the first address.
         if input.filling != Filling::Now || input.lent.shape() != shape {
-            self.hold.model.lend_buffer(home, Reading::AsItIs(index), &mut input.lent, spec.dtype(), shape)?;
+            let need = Need { home, input: Reading::AsItIs(index), dtype: spec.dtype(), shape };
+            self.hold.model.lend_buffer(need, &mut input.lent, &mut input.coming, self.waits_for_memory)?;
             if zero {
                 input.lent.bytes_mut().fill(0);
             }

@@ -16,6 +16,7 @@ pub struct RequestOptions {
     pub(super) deadline: Option<Duration>,
     pub(super) device: Option<String>,
     pub(super) zeroing: Option<bool>,
+    pub(super) wait_for_memory: Option<bool>,
     pub(super) on_calling_thread: Option<bool>,
 }
 
@@ -40,6 +41,13 @@ impl RequestOptions {
     /// each.
     pub fn zeroing(self, zeroing: bool) -> Self {
         Self { zeroing: Some(zeroing), ..self }
+    }
+
+    /// With `false`, asking for an input's buffer never waits for a device to allocate it. Until the device has, the
+    /// input gets ordinary memory, and the result counts the copy. That is the default for a request from
+    /// [`request_async`](crate::Model::request_async).
+    pub fn wait_for_memory(self, waits: bool) -> Self {
+        Self { wait_for_memory: Some(waits), ..self }
     }
 
     /// With `true`, [`start`](crate::Request::start) computes on the calling thread wherever

@@ -1,5 +1,6 @@
 //! One model's leases, and how a request that holds one ends.
 
+use super::allocation::Allocation;
 use super::outputs::Outputs;
 use super::pool::BufferPool;
 use super::shelf::{Buffers, Shelf};
@@ -66,6 +67,8 @@ pub(crate) struct Inputs {
 #[derive(Default)]
 pub(crate) struct Input {
     pub(crate) lent: Tensor,
+    /// The device's own buffer, while `lent` is ordinary memory for want of it.
+    pub(crate) coming: Option<Arc<Allocation>>,
     pub(crate) own: Option<Arc<Tensor>>,
     pub(crate) filling: Filling,
     /// Kept, once it has been made from a frame, for the frames to come.
@@ -79,6 +82,7 @@ pub(crate) struct Drawn {
     pub(crate) placement: Option<Placement>,
     /// The same input for a device that would have had to convert it. The other devices take the lent one.
     pub(crate) converted: Tensor,
+    pub(crate) coming: Option<Arc<Allocation>>,
     pub(crate) conversion: Option<Conversion>,
 }
 

@@ -39,7 +39,7 @@ impl Sweep<'_> {
 
 pub(crate) struct BufferPool {
     pub(crate) domain: Domain,
-    /// Allocations that were given up on, and have not returned.
+    /// Allocations that nobody is waiting for, and that have not returned.
     pub(crate) late_allocations: AtomicUsize,
     pub(super) idle_bytes: AtomicUsize,
     state: Mutex<State>,

@@ -4,7 +4,7 @@ use super::splits::{PartRecord, Split};
 use crate::background::Events;
 use crate::batching::{self, Measures, Variety};
 use crate::buffers::{Lease, OwnOutputs};
-use crate::report::{Latencies, Stats};
+use crate::report::{Histogram, Stats};
 use crate::setup::{Candidate, Description};
 use crate::sync::Signal;
 use crate::workers::{Worker, WorkerContext};
@@ -52,7 +52,9 @@ pub(super) struct ModelRecord {
     pub(super) latest_allowed: Nanos,
     /// Its `devices` stays empty.
     pub(super) totals: Stats,
-    pub(super) latencies: Latencies,
+    pub(super) latencies: Histogram,
+    pub(super) queue_times: Histogram,
+    pub(super) batch_sizes: Histogram,
     /// The runs that have been told to stop, and have not ended yet.
     pub(super) stopped: Vec<(RunId, runtime::Stopper)>,
     pub(super) stage: Stage,
@@ -145,7 +147,9 @@ impl ModelRecord {
             latest_size: 1,
             latest_allowed: NEVER,
             totals: Stats::default(),
-            latencies: Latencies::default(),
+            latencies: Histogram::of_times(),
+            queue_times: Histogram::of_times(),
+            batch_sizes: Histogram::of_batch_sizes(),
             stopped: Vec::new(),
             stage: Stage::Compiling,
         }

@@ -100,6 +100,8 @@ pub(super) fn deliver(record: &mut ModelRecord, id: RequestId, outputs: &mut Out
     }
     record.totals.completed += 1;
     record.latencies.add(outputs.ended.saturating_sub(outputs.started));
+    record.queue_times.add(outputs.began.saturating_sub(outputs.started));
+    record.batch_sizes.add(outputs.batch as u64);
     record.totals.copied_bytes += outputs.copied_bytes;
     request.submission.lease
 }

@@ -1,6 +1,6 @@
 //! Reads a model's figures, all from one moment.
 
-use super::records::ModelRecord;
+use super::records::{ModelRecord, Stage};
 use super::requests::Queue;
 use super::verdicts;
 use crate::report::{DeviceState, DeviceStats, Race, Stats};
@@ -79,6 +79,17 @@ impl Snapshot<'_> {
         })
     }
 
+    /// A standby that is asleep is woken by a request, but says nothing of hardware that has failed under its winner.
+    fn can_answer(self, id: CandidateId) -> bool {
+        let Self { model, schedule, .. } = self;
+        let works = match schedule.state(id) {
+            State::Serving => true,
+            State::Asleep => model.primary(id) == id && schedule.state(schedule.incumbent(id)) == State::Paused,
+            _ => false,
+        };
+        works && schedule.showing(model.primary(id)).verdict != Some(Verdict::Differs)
+    }
+
     /// With its extras' counts, and the state of the one that serves.
     fn device(self, engine: CandidateId) -> DeviceStats {
         let Self { model, schedule, record } = self;
@@ -149,6 +160,10 @@ impl Queue {
         read(Snapshot { model: self.model(), schedule: &state.scheduler[self.id], record: &state.models[self.id] })
     }
 
+    pub(crate) fn is_ready(&self) -> bool {
+        self.read(|it| it.record.stage < Stage::Closing && it.model.candidate_ids().any(|id| it.can_answer(id)))
+    }
+
     pub(crate) fn stats(&self) -> Stats {
         self.read(Self::stats_from)
     }
@@ -167,6 +182,9 @@ impl Queue {
             latency_p50: record.latencies.percentile(50),
             latency_p90: record.latencies.percentile(90),
             latency_p99: record.latencies.percentile(99),
+            latencies: record.latencies.time_buckets(),
+            queue_times: record.queue_times.time_buckets(),
+            batch_sizes: record.batch_sizes.size_buckets(),
             devices: present.chain(absent).collect(),
             copied_bytes: record.totals.copied_bytes + record.outlets.context.lender.copied_by_callers.load(Relaxed),
             ..record.totals.clone()

@@ -14,6 +14,7 @@ use crate::dispatch::Queue;
 use crate::machine::Machine;
 use crate::setup::{CompileOptions, Description, Lineup};
 use crate::workers::WorkerContext;
+pub(crate) use allocating::Need;
 use infermux_sched::CandidateId;
 use infermux_types::{Error, Result, Signature};
 use std::sync::{Arc, Mutex, OnceLock, Weak};

@@ -1,10 +1,10 @@
 //! Statistics and events, as plain data.
 
 mod event;
-mod latencies;
+mod histogram;
 mod prometheus;
 mod stats;
 
 pub use event::{Change, DeviceEvent};
-pub(crate) use latencies::Latencies;
+pub(crate) use histogram::Histogram;
 pub use stats::{CoreStats, DeviceState, DeviceStats, Race, Stats};

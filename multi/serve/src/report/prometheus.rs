@@ -1,3 +1,4 @@
+use super::histogram::Buckets;
 use super::stats::{CoreStats, DeviceState, DeviceStats, Stats};
 use std::fmt::Write;
 
@@ -67,6 +68,21 @@ fn page(models: &[Stats]) -> String {
         each_device(stats, |device| Some(device.service_time?.as_secs_f64()))
     });
     family("device_state", "1 for the state that the device is in.", states);
+    let mut histogram = |name: &str, help: &str, per_unit: f64, buckets: fn(&Stats) -> &Buckets| {
+        let _ = writeln!(text, "# HELP infermux_{name} {help}\n# TYPE infermux_{name} histogram");
+        for stats in models {
+            let (model, Buckets { up_to, count, sum }) = (quoted(&stats.model), buckets(stats));
+            let finite = up_to.iter().map(|(bound, within)| ((*bound as f64 / per_unit).to_string(), within));
+            for (bound, within) in finite.chain([("+Inf".into(), count)]) {
+                let _ = writeln!(text, "infermux_{name}_bucket{{model={model},le=\"{bound}\"}} {within}");
+            }
+            let _ = writeln!(text, "infermux_{name}_sum{{model={model}}} {}", *sum as f64 / per_unit);
+            let _ = writeln!(text, "infermux_{name}_count{{model={model}}} {count}");
+        }
+    };
+    histogram("request_duration_seconds", "Time from a request's start to its answer.", 1e9, |stats| &stats.latencies);
+    histogram("queue_duration_seconds", "Time before the run that answered began.", 1e9, |stats| &stats.queue_times);
+    histogram("batch_size", "For each answered request, the size of its run.", 1.0, |stats| &stats.batch_sizes);
     text
 }
 

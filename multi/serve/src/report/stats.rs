@@ -1,3 +1,4 @@
+use super::histogram::Buckets;
 use infermux_types::{Error, ErrorKind, Phases};
 use std::fmt;
 use std::time::Duration;
@@ -40,6 +41,10 @@ pub struct Stats {
     pub latency_p99: Option<Duration>,
     /// Each device in the list, with those that are not here last.
     pub devices: Vec<DeviceStats>,
+    /// These three are for the page of metrics.
+    pub(crate) latencies: Buckets,
+    pub(crate) queue_times: Buckets,
+    pub(crate) batch_sizes: Buckets,
 }
 
 /// The figures of all the models of a `Core` that have not been dropped or shut down.
