@@ -8,6 +8,9 @@ use std::collections::VecDeque;
 /// Each decision may look at every lane, so beyond this a request of a new shape is not joined to others.
 const MOST_LANES: usize = 128;
 
+/// A lane that empties keeps room for so many requests.
+const SPARE_ROOM: usize = 1024;
+
 /// Where the requests of one lane may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
@@ -121,6 +124,7 @@ impl Queue {
         let taken = taken.map(|request| request.id).collect();
         if requests.is_empty() {
             self.spare = self.lanes.remove(lane).requests;
+            self.spare.shrink_to(SPARE_ROOM);
         }
         self.sort();
         taken

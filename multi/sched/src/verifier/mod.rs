@@ -73,6 +73,8 @@ struct Check {
     /// Since when it has been waiting for its candidate to be compiled.
     compiling_since: Option<Nanos>,
     has_started: bool,
+    /// It started as a pause between two requests began.
+    is_in_pause: bool,
 }
 
 /// A candidate's way back, after it has been left out.
@@ -256,6 +258,7 @@ impl Verifier {
             against,
             compiling_since: None,
             has_started: false,
+            is_in_pause: false,
         });
     }
 }

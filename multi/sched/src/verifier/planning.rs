@@ -284,13 +284,13 @@ impl Verifier {
     }
 
     /// Starts a candidate's most urgent check, or with `None` the processor's, which makes one at a time.
-    pub(super) fn start(&mut self, now: Nanos, candidate: Option<CandidateId>) -> Option<CheckId> {
+    pub(super) fn start(&mut self, now: Nanos, candidate: Option<CandidateId>, is_in_pause: bool) -> Option<CheckId> {
         let mut own = self.checks.iter_mut().filter(|check| check.candidate == candidate);
         let check = match candidate {
             Some(_) => own.filter(|check| !check.has_started).min_by_key(|check| check.needs()),
             None => own.next().filter(|check| !check.has_started),
         }?;
-        check.has_started = true;
+        (check.has_started, check.is_in_pause) = (true, is_in_pause);
         check.compiling_since.inspect(|since| self.budget.charge(now, Account::Compiling, (now - since) as f64));
         Some(check.id)
     }

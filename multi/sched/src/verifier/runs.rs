@@ -16,6 +16,9 @@ use crate::view::View;
 const BUSY_FOR: Nanos = 100 * MILLISECOND;
 /// One that has paused for this long is not about to go on.
 const RESTED_FOR: Nanos = SECOND;
+/// A check that outlasts a camera's pause delays the next few frames. It counts so many times, which keeps such frames
+/// out of the 99th percentile. It was tuned on `profiles/xavier-resnet50.toml` at 104 frames a second.
+const HOLD_UP: f64 = 6.0;
 /// A candidate that cannot make its check so many times is not waited for in a race.
 const MOST_FAILED_CHECKS: u32 = 3;
 
@@ -65,7 +68,16 @@ impl Verifier {
     pub(crate) fn finished(&mut self, view: View, id: CandidateId, run: &Run, outcome: Outcome, details: Details) {
         let time = (view.now.saturating_sub(run.began) + details.excused) as f64 / view.units(id) as f64;
         match run.work.duty {
-            Some(Duty::Check(check)) => self.checked(view.now, check, details.report, time),
+            Some(Duty::Check(check)) => {
+                let is_in_pause = self.checks.iter().any(|it| it.id == check && it.is_in_pause);
+                let has_held_up_a_request = is_in_pause && view.slots(id).has_real_work();
+                self.checked(
+                    view.now,
+                    check,
+                    details.report,
+                    if has_held_up_a_request { HOLD_UP * time } else { time },
+                );
+            }
             Some(Duty::Keep { shape, why }) if outcome == Outcome::Done => {
                 self.kept(view.now, (id, shape, why), details.report, *view.availability());
             }
@@ -101,10 +113,15 @@ impl Verifier {
         let availability = view.availability();
         let able = (availability.working & availability.free) - view.devices.reserved() - view.neighbours.not_to_check;
         let mut due = self.awaited(moment) & able;
-        if requests.count() == 0 && since == 0 {
+        let pause_begins = requests.count() == 0 && since == 0;
+        if pause_begins {
             due = due | ((self.wanted() & able) - due).only_first();
         }
-        due.iter().map(Some).chain([None]).filter_map(|id| Some((id, self.start(view.now, id)?))).collect()
+        due.iter()
+            .map(Some)
+            .chain([None])
+            .filter_map(|id| Some((id, self.start(view.now, id, pause_begins)?)))
+            .collect()
     }
 }
 

@@ -242,6 +242,13 @@ fn checks_keep_out_of_the_way_of_a_caller_that_pauses() {
 }
 
 #[test]
+fn audits_stay_out_of_the_99th_percentile_of_a_camera_whose_pauses_are_shorter_than_a_run() {
+    let camera = App::verified(Caller::Paced { burst: 1, interval: SECOND / 104 });
+    let world = World::with(&Machine::xavier(), [camera]).until(30 * SECOND);
+    assert!(world.latency_percentile(99) <= 1.1 * 6.766, "{}", world.latency_percentile(99));
+}
+
+#[test]
 fn a_short_job_waits_only_for_one_run_of_the_first_device_and_one_of_the_fastest() {
     let (mut ratios, mut waits) = (Spread::default(), Spread::default());
     for seed in seeds(100) {
