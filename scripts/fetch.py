@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Fetch what the demo and the tests run: engines, models and photos.
 
-usage: fetch.py TARGET [runtime] [engines] [photos] [resnet18] [resnet50] [minilm] [detr] [bench_models]
+usage: fetch.py TARGET [runtime] [engines] [photos] [resnet18] [resnet50] [minilm] [detr] [gpt2] [bench_models]
 
 Whatever is there already is kept. Each file appears whole or not at all.
 """
@@ -110,10 +110,27 @@ def detr(target: Path) -> None:
     place(path, lambda draft: onnx.save(export_detr.detr(), draft))
 
 
+def tokenizer(target: Path, name: str, repository: str) -> None:
+    if not (path := target / "models" / f"{name}-tokenizer.json").exists():
+        from huggingface_hub import hf_hub_download
+
+        place(path, lambda draft: shutil.copyfile(hf_hub_download(repository, "tokenizer.json"), draft))
+
+
+def gpt2(target: Path) -> None:
+    import export_gpt2
+    import onnx
+
+    tokenizer(target, "gpt2", export_gpt2.REPOSITORY)
+    if not (path := target / "models" / "gpt2.onnx").exists():
+        place(path, lambda draft: onnx.save(export_gpt2.gpt2(), draft))
+
+
 def bench_models(target: Path) -> None:
     import export_models
     import onnx
 
+    tokenizer(target, "minilm", "Xenova/all-MiniLM-L6-v2")
     from_hub(target, "minilm_int8", "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
     from_hub(target, "whisper", "Xenova/whisper-tiny", "onnx/encoder_model.onnx")
     from_hub(target, "piper", "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
@@ -123,7 +140,7 @@ def bench_models(target: Path) -> None:
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (runtime, engines, photos, resnet18, resnet50, minilm, detr, bench_models)}
+    steps = {step.__name__: step for step in (runtime, engines, photos, resnet18, resnet50, minilm, detr, gpt2, bench_models)}
     if len(sys.argv) < 3 or not steps.keys() >= set(sys.argv[2:]):
         sys.exit(__doc__)
     for name in sys.argv[2:]:

@@ -33,8 +33,9 @@ def meaning(option: Option) -> list[str]:
 
 
 def spellings(option: Option) -> list[str]:
-    is_bare = option.kind == "Switch" and option.default == "false"
-    flag = f"--{option.key.replace('_', '-')}" + ("" if is_bare else f" {option.syntax}")
+    is_switch = option.kind == "Switch"
+    flag = "--no-" if is_switch and option.default == "true" else "--"
+    flag += option.key.replace("_", "-") + ("" if is_switch else f" {option.syntax}")
     forms = [f"{option.keyword}={option.example}", option.method, f"{option.key}={option.syntax}"]
     return [*(f"`{form}`" for form in forms), f"`{flag}`" if option.in_command else ""]
 

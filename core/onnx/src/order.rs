@@ -4,7 +4,7 @@ use crate::proto::{Graph, Node};
 use std::collections::{HashMap, HashSet};
 
 /// A node's inputs, and what its subgraphs capture.
-fn reads(node: &Node) -> Vec<&str> {
+pub(crate) fn reads(node: &Node) -> Vec<&str> {
     node.inputs.iter().map(String::as_str).chain(node.subgraphs().flat_map(captures)).collect()
 }
 

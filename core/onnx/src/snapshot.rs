@@ -3,7 +3,7 @@
 
 use crate::MAX_FILE_BYTES;
 use crate::proto::{Entry, Model};
-use infermux_sdk::{Result, error};
+use infermux_sdk::{Error, Result, error};
 use prost::Message;
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -27,19 +27,16 @@ impl Model {
     pub fn fits_one_file(&self) -> bool {
         self.encoded_len() <= MAX_FILE_BYTES
     }
-}
 
-impl Snapshot {
-    /// The model must hold all its weights.
-    pub fn of(mut model: Model) -> Result<Self> {
-        let failed = |why: io::Error| {
-            let folder = std::env::temp_dir();
-            error!(Exhausted, "cannot copy the weights to {}: {why}; TMPDIR can name another folder", folder.display())
-        };
-        let private = Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("infermux-").permissions(private).tempdir().map_err(failed)?;
-        let (file, mut end) = (File::create(folder.path().join(WEIGHTS)).map_err(failed)?, 0u64);
-        model.each_tensor(&mut |tensor| {
+    /// Writes it into a temporary folder, as one file if it fits. It must hold all its weights.
+    pub fn save(self, path: &Path) -> Result<()> {
+        if self.fits_one_file() { fs::write(path, self.into_bytes()).map_err(failed) } else { self.save_apart(path) }
+    }
+
+    /// The same, with its weights in a second file.
+    fn save_apart(mut self, path: &Path) -> Result<()> {
+        let (file, mut end) = (File::create(path.with_file_name(WEIGHTS)).map_err(failed)?, 0u64);
+        self.each_tensor(&mut |tensor| {
             let Some(bytes) = tensor.raw.take_if(|bytes| bytes.len() >= SMALLEST_APART) else { return Ok(()) };
             let offset = end.next_multiple_of(PAGE);
             file.write_all_at(&bytes, offset).map_err(failed)?;
@@ -50,9 +47,22 @@ impl Snapshot {
             tensor.is_external = true;
             Ok(())
         })?;
+        fs::write(path, self.into_limited_bytes()?).map_err(failed)
+    }
+}
+
+fn failed(why: io::Error) -> Error {
+    let folder = std::env::temp_dir();
+    error!(Exhausted, "cannot copy the weights to {}: {why}; TMPDIR can name another folder", folder.display())
+}
+
+impl Snapshot {
+    /// The model must hold all its weights.
+    pub fn of(model: Model) -> Result<Self> {
+        let private = Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("infermux-").permissions(private).tempdir().map_err(failed)?;
         let path = folder.path().join("model.onnx");
-        fs::write(&path, model.into_limited_bytes()?).map_err(failed)?;
-        Ok(Self { path, _folder: folder })
+        model.save_apart(&path).map(|()| Self { path, _folder: folder })
     }
 
     /// The model's file.

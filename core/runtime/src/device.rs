@@ -158,6 +158,11 @@ impl Device {
         format!("{} {} {} {file:?}", self.name, self.hardware_name(), self.description)
     }
 
+    /// Whether a file's extension is one of its formats.
+    pub fn takes(&self, file: &std::path::Path) -> bool {
+        self.formats.iter().any(|format| file.extension().is_some_and(|it| it.eq_ignore_ascii_case(format)))
+    }
+
     /// What it can do with these settings of its own. It does not call the plugin.
     pub fn capabilities(&self, settings: &[(String, String)]) -> Capabilities {
         Capabilities::new(&self.stated, settings)

@@ -94,6 +94,11 @@ impl Registry {
         self.trusted.iter().position(|known| known == family).unwrap_or(self.trusted.len())
     }
 
+    /// Whether a family is the last of several in that order, and so is there for what the others cannot run.
+    pub fn is_last_resort(&self, family: &str) -> bool {
+        self.trusted.len() > 1 && self.trust_in(family) + 1 == self.trusted.len()
+    }
+
     /// Adds a plugin. One that did not load, or whose names are taken, costs only its own devices.
     pub fn add(&mut self, plugin: Result<Arc<Plugin>>) {
         let added = plugin.and_then(|plugin| {

@@ -109,7 +109,13 @@ typedef struct InfermuxResult {
     const InfermuxArray *const *outputs;
     size_t batch_size;          /* the rows of its run under batching, the requests of a hardware batch, or 1 */
     const char *devices;        /* each that made a part of it, as in "GPU.0,GPU.1" */
+    const char *precision;      /* "fp32", "tf32", "bf16", "fp16" or "int8", or "" if the device does not say */
 } InfermuxResult;
+
+/* What infermux_model_tune() has tried. It lives until infermux_tuning_free(). */
+typedef struct InfermuxTuning {
+    const char *table; /* for people to read */
+} InfermuxTuning;
 
 /* A device that is here, or a family that is not. A text that is not known is "". */
 typedef struct InfermuxDevice {
@@ -164,6 +170,7 @@ typedef struct InfermuxDeviceStats {
     const char *race;                /* among the engines on its hardware: "undecided", "won", "lost" or "differs" */
     double race_rate;                /* the requests a second that it reached in that race */
     double difference;               /* the largest share of their size by which its outputs have differed */
+    const char *precision;           /* as in InfermuxResult */
 } InfermuxDeviceStats;
 
 /* A model's counts since it was compiled, all from one moment. Each started request is in exactly one of the first five.
@@ -287,6 +294,17 @@ void infermux_request_set_zeroing(InfermuxRequest *request, bool zeroing);
 /* Makes an input from a frame, straight in its lent buffer. The frame is free again when this returns. It fails
  * for an input that infermux_request_input() has lent. */
 InfermuxError *infermux_request_set_frame(InfermuxRequest *request, size_t index, const InfermuxFrame *frame);
+
+/* Makes a result's output an input, where it lies, as for a decoder's cache. The request prefers that device. The
+ * result may then be freed, but that output must not be written to. No other thread may use the result meanwhile. */
+InfermuxError *infermux_request_use_output(InfermuxRequest *request, size_t index, InfermuxResult *result, size_t output);
+
+/* Times and verifies every candidate on these filled requests, serves with the best, and remembers it for later
+ * processes. It consumes the requests, even if it fails, and uses the first 64. */
+InfermuxError *infermux_model_tune(const InfermuxModel *model, InfermuxRequest *const *samples, size_t count,
+                                   InfermuxTuning **tuning);
+
+void infermux_tuning_free(InfermuxTuning *tuning);
 
 /* Only for a request that was not started. */
 void infermux_request_free(InfermuxRequest *request);

@@ -13,6 +13,7 @@ mod request;
 mod request_options;
 mod result;
 mod stats;
+mod tuning;
 
 use std::ffi::{CStr, CString, c_char};
 

@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
 pub struct Model {
-    inner: infermux::Model,
+    pub inner: infermux::Model,
     /// After `inner`, whose drop delivers the events that are due.
     _events: Option<Subscription>,
     inputs: Ports,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{ptr, slice};
 
 pub struct Request {
-    inner: infermux::Request,
+    pub inner: infermux::Request,
     inputs: Ports,
     outputs: Ports,
     lent: Vec<Option<Array>>,
@@ -95,6 +95,18 @@ unsafe extern "C" fn infermux_request_set_frame(
         }
         request.inner.set_frame(index, &frame)
     };
+    set().err().map(|why| Error::new(&why))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn infermux_request_use_output(
+    request: Option<&mut Request>,
+    index: usize,
+    result: Option<&mut Outcome>,
+    output: usize,
+) -> Option<Box<Error>> {
+    let set =
+        || required(request, "the request")?.inner.set_input(index, required(result, "the result")?.share(output)?);
     set().err().map(|why| Error::new(&why))
 }
 

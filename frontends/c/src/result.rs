@@ -1,11 +1,12 @@
 use crate::array::{Array, Ports};
 use crate::c_string;
-use crate::error::Error;
+use crate::error::{Error, bad_request};
 use crate::frame::Placement;
-use infermux::{Completed, Failed};
+use infermux::{Completed, Failed, Tensor};
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::Arc;
 
 /// `InfermuxResult`, and then what it points to.
 #[repr(C)]
@@ -19,7 +20,8 @@ pub struct Outcome {
     outputs: *const *const Array,
     batch_size: usize,
     devices: *const c_char,
-    _owners: ([CString; 2], Vec<*const Array>, Vec<Array>, Ports, Option<Completed>),
+    precision: *const c_char,
+    _owners: ([CString; 3], Vec<*const Array>, Vec<Array>, Ports, Option<Completed>),
 }
 
 fn arrays(done: &Completed, ports: &Ports) -> infermux::Result<Vec<Array>> {
@@ -31,6 +33,14 @@ fn arrays(done: &Completed, ports: &Ports) -> infermux::Result<Vec<Array>> {
 }
 
 impl Outcome {
+    pub fn share(&mut self, output: usize) -> infermux::Result<Arc<Tensor>> {
+        self._owners
+            .4
+            .as_mut()
+            .ok_or_else(|| bad_request("the result is an error, and has no outputs"))?
+            .share_output(output)
+    }
+
     pub fn new(answer: Result<Completed, Failed>, ports: Ports) -> Box<Self> {
         let attempts = answer.as_ref().map_or_else(Failed::attempts, Completed::attempts);
         let (arrays, done, error) = match answer.and_then(|done| Ok((arrays(&done, &ports)?, done))) {
@@ -39,6 +49,8 @@ impl Outcome {
         };
         let device = c_string(done.as_ref().map_or("", Completed::device));
         let devices = c_string(Vec::from_iter(done.iter().flat_map(Completed::devices)).join(","));
+        let precision =
+            c_string(done.as_ref().and_then(Completed::precision).map_or(String::new(), |it| it.to_string()));
         let pointers: Vec<_> = arrays.iter().map(ptr::from_ref).collect();
         Box::new(Self {
             error,
@@ -50,7 +62,8 @@ impl Outcome {
             outputs: pointers.as_ptr(),
             batch_size: done.as_ref().map_or(0, Completed::batch_size),
             devices: devices.as_ptr(),
-            _owners: ([device, devices], pointers, arrays, ports, done),
+            precision: precision.as_ptr(),
+            _owners: ([device, devices, precision], pointers, arrays, ports, done),
         })
     }
 }

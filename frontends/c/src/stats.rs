@@ -26,7 +26,8 @@ struct DeviceStats {
     race: *const c_char,
     race_rate: f64,
     difference: f64,
-    texts: [CString; 4],
+    precision: *const c_char,
+    texts: [CString; 5],
 }
 
 /// `InfermuxStats`, and then what it points to.
@@ -56,9 +57,15 @@ fn milliseconds(time: Option<Duration>) -> f64 {
 impl From<infermux::DeviceStats> for DeviceStats {
     fn from(device: infermux::DeviceStats) -> Self {
         let race = device.race.map(|race| race.to_string());
-        let texts = [Some(device.name), device.idle_reason, Some(device.notes), race];
+        let texts = [
+            Some(device.name),
+            device.idle_reason,
+            Some(device.notes),
+            race,
+            device.precision.map(|it| it.to_string()),
+        ];
         let texts = texts.map(|text| c_string(text.unwrap_or_default()));
-        let [name, idle_reason, notes, race] = texts.each_ref().map(|text| text.as_ptr());
+        let [name, idle_reason, notes, race, precision] = texts.each_ref().map(|text| text.as_ptr());
         Self {
             name,
             state: match device.state {
@@ -83,6 +90,7 @@ impl From<infermux::DeviceStats> for DeviceStats {
             race,
             race_rate: device.race_rate.unwrap_or(UNKNOWN),
             difference: device.difference.unwrap_or(UNKNOWN),
+            precision,
             texts,
         }
     }

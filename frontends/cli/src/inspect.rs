@@ -33,6 +33,7 @@ fn device_json(device: &DeviceStats) -> Value {
             "name": name, "usable": true, "simulated": simulated, "workers": workers, "batch": batch, "notes": notes,
         }),
     };
+    json["precision"] = json!(device.precision.map(|precision| precision.to_string()));
     if let (Value::Object(json), Value::Object(standing)) = (&mut json, json!(Standing::of(device))) {
         json.extend(standing);
     }
@@ -53,15 +54,14 @@ fn device_row(device: &DeviceStats) -> Vec<String> {
 }
 
 pub fn main(global: &Global, args: &Args) -> Outcome {
-    let options = args.model.options(CompileOptions::new().deadline(LONGEST_RACE));
+    let options = args.model.options(CompileOptions::new().deadline(LONGEST_RACE).explore_at_once(true));
     let model = args.model.compile(global, args.model.devices(), options)?;
     model.wait_for_devices()?;
     if model.stats()?.devices.iter().filter(|device| device.race == Some(Race::Undecided)).count() > 1 {
         match RandomInputs::new(None).next(&model, 0.0) {
             Ok(inputs) => {
                 let given = &args.model.options;
-                let has_tolerance = given.get::<f64>("tolerance").is_some();
-                race::settle_alone(&model, inputs, given.get("hint").unwrap_or_default(), has_tolerance)?
+                race::settle_alone(&model, inputs, given.get("hint").unwrap_or_default(), given.has_tolerance())?
             }
             Err(_) => tracing::info!("to see the engines race, fix the inputs with --shape"),
         }

@@ -16,6 +16,7 @@ mod random_inputs;
 mod run;
 mod shim;
 mod top;
+mod tune;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use std::path::PathBuf;
@@ -80,6 +81,8 @@ enum Command {
     Run(run::Args),
     /// Throughput, latency and each device's part
     Bench(bench::Args),
+    /// Choose the fastest engine and precision for a model now, and remember it
+    Tune(tune::Args),
     /// Do the devices agree?
     Compare(compare::Args),
     /// Does a plugin keep the ABI's rules?
@@ -118,6 +121,7 @@ fn execute() -> Outcome {
         Command::Inspect(args) => inspect::main(&global, &args),
         Command::Run(args) => run::main(&global, &args),
         Command::Bench(args) => bench::main(&global, &args),
+        Command::Tune(args) => tune::main(&global, &args),
         Command::Compare(args) => compare::main(&global, &args),
         Command::Conform(args) => conform::main(&global, &args),
         Command::Check(args) => check::main(&global, &args),

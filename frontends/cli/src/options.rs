@@ -18,7 +18,7 @@ pub fn offered() -> impl Iterator<Item = &'static OptionInfo> {
 
 /// Whether giving it again adds to it.
 pub fn is_repeatable(option: &OptionInfo) -> bool {
-    matches!(option.kind, OptionKind::Setting | OptionKind::Pair)
+    matches!(option.kind, OptionKind::Setting | OptionKind::Pair | OptionKind::Paths | OptionKind::Names)
 }
 
 fn check(option: &OptionInfo, text: &OsStr) -> infermux::Result<()> {
@@ -45,6 +45,13 @@ impl OptionFlags {
 
     pub fn is_on(&self, key: &str) -> bool {
         self.get(key) == Some(true)
+    }
+
+    /// Whether every device must match the first.
+    pub fn has_tolerance(&self) -> bool {
+        let is_given = |key| self.get::<String>(key);
+        is_given("tolerance").or(is_given("alternative")).is_some()
+            || is_given("precision").is_some_and(|it| it == "auto")
     }
 
     /// `defaults`, but for what the user gave.
@@ -80,10 +87,14 @@ fn flag(option: &'static OptionInfo) -> Arg {
     let (long, syntax): (&str, &str) = (option.key.replace('_', "-").leak(), option.kind.syntax().leak());
     let mut help = option.help().trim_end_matches('.').replace('`', "");
     let mut flag = Arg::new(option.key).long(long).value_parser(Checker(option)).help_heading("Compile options");
+    if option.kind == OptionKind::Switch && option.default == Some("true") {
+        let help = format!("Do not {}{}", help[..1].to_lowercase(), &help[1..]);
+        return flag.long(&*format!("no-{long}").leak()).help(help).action(ArgAction::SetFalse);
+    }
     if long != option.key {
         flag = flag.alias(option.key);
     }
-    if option.kind == OptionKind::Switch && option.default == Some("false") {
+    if option.kind == OptionKind::Switch {
         return flag.help(help).action(ArgAction::SetTrue);
     }
     help.extend(option.default.map(|default| format!(" [default: {default}]")));

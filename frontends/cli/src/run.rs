@@ -2,7 +2,7 @@ use crate::files::{self, Contents, InputFlags};
 use crate::flags::{self, ModelFlags};
 use crate::top::{Class, Labels, Scores};
 use crate::{Global, Outcome, Stop, console, interrupt, numbers};
-use infermux::{CompileOptions, Completed, Error, ErrorKind, Model, Tensor};
+use infermux::{CompileOptions, Completed, Error, ErrorKind, Model, Precision, Tensor};
 use serde_json::{Map, Value, json};
 use std::path::{Path, PathBuf};
 
@@ -118,6 +118,7 @@ impl Answer<'_> {
             "input": path.to_string_lossy(),
             "device": done.device(),
             "simulated": done.is_simulated(),
+            "precision": done.precision().map(|precision| precision.to_string()),
             "attempts": done.attempts(),
             "batch_size": done.batch_size(),
             "devices": Vec::from_iter(done.devices()),
@@ -141,6 +142,7 @@ impl Answer<'_> {
         let (done, latency) = (&self.done, numbers::short(self.done.latency().as_secs_f64() * 1e3));
         let mut text =
             format!("{}: {}, {latency} ms", path.display(), console::device_label(done.device(), done.is_simulated()));
+        text.extend(done.precision().filter(|&it| it != Precision::Fp32).map(|precision| format!(", {precision}")));
         if done.attempts() > 1 {
             text += &format!(", {} attempts", done.attempts());
         }

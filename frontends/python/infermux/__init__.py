@@ -36,6 +36,7 @@ from ._result import Result
 from ._spec import TensorSpec
 from ._stats import CoreStats, DeviceStats, Stats
 from ._stream import Stream
+from ._tuning import Trial, Tuning
 
 if _TYPE_CHECKING:
     from .onnxruntime._session import InferenceSession
@@ -70,6 +71,8 @@ __all__ = [
     "Stream",
     "TensorSpec",
     "TransientError",
+    "Trial",
+    "Tuning",
     "UnsupportedError",
     "compile_model",
 ]

@@ -12,6 +12,7 @@ def main() -> None:
     command = Path(_native.__file__).resolve().with_name("infermux")
     named = os.environ.get("INFERMUX_ENGINE_PATH", "")
     os.environ["INFERMUX_ENGINE_PATH"] = os.pathsep.join([named, *map(str, package_folders())])
+    os.environ.setdefault("INFERMUX_PYTHON", sys.executable)
     os.execv(command, ["infermux", *sys.argv[1:]])
 
 

@@ -15,21 +15,31 @@ Array = NDArray[Any]
 class _Memory:
     """An array's base. It offers no buffer, so NumPy lets nobody make a read-only array over it writable again."""
 
-    __slots__ = ("__array_interface__", "owner")
+    __slots__ = ("__array_interface__", "output", "owner")
     __array_interface__: dict[str, object]
-    owner: object
+    owner: Any
+    # Its place among the outputs, if the owner is an answer.
+    output: int | None
 
 
-def view(owner: object, address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+def view(owner: object, address: int, shape: Sequence[int], dtype: np.dtype[Any], output: int | None = None) -> Array:
     """An array over memory that is valid while `owner` lives."""
     memory = _Memory()
-    memory.owner = owner
+    memory.owner, memory.output = owner, output
     memory.__array_interface__ = {"version": 3, "data": (address, False), "shape": tuple(shape), "typestr": dtype.str}
     array = np.asarray(memory)
     # bfloat16 has no type string. A second view would leave the first one writable.
     if dtype.kind == "V":
         array.dtype = dtype  # type: ignore[misc]
     return array
+
+
+def output_under(array: Array) -> tuple[Any, int] | None:
+    """The answer and the place of the output that an array is, if it is one as the result gave it."""
+    memory: Any = array.base
+    if type(memory) is not _Memory or memory.output is None or not array.flags.c_contiguous:
+        return None
+    return (memory.owner, memory.output) if array.dtype.str == memory.__array_interface__["typestr"] else None
 
 
 def _kind(dtype: np.dtype[Any]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _events, _log, _native, _options
-from ._engines import package_folders, show_tensorrt
+from ._engines import interpreter, package_folders, show_tensorrt
 from ._errors import BadConfigError
 from ._events import DeviceEvent
 from ._frames import Preprocess
@@ -131,6 +131,7 @@ class Core:
         options = {
             "device_files": list((files or {}).items()),
             "hold_files": drop_in is not None,
+            "python": interpreter(),
             "drop_in": drop_in,
             "entries": _options.entries(keywords | {"preprocess": framed}),
         }

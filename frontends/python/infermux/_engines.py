@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 from pathlib import Path
 
 # Each package, and a file that tells it from any other folder of that name.
@@ -25,6 +26,12 @@ def package_folders() -> list[Path]:
         paths = map(Path, (package and package.submodule_search_locations) or [])
         folders += (path.parent for path in paths if any(path.glob(library)))
     return list(dict.fromkeys(folders))
+
+
+def interpreter() -> str | None:
+    """This Python's own program. A frozen or embedding application has itself there, and must not be started again."""
+    is_python = Path(sys.executable or "").name.startswith("python") and not getattr(sys, "frozen", False)
+    return sys.executable if is_python else None
 
 
 def show_tensorrt(folders: list[Path]) -> None:

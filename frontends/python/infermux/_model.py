@@ -1,4 +1,6 @@
 import asyncio
+import contextlib
+import sys
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, overload
@@ -10,6 +12,7 @@ from ._result import Result, result_or_error
 from ._spec import Key, Ports, TensorSpec
 from ._stats import Stats, read_stats
 from ._stream import Stream
+from ._tuning import Trial, Tuning, progress_bar
 
 # Ctrl-C cannot stop a run on the caller's own thread, so only models that answer within this time run there.
 _QUICK = 0.05
@@ -24,6 +27,7 @@ class Model:
 
     Its calls take the inputs as one array, as a dict by name or index, or as a list in order. Each is copied once,
     into the device's buffer, so the array is free again when the request has started. `request` avoids that copy.
+    A blocking call uses a result's output where it lies.
     """
 
     def __init__(self, handle: _native.Model) -> None:
@@ -77,7 +81,7 @@ class Model:
 
     def __call__(self, inputs: Any, *, deadline: float | None = None) -> Result:
         """Runs one request, and waits for it. It raises `ExpiredError` if that takes over `deadline` seconds."""
-        answer = self._wrap(self._handle.request(_options(None, deadline)))._fill(inputs).run(self._is_quick)
+        answer = self._wrap(self._handle.request(_options(None, deadline)))._fill(inputs, True).run(self._is_quick)
         self._is_quick = answer.latency < _QUICK
         return Result(answer, self._outputs)
 
@@ -162,6 +166,26 @@ class Model:
         """
         self._streams.add(stream := Stream(self._handle, self._inputs, self._outputs, overflow))
         return stream
+
+    def tune(self, samples: Iterable[Any], *, progress: bool | None = None) -> Tuning:
+        """Times and verifies every candidate on these samples, serves with the best, and remembers it.
+
+        Each sample is what a call takes. They should be typical requests, and only the first 64 are used. It returns
+        what was tried, which prints as a table. It draws a `progress` bar by default if standard error is a terminal.
+        """
+        if isinstance(samples, Mapping):
+            raise TypeError("tune takes a list of samples, and this is one sample: write [sample]")
+        tuner = _native.Tuner(self._handle)
+        for sample in samples:
+            if not tuner.add_sample(self.request()._fill(sample)):
+                break
+        is_shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
+        try:
+            with progress_bar(tuner) if is_shown else contextlib.nullcontext():
+                trials, table = tuner.run()
+        finally:
+            _log.flush()
+        return Tuning((Trial(**trial) for trial in trials), table)
 
     def stats(self) -> Stats:
         """Its counts and its devices' health, all from one moment."""

@@ -5,7 +5,7 @@ import operator
 import os
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -54,6 +54,7 @@ class Kind:
     example: str
     to_text: Callable[[Any], str]
     depth: int = 0
+    is_list: bool = False
 
 
 def _setting(value: object) -> str:
@@ -73,6 +74,8 @@ KINDS = {
     "Count": Kind("int", "count", lambda count: str(operator.index(count))),
     "Time": Kind("float", "seconds", _milliseconds),
     "Path": Kind("str | os.PathLike[str]", "path", os.fsdecode),
+    "Paths": Kind("Sequence[str | os.PathLike[str]]", "[path]", os.fsdecode, is_list=True),
+    "Names": Kind("Sequence[str]", "[name]", str.__str__, is_list=True),
     "Setting": Kind("Mapping[str, Mapping[str, object]]", "{device: {key: value}}", _setting, depth=2),
     "Pair": Kind("Mapping[str, str]", "{name: name}", str, depth=1),
     "Shapes": Kind(
@@ -88,7 +91,12 @@ def _flatten(option: Option, names: list[str], value: object) -> Iterator[Entry]
     kind = KINDS[option.kind]
     if len(names) == kind.depth:
         try:
-            yield option.keyword, names, kind.to_text(value)
+            if not kind.is_list:
+                yield option.keyword, names, kind.to_text(value)
+                return
+            items: Iterable[Any] = [value] if isinstance(value, (str, bytes, os.PathLike)) else value  # type: ignore[assignment]
+            # A name that is given apart may hold a comma.
+            yield from ((option.keyword, [text] * (option.kind == "Names"), text) for text in map(kind.to_text, items))
         except (TypeError, ValueError):
             raise TypeError(f"{option.keyword} takes {option.example}, not {value!r}") from None
     elif isinstance(value, Mapping):

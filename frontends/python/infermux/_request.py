@@ -48,7 +48,13 @@ class Request:
         return self._lent[-1]
 
     def set_input(self, input: Key, value: Any) -> None:
-        """Copies an array into the device's buffer, preprocesses a frame there, or uses a CUDA tensor where it lies."""
+        """Copies an array into the device's buffer, preprocesses a frame there, or uses a CUDA tensor where it lies.
+
+        A result's output is used where it lies too, if it has been made read-only.
+        """
+        self._set_input(input, value, is_blocking=False)
+
+    def _set_input(self, input: Key, value: Any, is_blocking: bool) -> None:
         index = self._inputs.find(input)
         spec = self._inputs.specs[index]
         if color := self._inputs.colors.get(index):
@@ -58,6 +64,10 @@ class Request:
                 return self._handle.set_device_input(index, tensor)
             value = _arrays.fit(value, spec, self._inputs.model)
         shape = _arrays.batched(value.shape, spec)
+        # A caller that does not wait is free to change its arrays once the request has started.
+        output = _arrays.output_under(value) if is_blocking or not value.flags.writeable else None
+        if output and self._handle.set_output_of(index, shape, *output):
+            return
         if spec.dtype.hasobject:
             self._handle.set_strings(index, shape, _arrays.strings(value, spec))
         elif not self._handle.set_array(index, shape, value, spec.dtype):
@@ -81,20 +91,20 @@ class Request:
             self._lent.pop().flags.writeable = False
         return self._handle
 
-    def _fill(self, inputs: Any) -> _native.Request:
+    def _fill(self, inputs: Any, is_blocking: bool = False) -> _native.Request:
         """Sets all the inputs of a new request, which is then ready to start."""
         count = self._inputs.required
         try:
             if type(inputs) is np.ndarray and count == 1:
-                self.set_input(0, inputs)
+                self._set_input(0, inputs, is_blocking)
             elif isinstance(inputs, Mapping):
                 for key, value in inputs.items():
-                    self.set_input(key, value)
+                    self._set_input(key, value, is_blocking)
             elif _is_list_of_inputs(inputs, count):
                 for index, value in enumerate(inputs):
-                    self.set_input(index, value)
+                    self._set_input(index, value, is_blocking)
             elif count == 1:
-                self.set_input(0, inputs)
+                self._set_input(0, inputs, is_blocking)
             else:
                 names = ", ".join(f'"{spec.name}"' for spec in self._inputs.specs[:count])
                 raise BadRequestError(f"{self._inputs.model} takes {count} inputs, as a dict or a list: {names}")

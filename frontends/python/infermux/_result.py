@@ -51,7 +51,7 @@ class Result(Mapping[str, Any]):
                 texts, shape = answer.strings(index)
                 self._values.append(np.array(texts, dtype=object).reshape(shape))
             elif isinstance(output := answer.output(index), tuple):
-                self._values.append(view(answer, *output, spec.dtype))
+                self._values.append(view(answer, *output, spec.dtype, index))
             else:
                 self._values.append(DeviceTensor(output, spec.dtype))
 
@@ -92,6 +92,12 @@ class Result(Mapping[str, Any]):
         return self._answer.simulated
 
     @property
+    def precision(self) -> str | None:
+        """What it was computed in: `fp32`, `tf32`, `bf16`, `fp16` or `int8`. It is None if the device does not say."""
+        # A result that an earlier release pickled has none.
+        return getattr(self._answer, "precision", None)
+
+    @property
     def attempts(self) -> int:
         """How many runs it took: more than 1 after a fault."""
         return self._answer.attempts
@@ -124,7 +130,7 @@ class Result(Mapping[str, Any]):
     def __getstate__(self) -> tuple[None, dict[str, object]]:
         names = ("device", "parts_by", "batch_size", "simulated", "attempts", "copied_bytes", "latency")
         facts = {name: getattr(self._answer, name) for name in names}
-        facts["placements"] = getattr(self._answer, "placements", ())
+        facts |= {"placements": getattr(self._answer, "placements", ()), "precision": self.precision}
         return None, {"_answer": SimpleNamespace(**facts), "_ports": self._ports, "_values": self._values}
 
     def __repr__(self) -> str:

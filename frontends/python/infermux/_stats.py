@@ -10,6 +10,7 @@ class DeviceStats:
 
     Among engines on one piece of hardware, `race` is undecided, won, lost or differs, and `race_rate` the requests a
     second that it reached. `difference` is the share of their norm by which its outputs differed from the first's.
+    `precision` is as in `Result`.
     """
 
     name: str
@@ -28,6 +29,7 @@ class DeviceStats:
     race: str | None = None
     race_rate: float | None = None
     difference: float | None = None
+    precision: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ use infermux::{Completed, Error, Failed, Model, Nested, Tensor, TensorSpec};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 type Placed = (String, [[f64; 2]; 2], [[usize; 2]; 2]);
 
@@ -27,6 +27,11 @@ impl Answer {
         let placements = model.inputs().iter().enumerate().filter_map(placement).collect();
         completed.release_inputs();
         Self { completed: Mutex::new(completed), placements }
+    }
+
+    /// An output, to be another request's input.
+    pub fn share(&self, index: usize) -> infermux::Result<Arc<Tensor>> {
+        self.lock().share_output(index)
     }
 
     fn lock(&self) -> MutexGuard<'_, Completed> {
@@ -85,6 +90,11 @@ impl Answer {
     #[getter]
     fn simulated(&self) -> bool {
         self.lock().is_simulated()
+    }
+
+    #[getter]
+    fn precision(&self) -> Option<String> {
+        self.lock().precision().map(|precision| precision.to_string())
     }
 
     #[getter]

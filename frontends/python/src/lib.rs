@@ -22,6 +22,7 @@ mod request;
 mod session;
 mod stats;
 mod stream;
+mod tuner;
 mod waiting;
 
 use pyo3::prelude::*;
@@ -71,6 +72,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<request::RequestOptions>()?;
     module.add_class::<session::Session>()?;
     module.add_class::<stream::Stream>()?;
+    module.add_class::<tuner::Tuner>()?;
     module.add_function(wrap_pyfunction!(exit::prepare_exit, module)?)?;
     module.add_function(wrap_pyfunction!(metadata::read_metadata, module)?)?;
     module.add_function(wrap_pyfunction!(options::declared_options, module)?)?;

@@ -136,6 +136,22 @@ impl Request {
         })
     }
 
+    /// Uses an answer's output where it lies, and returns true, if that has this shape and the input's type.
+    fn set_output_of(
+        &self,
+        py: Python,
+        index: usize,
+        shape: Vec<usize>,
+        answer: &Answer,
+        output: usize,
+    ) -> PyResult<bool> {
+        let Some(tensor) = answer.share(output).ok().filter(|tensor| tensor.shape() == shape) else { return Ok(false) };
+        // An array that has been lent must go on being the input.
+        self.fill(py, |Filling { request, lent }| {
+            Ok(lent.iter().all(|(other, _)| *other != index) && request.set_input(index, tensor).is_ok())
+        })
+    }
+
     fn set_strings(&self, py: Python, index: usize, shape: Vec<usize>, strings: Vec<String>) -> PyResult<()> {
         self.fill(py, |Filling { request, .. }| {
             let tensor = Tensor::from_strings(&shape, &strings)?;

@@ -1,7 +1,8 @@
+use crate::converting::{convert, prune};
 use crate::stated::stated_by;
 use crate::{CompileOptions, CoreStats, DeviceKind, Error, Model, ModelFiles, Result, shared};
 use infermux_builtin::Sources;
-use infermux_multi::Machine;
+use infermux_multi::{Formats, Machine};
 use infermux_runtime::{Device, Process, Registry};
 use infermux_types::{DeviceName, text};
 use std::fmt;
@@ -174,7 +175,13 @@ impl Core {
     /// As [`compile`](Self::compile), with options.
     pub fn compile_with(&self, files: impl Into<ModelFiles>, devices: &str, options: CompileOptions) -> Result<Model> {
         self.process.check()?;
-        infermux_multi::compile(&self.machine, &files.into(), devices, options, stated_by)
+        infermux_multi::compile(
+            &self.machine,
+            files.into(),
+            devices,
+            options,
+            Formats { read: stated_by, prune, convert },
+        )
     }
 }
 

@@ -19,6 +19,7 @@
 
 #[cfg(doctest)]
 mod compile_fail;
+mod converting;
 mod core;
 mod shared;
 mod stated;
@@ -39,12 +40,13 @@ pub use half::{bf16, f16};
 pub use infermux_frames::{Color, Filter, Frame, Placement, Plane, Preprocess, Resize};
 pub use infermux_multi::{
     Change, CompileOptions, Completed, CoreStats, DeviceEvent, DeviceState, DeviceStats, Failed, InputGuard, Model,
-    ModelFiles, OptionInfo, OptionKind, OriginalFiles, Overflow, Pending, Pipeline, Place, Policy, Priority, Queue,
-    Race, Request, RequestOptions, Stats, StreamReceiver, StreamSender, TensorKey,
+    ModelFiles, OptionInfo, OptionKind, OriginalFiles, Overflow, Pending, Pipeline, Place, Policy, PrecisionChoice,
+    Priority, Queue, Race, Request, RequestOptions, Stats, StreamReceiver, StreamSender, TensorKey, Trial, Tuner,
+    Tuning, TuningProgress,
 };
 pub use infermux_onnx::Metadata;
 pub use infermux_runtime::{DeviceTensor, Tensor, was_forked_while_compiling};
 pub use infermux_types::{
-    DType, DeviceKind, Dim, Element, Error, ErrorKind, Hint, Location, MAX_RANK, Nested, Phases, Quantization, Result,
-    TensorSpec,
+    DType, DeviceKind, Dim, Element, Error, ErrorKind, Hint, Location, MAX_RANK, Nested, Phases, Precision,
+    Quantization, Result, TensorSpec,
 };

@@ -19,6 +19,7 @@ pub(crate) fn stated_by(path: &Path, is_batching: bool) -> Stated {
         let weights = path.with_extension("bin").file_name().filter(|_| is_ir).and_then(|name| allowed(name.as_ref()));
         return Stated { weight_files: Vec::from_iter(weights), ..Stated::default() };
     };
+    let has_convolutions = outline.uses(&["Conv"]);
     Stated {
         signature: outline.signature().ok(),
         mixes_rows: is_batching.then(|| infermux_onnx::find_mixing_of_rows(path)).flatten(),
@@ -27,6 +28,10 @@ pub(crate) fn stated_by(path: &Path, is_batching: bool) -> Stated {
             picks: outline.uses(PICKING),
             is_random: outline.uses(RANDOM),
             has_loops: outline.uses(&["Loop"]),
+            has_convolutions,
+            // The one `Gemm` of a convolutional network is little of its work.
+            has_products: outline.uses(&["MatMul", "Attention", "LSTM"])
+                || outline.uses(&["Gemm"]) && !has_convolutions,
             precision: outline.precision,
         }),
         inputs_with_defaults: outline.inputs_with_defaults,

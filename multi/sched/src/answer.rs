@@ -75,6 +75,8 @@ pub struct Report {
     pub answer: Answer,
     /// Whether its inputs or its outputs are one repeated value, on which devices that differ may still agree.
     pub is_blank: bool,
+    /// Equal for equal inputs. It is `None` if they are made up, or have calibrated an approximation.
+    pub request: Option<u64>,
     /// For a check, one for each answer that it was to be compared with.
     pub comparisons: Vec<Comparison>,
 }

@@ -1,7 +1,10 @@
 //! What never changes about a model's candidates.
 //!
-//! A *candidate* is one way to run a model: a device, a file and settings. A device's first candidate, its *primary*,
-//! has the settings that the user gave. Any others are *extras*, which are compiled only when a race tries them.
+//! A *candidate* is one way to run a model: a device, a file and settings. A device's first candidate has the file and
+//! the settings that the user gave. Any others are *extras*, which are compiled only when a race tries them.
+//!
+//! The candidates of one device that should give the same answers are a *version*, whose first is its *primary*. They
+//! differ in such things as their threads. A version in a lower precision, or from another file, is an *approximation*.
 
 use crate::ids::{CandidateId, DeviceId, DomainId, HardwareId, MemoryId};
 use crate::set::{CandidateSet, MAX_CANDIDATES};
@@ -14,6 +17,10 @@ use std::sync::Arc;
 pub struct CandidateConfig {
     /// The device that it runs on. Several candidates may have the same one.
     pub device: DeviceId,
+    /// Which of that device's versions it is. Any but 0 is an approximation.
+    pub version: usize,
+    /// About how long it takes to make that version's file, if it has to be made.
+    pub conversion_time: Nanos,
     /// Its fault domain.
     pub domain: DomainId,
     /// Its memory domain.
@@ -42,8 +49,8 @@ pub struct CandidateConfig {
     pub is_for_one_shape: bool,
     /// Whether its workers share their threads, so that it suits any number of requests in flight.
     pub shares_threads: bool,
-    /// Whether it is an accelerator's software, on the processor. It cannot win a race, and only stands by.
-    pub is_emulated: bool,
+    /// Whether it is too unlikely to win to be worth a trial.
+    pub only_stands_by: bool,
     /// Whether it could be compiled again, if it were released.
     pub may_sleep: bool,
     /// Whether it compiles only at an [`Action::Compile`](crate::Action::Compile).
@@ -63,12 +70,13 @@ pub(crate) struct Candidates {
     each: Arc<[Entry]>,
     all: CandidateSet,
     extras: CandidateSet,
+    approximations: CandidateSet,
 }
 
 #[derive(Debug)]
 struct Entry {
     config: CandidateConfig,
-    same_device: CandidateSet,
+    same_version: CandidateSet,
     same_memory: CandidateSet,
     same_faults: CandidateSet,
 }
@@ -79,12 +87,14 @@ impl Candidates {
         let all: CandidateSet = CandidateId::first(configs.len()).collect();
         let entry = |&config: &CandidateConfig| Entry {
             config,
-            same_device: all.filter(|other| configs[other].device == config.device),
+            same_version: all.filter(|it| (configs[it].device, configs[it].version) == (config.device, config.version)),
             same_memory: all.filter(|other| configs[other].memory == config.memory),
             same_faults: all.filter(|other| configs[other].domain == config.domain),
         };
         let each: Arc<[Entry]> = configs.iter().map(entry).collect();
-        Self { extras: all.filter(|id| each[id].same_device.first() != Some(id)), each, all }
+        let approximations = all.filter(|id| configs[id].version > 0);
+        let extras = approximations | all.filter(|id| each[id].same_version.first() != Some(id));
+        Self { each, all, extras, approximations }
     }
 
     pub(crate) fn all(&self) -> CandidateSet {
@@ -99,14 +109,18 @@ impl Candidates {
         self.extras
     }
 
-    /// The first candidate of this one's device.
+    pub(crate) fn approximations(&self) -> CandidateSet {
+        self.approximations
+    }
+
+    /// The first candidate of this one's version.
     pub(crate) fn primary(&self, id: CandidateId) -> CandidateId {
-        self.each[id].same_device.first().unwrap_or(id)
+        self.each[id].same_version.first().unwrap_or(id)
     }
 
     /// Each of these three sets has the candidate itself too.
-    pub(crate) fn same_device(&self, id: CandidateId) -> CandidateSet {
-        self.each[id].same_device
+    pub(crate) fn same_version(&self, id: CandidateId) -> CandidateSet {
+        self.each[id].same_version
     }
 
     pub(crate) fn same_memory(&self, id: CandidateId) -> CandidateSet {

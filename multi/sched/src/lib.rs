@@ -56,6 +56,6 @@ pub use model::Model;
 pub use policy::Unused;
 pub use requests::{GRACE, MAX_ATTEMPTS};
 pub use scheduler::Scheduler;
-pub use selector::{Choice, Traffic};
+pub use selector::{Pace, Progress, Traffic};
 pub use set::{CandidateSet, MAX_CANDIDATES};
 pub use time::{MILLISECOND, NEVER, Nanos, SECOND};

@@ -136,7 +136,9 @@ pub struct Details {
 #[allow(missing_docs, reason = "each field is named for its type")]
 pub enum Event {
     /// A candidate has compiled, or has been rebuilt after [`Action::Rebuild`]. `units` of its slots compute at once.
-    Ready { candidate: CandidateId, slots: usize, units: usize, joining: Joining },
+    Ready { candidate: CandidateId, slots: usize, units: usize, joining: Joining, took: Nanos },
+    /// A candidate was not compiled for its trial, though it might be at another time.
+    Skipped { candidate: CandidateId },
     /// A candidate did not compile, and never will serve; or it could not be rebuilt, and will be tried again.
     NotReady { candidate: CandidateId },
     /// A candidate that did not compile was only lost at the time, and is to be probed until it returns.
@@ -155,6 +157,9 @@ pub enum Event {
     Resume { candidate: CandidateId },
     /// The application wants to know of each candidate whether it can run the model.
     CompileAll,
+    /// The application wants each race run afresh and at once, and will send so many different requests in turn.
+    /// [`Model::set_pace`](crate::Model::set_pace) ends that.
+    Tune { samples: usize },
     /// No more requests will come. Those that no working device can finish are cancelled.
     Close,
     /// Every request has ended and every slot has been given up, so the other models need no longer reckon with it.
@@ -213,12 +218,13 @@ pub enum Action {
     TakeBack { candidate: CandidateId },
     /// No request is waiting for this run any more. Stop it if the engine can, and then it ends as `Stopped`.
     Stop { run: RunId },
-    /// Compile a candidate that was asleep, for the shapes of request `like` if there is one. Answer with `Ready` or `NotReady`.
-    Compile { candidate: CandidateId, like: Option<RequestId> },
+    /// Compile a candidate that was asleep, for the shapes of request `like` if there is one. Answer with `Ready` or
+    /// `NotReady`. If it `is_trial`, no request needs it, and the answer may be `Skipped`.
+    Compile { candidate: CandidateId, like: Option<RequestId>, is_trial: bool },
     /// Let go of a candidate's slots and its compiled model. It has no runs.
     Release { candidate: CandidateId },
-    /// The race on this candidate's hardware is over.
-    Decided { candidate: CandidateId },
+    /// Keep the [`Progress`](crate::Progress) of the race on this candidate's hardware, for later processes.
+    Save { candidate: CandidateId },
     /// End a request with the answer, or the error, of the run that has just finished.
     Deliver { id: RequestId },
     /// The run that has just finished failed this request. Keep its error, in case the request is given up.
@@ -257,7 +263,7 @@ pub enum State {
     Lost,
 }
 
-/// Where a device stands among those on its hardware.
+/// Where a version stands among those on its hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Verdict {
@@ -267,7 +273,7 @@ pub enum Verdict {
     Differs,
 }
 
-/// How a device has done.
+/// How a version has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Showing {
     /// `None` if it has no competitors, and nothing to prove.

@@ -36,32 +36,31 @@ mod workers;
 pub use api::*;
 pub use machine::Machine;
 pub use report::*;
-pub use setup::{CompileOptions, GraphTraits, ModelFiles, OptionInfo, OptionKind, Policy, Priority, Stated};
+pub use setup::{
+    CompileOptions, Conversion, Formats, GraphTraits, Method, ModelFiles, OptionInfo, OptionKind, Policy,
+    PrecisionChoice, Priority, Stated,
+};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 /// The names that this plugin answers to. OpenVINO's users know it as `AUTO`.
 pub const NAMES: [&str; 2] = ["MULTI", "AUTO"];
 
-/// A race costs about 0.3 s and six times the first compile. A drop-in session waits until that is a twentieth of its work.
-const DROP_IN_DELAY: Duration = Duration::from_secs(6);
-const DROP_IN_DELAY_IN_COMPILES: u32 = 120;
+/// What an approximation may differ by, unless the user says. BF16 was up to 0.015 from FP32 on ResNet-50.
+const DEFAULT_TOLERANCE: f64 = 0.02;
 
-/// Compiles a model for the devices that a device string names. `read` knows the formats of model files, and is
-/// told whether batching is on.
+/// Compiles a model for the devices that a device string names.
 pub fn compile(
     machine: &Arc<Machine>,
-    files: &ModelFiles,
+    mut files: ModelFiles,
     devices: &str,
-    options: CompileOptions,
-    read: fn(&std::path::Path, bool) -> Stated,
+    mut options: CompileOptions,
+    formats: Formats,
 ) -> infermux_types::Result<Model> {
-    let (began, is_drop_in) = (Instant::now(), options.is_drop_in);
-    let lineup = setup::Lineup::choose(machine.registry(), files, devices, &options, read)?;
-    let model = Model::new(loading::LoadedModel::new(machine, lineup, options)?);
-    model.loaded().compile()?;
-    if is_drop_in {
-        model.loaded().queue.postpone_races(DROP_IN_DELAY + DROP_IN_DELAY_IN_COMPILES * began.elapsed());
+    if options.precision == PrecisionChoice::Auto || !options.alternatives.is_empty() {
+        options.tolerance.get_or_insert(DEFAULT_TOLERANCE);
     }
-    Ok(model)
+    let _pruned = setup::prune(&mut files, &mut options, formats)?;
+    let lineup = setup::Lineup::choose(machine.registry(), &files, devices, &options, formats)?;
+    let model = Model::new(loading::LoadedModel::new(machine, lineup, options)?);
+    model.loaded().compile().map(|()| model)
 }

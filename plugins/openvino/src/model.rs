@@ -6,7 +6,7 @@ use crate::network::Network;
 use crate::slot::{OpenVinoSlot, classify};
 use crate::{empties, rewrites};
 use infermux_onnx::guard::{Checks, guard};
-use infermux_onnx::{Cores, Outline, allowed_precision, proto};
+use infermux_onnx::{Cores, Outline, allowed_precision, int8_saturates, proto};
 use infermux_sdk::{
     CompileArgs, DeviceKind, Hint, Model, ModelInfo, NamedShapes, Precision, Result, Signature, TensorSpec, bail,
     error, text,
@@ -146,14 +146,6 @@ fn check_not_forked() -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// Without VNNI, its kernels add products of bytes in 16 bits.
-fn int8_saturates() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return !is_x86_feature_detected!("avx512vnni") && !is_x86_feature_detected!("avxvnni");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
 }
 
 fn properties(kind: DeviceKind, args: &CompileArgs, has_packed_weights: bool) -> Result<Vec<(&'static CStr, CString)>> {

@@ -49,7 +49,8 @@ impl<'a> Subject<'a> {
         let mut options = flags.options(CompileOptions::new().dequantize(args.input.makes_floats()).hint(hint(args)));
         options = inputs::shapes_for_batch(args).iter().fold(options, |it, (input, shape)| it.shape(input, shape));
         options = args.nireq.into_iter().fold(options, |it, count| it.max_requests((count as usize).max(1024)));
-        let model = core.compile_with(flags.files()?, flags.devices(), options.timing_only(true))?;
+        let model =
+            core.compile_with(flags.files()?, flags.devices(), options.timing_only(true).explore_at_once(true))?;
         model.wait_for_devices()?;
 
         let inputs = inputs::make(args, &model)?;

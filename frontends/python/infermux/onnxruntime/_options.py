@@ -14,10 +14,15 @@ from . import _recording
 Suggestion = tuple[str, str, str]
 
 ON_ONNX_RUNTIME = ("ORT", "CUDA", "VULKAN")
-_NUMBERS = (
-    *("graph_optimization_level", "execution_mode", "inter_op_num_threads"),
-    *("enable_cpu_mem_arena", "enable_mem_pattern", "use_deterministic_compute"),
-)
+# With ONNX Runtime's defaults, which are not passed on, so that the session finds what `infermux tune` has chosen.
+_NUMBERS = {
+    "graph_optimization_level": 99,
+    "execution_mode": 0,
+    "inter_op_num_threads": 0,
+    "enable_cpu_mem_arena": 1,
+    "enable_mem_pattern": 1,
+    "use_deterministic_compute": 0,
+}
 _PREFIXES = {
     "add_session_config_entry": "",
     "add_free_dimension_override_by_name": "dimension:",
@@ -31,7 +36,6 @@ _OF_NO_RESULT = re.compile(
     r"session\.(int(ra|er)_op[._]|force_spinning_stop|dynamic_block_base|log_|disable_prepacking|load_model_format"
     r"|use_env_allocators|use_device_allocator|use_ort_model_bytes|enable_cpu_mem_arena|enable_mem_pattern)"
 )
-_ALL_OPTIMISATIONS = 99
 
 
 class Options:
@@ -54,10 +58,8 @@ class Options:
         self.needs_onnx_runtime = next(filter(self._changes_results, self._entries), None)
 
     def _changes_results(self, key: str) -> bool:
-        if key == "graph_optimization_level":
-            return self._entries[key] != _ALL_OPTIMISATIONS
-        if key == "use_deterministic_compute":
-            return self.is_deterministic
+        if key in ("graph_optimization_level", "use_deterministic_compute"):
+            return True
         return "." in key and not key.startswith(("dimension:", "denotation:")) and not _OF_NO_RESULT.match(key)
 
     def _read(self, given: Any, must_be_known: bool) -> None:
@@ -66,7 +68,8 @@ class Options:
                 raise UnsupportedError(f"infermux does not follow SessionOptions.{name}")
         if not getattr(given, "use_per_session_threads", True):
             raise UnsupportedError("infermux does not use ONNX Runtime's global thread pools")
-        self._entries |= {name: int(getattr(given, name)) for name in _NUMBERS}
+        numbers = {name: int(getattr(given, name)) for name in _NUMBERS}
+        self._entries |= {name: number for name, number in numbers.items() if number != _NUMBERS[name]}
         if (calls := _recording.calls_on(given)) is None:
             why = "the SessionOptions were not made since infermux was imported, so what was added to them is not known"
             if must_be_known:

@@ -1,12 +1,12 @@
 """How a session's arguments become a compiled model. A forked child follows the same plan again."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _native
 from .._core import Core
-from .._errors import ForkedError, UnsupportedError
+from .._errors import BadConfigError, ForkedError, UnsupportedError
 from .._log import logger
 from .._model import Model
 from .._options import OPTIONS
@@ -17,6 +17,12 @@ from ._source import Source
 
 _FOR_CORE = {"simulate", "plugin_paths"}
 OWN_KEYWORDS = {*_FOR_CORE, *OPTIONS, "devices", "files", "on_event"}
+# The options that an unchanged program takes from `INFERMUX_…`, and how each is read.
+_VARIABLES: dict[str, Callable[[str], object]] = {
+    "precision": str,
+    "tolerance": float,
+    "tune": {"0": False, "false": False, "1": True, "true": True}.__getitem__,
+}
 
 
 class Plan:
@@ -45,6 +51,12 @@ class Plan:
         # ONNX Runtime ignores a keyword that it does not know, so a program that knows nothing of us may pass any.
         self._own = {key: value for key, value in keywords.items() if key in OWN_KEYWORDS and not can_hand_over}
         self._own.setdefault("batching", os.environ.get("INFERMUX_BATCHING") == "1")
+        for keyword, read in _VARIABLES.items():
+            if keyword not in self._own and (text := os.environ.get(f"INFERMUX_{keyword.upper()}", "").strip()):
+                try:
+                    self._own[keyword] = read(text.lower())
+                except (KeyError, ValueError):
+                    raise BadConfigError(f"INFERMUX_{keyword.upper()} cannot be {text!r}") from None
         self._devices: str | None = self._own.pop("devices", None) or os.environ.get("INFERMUX_DEVICES")
 
     def compile(self) -> Model:

@@ -31,6 +31,8 @@ impl Model {
             self.selector.ran(view!(self), id, &run, outcome, self.requests.count());
         } else if matches!(outcome, Outcome::Transient | Outcome::Unsupported | Outcome::BadRequest) {
             self.policy.timing_failed(view!(self), id);
+        } else {
+            self.selector.spent(id, now.saturating_sub(run.began));
         }
         let to_blame = self.settle(id, &run, outcome);
         if outcome == Outcome::Lost {

@@ -116,21 +116,27 @@ impl Model {
             }
             Event::Consulted { check, time, report } => self.verifier.consulted(now, check, report, time),
             Event::Cancel { id } => self.fail(id, Failure::Cancelled),
-            Event::Ready { candidate, slots, units, joining } => {
+            Event::Ready { candidate, slots, units, joining, took } => {
                 self.devices.ready(candidate, slots, units, joining);
                 match self.devices[candidate].is_probing() {
                     true => self.measure(candidate),
-                    false => self.selector.compiled(now, candidate),
+                    false => self.selector.compiled(now, candidate, took),
                 }
             }
+            Event::Skipped { candidate } => self.devices.release(now, candidate),
             Event::NotReady { candidate } => self.devices.not_ready(&mut self.clock, candidate),
             Event::Await { candidate } => self.devices.await_return(&mut self.clock, candidate),
             Event::Pause { candidate } => self.devices.set_paused(candidate, true),
             Event::Resume { candidate } => self.devices.set_paused(candidate, false),
             Event::CompileAll if self.stage == Stage::Open => {
-                self.selector.untried(&self.devices).iter().for_each(|id| self.wake(id, None));
+                self.selector.untried(&self.devices).iter().for_each(|id| self.wake(id, None, false));
             }
-            Event::CompileAll => {}
+            Event::Tune { samples } if self.stage == Stage::Open => {
+                let steps = self.selector.tune(&situation!(self));
+                self.carry_out(steps);
+                self.verifier.begin_tuning(samples);
+            }
+            Event::CompileAll | Event::Tune { .. } => {}
             Event::Close if self.stage == Stage::Open => self.stage = Stage::Closing,
             Event::Close => {}
             Event::Retire => {
@@ -261,7 +267,7 @@ impl Model {
         if self.requests.are_waiting() && !may_wake.is_empty() {
             for id in (situation!(self).needed() & may_wake).iter() {
                 self.selector.woken(id);
-                self.wake(id, None);
+                self.wake(id, None, false);
             }
         }
         if self.requests.are_waiting() || self.stage >= Stage::Closing {
@@ -291,7 +297,9 @@ impl Model {
             return;
         }
         let availability = self.devices.availability();
-        (self.verifier.wanted() & availability.asleep & availability.coming).iter().for_each(|id| self.wake(id, None));
+        (self.verifier.wanted() & availability.asleep & availability.coming)
+            .iter()
+            .for_each(|id| self.wake(id, None, false));
         for (candidate, check) in self.verifier.start_checks(view!(self), &self.requests, is_request_stuck) {
             let run = candidate.map(|id| self.start_scratch(id, Some(Duty::Check(check))));
             self.actions.push(run.map_or(Action::Consult { check }, |run| Action::Check { run, check }));
@@ -302,10 +310,16 @@ impl Model {
         if !self.selector.has_races() {
             return;
         }
-        for step in self.selector.follow(&situation!(self), self.stage >= Stage::Closing) {
+        let steps = self.selector.follow(&situation!(self), self.stage >= Stage::Closing);
+        self.carry_out(steps);
+    }
+
+    /// Takes the selector's steps, and releases the standbys that it has no more use for.
+    fn carry_out(&mut self, steps: Vec<Step>) {
+        for step in steps {
             match step {
-                Step::Wake { candidate, like } => self.wake(candidate, like),
-                Step::Decided { winner } => self.actions.push(Action::Decided { candidate: winner }),
+                Step::Wake { candidate, like, is_trial } => self.wake(candidate, like, is_trial),
+                Step::Save { candidate } => self.actions.push(Action::Save { candidate }),
             }
         }
         let at = situation!(self);
@@ -318,13 +332,13 @@ impl Model {
     }
 
     /// Has a candidate compiled that is asleep, for the shape of request `like` if there is one.
-    fn wake(&mut self, candidate: CandidateId, like: Option<RequestId>) {
+    fn wake(&mut self, candidate: CandidateId, like: Option<RequestId>, is_trial: bool) {
         self.devices.wake(candidate, like.map(|id| self.requests.shape_of(id)));
         if self.devices.candidates().extras().has(candidate) {
             self.costs.forget(candidate);
             self.verifier.forget(candidate);
         }
         self.requests.reroute(access!(self));
-        self.actions.push(Action::Compile { candidate, like });
+        self.actions.push(Action::Compile { candidate, like, is_trial });
     }
 }

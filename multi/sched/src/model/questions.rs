@@ -6,7 +6,7 @@ use crate::ids::{CandidateId, RequestId};
 use crate::message::{Priority, Request, Showing, State, Verdict};
 use crate::policy::{self, Slowdown, Unused};
 use crate::requests::Requests;
-use crate::selector::Choice;
+use crate::selector::{Pace, Progress};
 use crate::set::CandidateSet;
 use crate::sharing::Tenant;
 use crate::situation::Situation;
@@ -31,17 +31,27 @@ impl Model {
         self.devices.reorder(first);
     }
 
-    /// Takes over an earlier process's choice, before anything has compiled. Its winner must not start asleep.
-    pub fn recall(&mut self, choice: Choice, showings: &[(CandidateId, Showing)]) {
-        self.devices.wake(choice.winner, choice.only_shape);
-        self.verifier.recall(choice.winner, showings);
-        self.selector.recall(&situation!(self), choice, showings.iter().filter_map(|(id, it)| Some((*id, it.rate?))));
+    /// Takes over an earlier process's progress, before anything has compiled. Its winner must not start asleep.
+    pub fn recall(&mut self, progress: Progress, showings: &[(CandidateId, Showing)]) {
+        self.devices.wake(progress.winner, progress.only_shape);
+        self.verifier.recall(progress.winner, showings);
+        self.selector.recall(&situation!(self), progress, showings.iter().filter_map(|(id, it)| Some((*id, it.rate?))));
     }
 
-    /// Has the processor compute for this long before each race, so that a short program does not pay for one. It holds
-    /// only where a candidate suits any traffic without a race.
-    pub fn postpone_races(&mut self, patience: Nanos) {
-        self.selector.postpone(self.devices.candidates(), patience);
+    /// Says when other candidates are to be tried from now on. It ends an [`Event::Tune`](crate::Event::Tune).
+    pub fn set_pace(&mut self, pace: Pace) {
+        self.selector.set_pace(pace);
+        self.verifier.end_tuning();
+    }
+
+    /// Whether a challenger on the processor is being timed, so that it is worth calling [`Self::note_load`].
+    pub fn is_timing_processor(&self) -> bool {
+        self.selector.is_timing_processor(self.devices.candidates())
+    }
+
+    /// Says whether other programs have been taking the processor since that began.
+    pub fn note_load(&mut self, is_busy: bool) {
+        self.selector.note_load(self.devices.candidates(), is_busy);
     }
 
     /// Where a candidate stands.
@@ -122,13 +132,19 @@ impl Model {
         self.selector.incumbent(id).unwrap_or(id)
     }
 
-    /// What the race on a candidate's hardware has chosen, once it is decided.
-    pub fn choice(&self, id: CandidateId) -> Option<Choice> {
-        self.selector.choice(id, &self.devices)
+    /// How far the race on a candidate's hardware has got, if there is one.
+    pub fn progress(&self, id: CandidateId) -> Option<Progress> {
+        self.selector.progress(id, &self.devices)
     }
 
-    /// How a primary's device has done, with any of its candidates.
-    pub fn showing(&self, primary: CandidateId) -> Showing {
+    /// The candidate that is on trial there.
+    pub fn challenger(&self, id: CandidateId) -> Option<CandidateId> {
+        self.selector.challenger(id)
+    }
+
+    /// How a candidate's version has done, with any of its settings.
+    pub fn showing(&self, id: CandidateId) -> Showing {
+        let primary = self.devices.candidates().primary(id);
         let verdict = match (self.verifier.verdict(primary), self.selector.verdict(primary, &self.devices)) {
             (differs @ Some(Verdict::Differs), _) => differs,
             _ if self.state(primary) == State::Unavailable => None,

@@ -8,13 +8,16 @@
 //! |---|---|
 //! | `race` | the course of the race on one piece of hardware |
 //! | `traffic`, `schedule` | what the requests are like, and when that calls for a race |
-//! | `order` | which candidate challenges next |
+//! | `order`, `results` | which candidate challenges next, and what became of the others |
+//! | `budget` | when a trial can be afforded |
 //! | `challenge`, `rounds` | how one challenger is timed |
 //! | `standby` | for how long a loser stays compiled |
 
+mod budget;
 mod challenge;
 mod order;
 mod race;
+mod results;
 mod rounds;
 mod schedule;
 mod standby;
@@ -29,33 +32,26 @@ use crate::set::CandidateSet;
 use crate::situation::Situation;
 use crate::time::{Clock, Nanos, SECOND};
 use crate::view::View;
-use race::Race;
+pub use budget::Pace;
+use challenge::Challenge;
+pub use race::Progress;
 pub(crate) use race::Step;
+use race::{Context, Race};
 use standby::Standby;
 pub use traffic::Traffic;
-
-/// The result of a race.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Choice {
-    /// The candidate that serves.
-    pub winner: CandidateId,
-    /// The only shape of request that it takes, if it is compiled for one.
-    pub only_shape: Option<u64>,
-    /// What it won on.
-    pub traffic: Traffic,
-}
 
 #[derive(Debug)]
 pub(crate) struct Selector {
     races: Vec<Race>,
     standbys: Vec<Standby>,
+    pace: Pace,
 }
 
 impl Selector {
     pub(crate) fn new(candidates: &Candidates) -> Self {
         let firsts = candidates.all().filter(|id| candidates[id].competitors.first() == Some(id));
         let races = firsts.iter().map(|first| Race::new(first, candidates)).collect();
-        Self { races, standbys: vec![Standby::default(); candidates.count()] }
+        Self { races, standbys: vec![Standby::default(); candidates.count()], pace: Pace::default() }
     }
 
     fn race_of(&self, id: CandidateId) -> Option<&Race> {
@@ -84,31 +80,35 @@ impl Selector {
         self.race_of(id).map(|race| race.incumbent)
     }
 
-    /// What that race has chosen, once it is decided.
-    pub(crate) fn choice(&self, id: CandidateId, devices: &Devices) -> Option<Choice> {
-        let race = self.race_of(id)?;
-        let (winner, traffic) = (race.incumbent, race.decided_for()?);
-        Some(Choice { winner, only_shape: devices[winner].only_shape(), traffic })
+    /// How far that race has got.
+    pub(crate) fn progress(&self, id: CandidateId, devices: &Devices) -> Option<Progress> {
+        self.race_of(id).map(|race| race.progress(devices))
     }
 
-    /// Where a primary's device stands in the race for its hardware, if there is one.
+    /// The candidate that is on trial in that race.
+    pub(crate) fn challenger(&self, id: CandidateId) -> Option<CandidateId> {
+        self.race_of(id)?.challenger()
+    }
+
+    /// Where a primary's version stands in the race for its hardware, if there is one.
     pub(crate) fn verdict(&self, primary: CandidateId, devices: &Devices) -> Option<Verdict> {
         let race = self.race_of(primary)?;
-        Some(match race.decided_for() {
-            None => Verdict::Undecided,
-            Some(_) if devices.candidates().primary(race.incumbent) == primary => Verdict::Won,
-            Some(_) => Verdict::Lost,
+        Some(match race.is_decided() {
+            false => Verdict::Undecided,
+            true if devices.candidates().primary(race.incumbent) == primary => Verdict::Won,
+            true => Verdict::Lost,
         })
     }
 
-    /// The requests a second that a primary's device reached in the latest race.
+    /// The requests a second that a primary's version reached in the latest race.
     pub(crate) fn rate(&self, primary: CandidateId) -> Option<f64> {
-        Some(self.race_of(primary)?.rates[primary]? * SECOND as f64)
+        Some(self.race_of(primary)?.results.rates[primary]? * SECOND as f64)
     }
 
     /// The primaries that are asleep and have never compiled, so that it is not known whether they can.
     pub(crate) fn untried(&self, devices: &Devices) -> CandidateSet {
-        (devices.availability().asleep - devices.candidates().extras()).filter(|id| !self.standbys[id].has_compiled)
+        (devices.availability().asleep - devices.candidates().extras())
+            .filter(|id| self.standbys[id].compile_time.is_none())
     }
 
     /// The standbys that need not stay compiled.
@@ -120,22 +120,53 @@ impl Selector {
         if due.is_empty() { due } else { due - at.needed() }
     }
 
-    /// Takes over an earlier process's choice, and the rate of each primary's device in requests a second.
-    pub(crate) fn recall(&mut self, at: &Situation, choice: Choice, rates: impl Iterator<Item = (CandidateId, f64)>) {
-        let Some(race) = self.races.iter_mut().find(|race| race.competitors.has(choice.winner)) else { return };
-        race.recall(at, &mut self.standbys, choice.winner, choice.traffic);
-        rates.for_each(|(primary, rate)| race.rates[primary] = Some(rate / SECOND as f64));
+    /// Takes over an earlier process's progress, and the rate of each primary's version in requests a second.
+    pub(crate) fn recall(
+        &mut self,
+        at: &Situation,
+        progress: Progress,
+        rates: impl Iterator<Item = (CandidateId, f64)>,
+    ) {
+        let Some(race) = self.races.iter_mut().find(|race| race.competitors.has(progress.winner)) else { return };
+        race.recall(&mut Context { at, standbys: &mut self.standbys, pace: self.pace, steps: Vec::new() }, progress);
+        rates.for_each(|(primary, rate)| race.results.rates[primary] = Some(rate / SECOND as f64));
     }
 
-    /// Has the hardware compute for this long before each race, where a candidate suits any traffic without one.
-    pub(crate) fn postpone(&mut self, candidates: &Candidates, patience: Nanos) {
-        let suits_any = |race: &&mut Race| race.competitors.iter().any(|id| candidates[id].shares_threads);
-        self.races.iter_mut().filter(suits_any).for_each(|race| race.schedule.set_patience(patience));
+    pub(crate) fn set_pace(&mut self, pace: Pace) {
+        self.pace = pace;
     }
 
-    pub(crate) fn compiled(&mut self, now: Nanos, id: CandidateId) {
+    /// Begins each race again, with no budget.
+    pub(crate) fn tune(&mut self, at: &Situation) -> Vec<Step> {
+        self.pace = Pace::AtOnce;
+        self.each_race(at, Race::restart)
+    }
+
+    fn challenges(&mut self, among: CandidateSet) -> impl Iterator<Item = &mut Challenge> {
+        self.races.iter_mut().filter(move |race| race.competitors.meets(among)).flat_map(|race| &mut race.challenge)
+    }
+
+    /// Whether a challenger on the processor is being timed.
+    pub(crate) fn is_timing_processor(&self, candidates: &Candidates) -> bool {
+        let mut challenges = self.races.iter().flat_map(|race| &race.challenge);
+        challenges.any(|it| it.is_timing() && candidates[it.challenger].is_processor)
+    }
+
+    /// Says whether other programs have been taking the processor since that began.
+    pub(crate) fn note_load(&mut self, candidates: &Candidates, is_busy: bool) {
+        let challenges = self.challenges(candidates.all().filter(|id| candidates[id].is_processor));
+        challenges.filter(|it| it.is_timing()).for_each(|it| it.is_machine_busy = is_busy);
+    }
+
+    pub(crate) fn compiled(&mut self, now: Nanos, id: CandidateId, took: Nanos) {
         self.standbys[id].needed_at = (!self.challengers().has(id)).then_some(now);
-        self.standbys[id].has_compiled = true;
+        self.standbys[id].compile_time = Some(took);
+        self.spent(id, took);
+    }
+
+    /// A candidate has spent time on other things than requests. During a trial, that is the trial's cost.
+    pub(crate) fn spent(&mut self, id: CandidateId, time: Nanos) {
+        self.challenges(CandidateSet::only(id)).for_each(|challenge| challenge.cost += time as f64);
     }
 
     /// A standby is being woken for a request.
@@ -157,7 +188,13 @@ impl Selector {
 
     /// Moves the races on.
     pub(crate) fn follow(&mut self, at: &Situation, is_closing: bool) -> Vec<Step> {
-        self.races.iter_mut().filter_map(|race| race.follow(at, &mut self.standbys, is_closing)).collect()
+        self.each_race(at, |race, with| race.follow(with, is_closing))
+    }
+
+    fn each_race(&mut self, at: &Situation, step: impl Fn(&mut Race, &mut Context)) -> Vec<Step> {
+        let mut context = Context { at, standbys: &mut self.standbys, pace: self.pace, steps: Vec::new() };
+        self.races.iter_mut().for_each(|race| step(race, &mut context));
+        context.steps
     }
 }
 

@@ -32,6 +32,13 @@ pub(super) struct Result {
     pub(super) challenger_wins: bool,
 }
 
+impl Result {
+    /// Above 1, the challenger is the faster.
+    pub(super) fn ratio(self) -> f64 {
+        self.challengers_rate / self.incumbents_rate
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Rounds {
     /// The runs of the turn that is under way.
@@ -41,6 +48,7 @@ pub(super) struct Rounds {
     incumbents_rates: Periods,
     /// Of the challenger's rate over the incumbent's in the same round.
     trial: Trial,
+    challengers_time: f64,
 }
 
 /// From the median time, in which each run counts as much as it weighs on the incumbent.
@@ -62,7 +70,18 @@ impl Rounds {
         let mut equal = Periods::default();
         equal.add(1.0, 1.0);
         let trial = Trial::new(equal, TERMS);
-        Self { samples: Vec::new(), rate_to_beat: None, incumbents_rates: Periods::default(), trial }
+        Self {
+            samples: Vec::new(),
+            rate_to_beat: None,
+            incumbents_rates: Periods::default(),
+            trial,
+            challengers_time: 0.0,
+        }
+    }
+
+    /// For how long its turns have had the hardware.
+    pub(super) fn challengers_time(&self) -> f64 {
+        self.challengers_time
     }
 
     pub(super) fn is_challengers_turn(&self) -> bool {
@@ -80,6 +99,7 @@ impl Rounds {
             self.rate_to_beat = Some(rate);
             return None;
         };
+        self.challengers_time += time;
         self.incumbents_rates.add(to_beat, 1.0);
         self.trial.add(rate / to_beat, 1.0);
         let challenger_wins = self.trial.verdict(self.trial.periods().count() >= MOST_ROUNDS)?;

@@ -13,10 +13,15 @@ pub(super) struct Standby {
     /// When a request last needed it.
     pub(super) needed_at: Option<Nanos>,
     pub(super) wakings: u32,
-    pub(super) has_compiled: bool,
+    /// `None` until it has compiled.
+    pub(super) compile_time: Option<Nanos>,
 }
 
 impl Standby {
+    pub(super) fn release_now(&mut self) {
+        (self.free_from, self.needed_at) = (Some(0), None);
+    }
+
     pub(super) fn release_at(self) -> Nanos {
         let kept_for = KEPT_FOR * 10u64.pow(self.wakings.saturating_sub(1).min(MOST_TENFOLDS));
         self.free_from.map_or(NEVER, |time| time.max(self.needed_at.map_or(0, |time| time + kept_for)))

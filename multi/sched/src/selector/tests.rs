@@ -15,6 +15,7 @@ fn race(milliseconds: [Nanos; 2], is_left_out: bool) -> (CandidateId, CandidateS
         ..config
     });
     let mut selector = Selector::new(it.devices.candidates());
+    selector.set_pace(Pace::AtOnce);
     for _ in 0..1000 {
         it.standings = selector.standings(&it.devices);
         let active = (competitors - it.standings.standbys).first().unwrap();
@@ -23,12 +24,12 @@ fn race(milliseconds: [Nanos; 2], is_left_out: bool) -> (CandidateId, CandidateS
         let run = it.run(active, milliseconds[active.index()]);
         selector.ran(it.view(), active, &run, Outcome::Done, 1);
         match selector.follow(&it.situation(POLICY), false)[..] {
-            [Step::Wake { candidate, .. }] => {
+            [Step::Wake { candidate, .. }, ..] => {
                 it.devices.wake(candidate, None);
                 it.devices.ready(candidate, 2, 1, Joining::Never);
                 it.clearance.left_out.set(candidate, is_left_out);
             }
-            [Step::Decided { winner }] => {
+            [Step::Save { candidate: winner }] if selector.progress(A, &it.devices).unwrap().is_decided => {
                 it.standings = selector.standings(&it.devices);
                 return (winner, selector.unneeded(&mut Clock::at(it.clock.now() + 9 * SECOND), &it.situation(POLICY)));
             }

@@ -1,6 +1,7 @@
 //! What a model's requests are like, as far as the choice of a candidate goes.
 
 use crate::message::Request;
+use std::collections::BTreeSet;
 
 // These were tuned on the models of `make bench`.
 /// How much of the way to a request's figure each average goes.
@@ -23,6 +24,8 @@ pub struct Traffic {
 
 #[derive(Debug, Default)]
 pub(super) struct Observer {
+    /// The numbers of workers that there are candidates for, least first.
+    divisions: Vec<usize>,
     requests: u32,
     size: f64,
     /// The commonest of late, and the share that have it.
@@ -41,6 +44,10 @@ fn step(count: &mut u32) -> f64 {
 }
 
 impl Observer {
+    pub(super) fn new(workers: impl Iterator<Item = usize>) -> Self {
+        Self { divisions: BTreeSet::from_iter(workers).into_iter().collect(), ..Self::default() }
+    }
+
     pub(super) fn submitted(&mut self, request: &Request, in_flight: usize) {
         self.in_flight = in_flight;
         if self.requests == 0 {
@@ -55,8 +62,10 @@ impl Observer {
         }
     }
 
-    /// `elsewhere` of the model's requests are on other hardware. More than `most` at once would make no difference.
-    pub(super) fn finished(&mut self, in_flight: usize, elsewhere: usize, most: usize) {
+    /// `elsewhere` of the model's requests are on other hardware. The candidate that ran it has so many `slots`.
+    pub(super) fn finished(&mut self, in_flight: usize, elsewhere: usize, slots: usize) {
+        // More at once would make no difference.
+        let most = self.divisions.last().copied().unwrap_or(0).max(slots);
         // The caller may not yet have replaced a request that has just ended.
         let parallel = in_flight.max(self.in_flight).saturating_sub(elsewhere).clamp(1, most);
         self.parallel += (parallel as f64 - self.parallel) * step(&mut self.runs);
@@ -67,8 +76,8 @@ impl Observer {
         self.parallel.max(1.0)
     }
 
-    /// `divisions` are the numbers of workers that there are candidates for, least first.
-    pub(super) fn traffic(&self, divisions: &[usize], shapes_matter: bool) -> Traffic {
+    pub(super) fn traffic(&self, shapes_matter: bool) -> Traffic {
+        let divisions = &self.divisions;
         // The next is nearer once the geometric mean of the two has been passed.
         let are_too_few = |pair: &&[usize]| ((pair[0] * pair[1]) as f64) < self.parallel().powi(2);
         Traffic {
@@ -80,8 +89,9 @@ impl Observer {
 }
 
 impl Traffic {
-    pub(super) fn is_like(self, other: Self) -> bool {
+    /// Whatever their number in flight.
+    pub(super) fn has_requests_like(self, other: Self) -> bool {
         let is_of_one_size = self.size < OTHER_SIZE * other.size && other.size < OTHER_SIZE * self.size;
-        self.workers == other.workers && self.shape == other.shape && is_of_one_size
+        self.shape == other.shape && is_of_one_size
     }
 }

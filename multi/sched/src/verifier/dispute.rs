@@ -128,7 +128,13 @@ mod tests {
 
     /// A question that is not listed finds that the party agrees with itself, or that there is no third.
     fn ruling(change: impl FnOnce(&mut Dispute), findings: &[(Question, &[f64])]) -> Ruling {
-        let kept = |index| Kept { by: CandidateId::new(index), shape: 0, answer: Answer::new(()), is_blank: false };
+        let kept = |index| Kept {
+            by: CandidateId::new(index),
+            shape: 0,
+            answer: Answer::new(()),
+            is_blank: false,
+            request: None,
+        };
         let mut dispute = Dispute {
             senior: kept(0),
             junior: kept(1),

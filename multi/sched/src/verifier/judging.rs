@@ -109,7 +109,7 @@ impl Verifier {
     }
 
     fn agree(&mut self, senior: Kept, junior: Kept) {
-        let (reference, candidate) = (senior.by, junior.by);
+        let (reference, candidate, request) = (senior.by, junior.by, junior.request);
         for kept in [senior, junior] {
             let record = &mut self.records[kept.by];
             record.doubts = record.doubts.saturating_sub(1);
@@ -121,10 +121,12 @@ impl Verifier {
         self.trust.set_doubted(candidate, false);
         self.records[candidate].matches = self.records[candidate].matches.saturating_add(1);
         let needed = if self.trust.config(candidate).competitors.is_empty() { 1 } else { MATCHES_IN_A_RACE };
-        if self.unverified().has(candidate)
-            && self.cleared().has(reference)
-            && self.records[candidate].matches >= needed
-        {
+        if !self.unverified().has(candidate) || !self.cleared().has(reference) {
+            return;
+        }
+        let is_other_version = !self.trust.same_version(candidate).has(reference);
+        let needs_proof = is_other_version && self.trust.approximations().has(candidate);
+        if (!needs_proof || self.is_proved_by(candidate, request)) && self.records[candidate].matches >= needed {
             self.trust.vouch(candidate, reference);
             self.records[candidate].failed_with = None;
             self.references_in_vain = 0;
@@ -179,11 +181,11 @@ impl Verifier {
         comparison: Comparison,
         failed: Option<Kept>,
     ) {
-        let (primary, same_device) = (self.trust.primary(candidate), self.trust.same_device(candidate));
+        let (primary, same_version) = (self.trust.primary(candidate), self.trust.same_version(candidate));
         // Other settings of an engine that is right say nothing against the engine.
         let is_alone =
-            candidate != primary && reference.is_some_and(|other| other != candidate && same_device.has(other));
-        let wrong = if is_alone { CandidateSet::only(candidate) } else { same_device };
+            candidate != primary && reference.is_some_and(|other| other != candidate && same_version.has(other));
+        let wrong = if is_alone { CandidateSet::only(candidate) } else { same_version };
         self.drop_checks_of(wrong);
         self.trust.leave_out(wrong);
         for record in wrong.iter() {
@@ -225,6 +227,6 @@ impl Verifier {
             self.records[primary].difference = None;
             self.notices.push(Action::TakeBack { candidate: primary });
         }
-        self.trust.reset(self.trust.same_device(candidate) & self.left_out());
+        self.trust.reset(self.trust.same_version(candidate) & self.left_out());
     }
 }

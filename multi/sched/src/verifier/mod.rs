@@ -19,6 +19,7 @@
 //! | `planning` | which answers to keep, and which checks to make |
 //! | `runs` | which runs work for the verifier, and when a check may start |
 //! | `judging` | what follows from the result of a check |
+//! | `proof` | on which requests an approximation has to match |
 //! | `dispute` | which of two candidates that differ is wrong |
 //! | `budget` | how much time audits may take |
 
@@ -26,6 +27,7 @@ mod budget;
 mod dispute;
 mod judging;
 mod planning;
+mod proof;
 mod runs;
 mod trust;
 
@@ -33,6 +35,7 @@ use crate::candidates::Candidates;
 use crate::{Action, Answer, CandidateId, CandidateSet, CheckId, MILLISECOND, Nanos, SECOND, Showing, Verdict};
 use budget::{Account, Budget};
 use dispute::{Dispute, Question};
+use proof::Proof;
 use trust::Trust;
 
 /// What could not be done is tried again after this long, and after twice as long each time.
@@ -46,6 +49,8 @@ struct Kept {
     answer: Answer,
     /// It says too little for an unverified candidate to be admitted on.
     is_blank: bool,
+    /// As in [`Report`](crate::Report).
+    request: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,6 +103,7 @@ struct Record {
     matches: u32,
     failures: u32,
     failed_with: Option<Answer>,
+    proof: Proof,
     /// When to keep one of its answers for an audit. It is `None` until it has had a request.
     audit_at: Option<Nanos>,
     /// Some of the shapes that it has been checked on, each in the place that its hash picks.
@@ -129,6 +135,8 @@ pub(crate) struct Verifier {
     has_agreed: bool,
     /// For a random model, by how much two runs have been seen to differ.
     noise: f64,
+    /// How many different requests the application is sending, while it is tuning.
+    samples: Option<usize>,
     /// What the application is to be told.
     notices: Vec<Action>,
 }
@@ -149,6 +157,7 @@ impl Verifier {
             began: None,
             has_agreed: false,
             noise: 0.0,
+            samples: None,
             notices: Vec::new(),
         }
     }
@@ -176,7 +185,7 @@ impl Verifier {
         self.checks.iter().filter_map(|check| check.candidate).collect::<CandidateSet>() | self.in_dispute()
     }
 
-    /// The largest difference that the checks of a primary's device have found. A random model's says nothing.
+    /// The largest difference that the checks of a primary's version have found. A random model's says nothing.
     pub(crate) fn difference(&self, primary: CandidateId) -> Option<f64> {
         self.records[primary].difference.filter(|_| !self.is_random() || self.left_out().has(primary))
     }
@@ -203,11 +212,13 @@ impl Verifier {
         // Other hardware may have gone wrong since. The processor's first engine is trusted as a third anyway.
         let config = *self.trust.config(winner);
         let matched = config.competitors.only_first() | CandidateSet::only(winner);
-        matched.iter().filter(|_| config.is_processor).for_each(|id| self.trust.trust(id));
+        // So is the first of the list, and to verify its approximation again would mean compiling it.
+        let is_of_first = config.version > 0 && config.competitors.has(CandidateId::new(0));
+        matched.iter().filter(|_| config.is_processor || is_of_first).for_each(|id| self.trust.trust(id));
         for &(primary, Showing { verdict, difference, .. }) in showings {
             self.records[primary].difference = difference;
             if verdict == Some(Verdict::Differs) {
-                self.trust.leave_out(self.trust.same_device(primary));
+                self.trust.leave_out(self.trust.same_version(primary));
                 self.records[primary].probation =
                     Some(Probation { failed: None, lost_to: None, passes: 0, probe_at: 0 });
             }

@@ -91,7 +91,13 @@ impl Verifier {
         report: Option<Report>,
         candidates: Availability,
     ) {
-        let kept = report.map(|Report { answer, is_blank, .. }| Kept { by: candidate, shape, answer, is_blank });
+        let kept = report.map(|Report { answer, is_blank, request, .. }| Kept {
+            by: candidate,
+            shape,
+            answer,
+            is_blank,
+            request,
+        });
         if self.left_out().has(candidate) {
             return;
         }
@@ -108,12 +114,14 @@ impl Verifier {
     fn took_reference(&mut self, now: Nanos, kept: Option<Kept>, candidates: Availability) {
         self.reference_not_before = now + (FIRST_BACK_OFF << self.references_in_vain.min(MOST_DOUBLINGS));
         self.references_in_vain += 1;
+        self.count_repeats(now, kept.as_ref().filter(|kept| !kept.is_blank), candidates);
         let Some(kept) = kept else { return self.reference_due = Some(self.reference_not_before) };
         // The candidate that an unverified one must match may get no real requests. Its audit then gives it an answer.
         for candidate in (self.unverified() & candidates.working).iter() {
             let references = self.trust.references(candidate, candidates);
             let idle = (references & (candidates.working | candidates.coming)) - self.being_checked();
-            if let Some(reference) = idle.first().filter(|_| !references.has(kept.by)) {
+            let is_needed = !references.has(kept.by) && self.is_news_to(candidate, &kept, candidates);
+            if let Some(reference) = idle.first().filter(|_| is_needed) {
                 self.order(Some(reference), Purpose::Audit { is_routine: false }, vec![kept.clone()]);
             }
         }
@@ -144,7 +152,7 @@ impl Verifier {
         }
     }
 
-    /// A trusted candidate of another engine that has time to run one of this one's requests.
+    /// A trusted candidate of another version that has time to run one of this one's requests.
     fn auditor(
         &self,
         now: Nanos,
@@ -152,7 +160,7 @@ impl Verifier {
         is_routine: bool,
         candidates: Availability,
     ) -> Option<CandidateId> {
-        let others = (self.cleared() & self.trust.compared) - self.trust.same_device(candidate);
+        let others = (self.cleared() & self.trust.compared) - self.trust.same_version(candidate);
         // Only the engine that allows it the least difference is worth compiling again.
         let references = self.trust.references(candidate, candidates) & self.trust.earlier(candidate);
         let mates = references.iter().filter(|&other| self.trust.hardware(other) == self.trust.hardware(candidate));
@@ -217,7 +225,9 @@ impl Verifier {
         let answers =
             self.trust.references(candidate, candidates).iter().filter_map(|id| self.records[id].latest.as_ref());
         let newest = answers.max_by_key(|kept| (self.trust.trusted().has(kept.by), kept.answer.serial()));
-        newest.filter(|kept| failed_with.as_ref() != Some(&kept.answer)).cloned()
+        let is_of_use =
+            |kept: &&Kept| failed_with.as_ref() != Some(&kept.answer) && self.is_news_to(candidate, kept, candidates);
+        newest.filter(is_of_use).cloned()
     }
 
     fn plan_admissions(&mut self, candidates: Availability) {
@@ -265,7 +275,7 @@ impl Verifier {
             }
             Question::Processor => (None, both()),
             Question::Peer => {
-                let parties = self.trust.same_device(dispute.senior.by) | self.trust.same_device(dispute.junior.by);
+                let parties = self.trust.same_version(dispute.senior.by) | self.trust.same_version(dispute.junior.by);
                 let peers = (self.trust.trusted() & self.trust.compared & candidates.working) - parties;
                 peers.first().map_or((None, Vec::new()), |peer| (Some(peer), both()))
             }

@@ -20,7 +20,7 @@ const RESTED_FOR: Nanos = SECOND;
 /// out of the 99th percentile. It was tuned on `profiles/xavier-resnet50.toml` at 104 frames a second.
 const HOLD_UP: f64 = 6.0;
 /// A candidate that cannot make its check so many times is not waited for in a race.
-const MOST_FAILED_CHECKS: u32 = 3;
+pub(super) const MOST_FAILED_CHECKS: u32 = 3;
 
 fn is_reference(run: &Run) -> bool {
     matches!(run.work.duty, Some(Duty::Keep { why: Keep::AsReference, .. }))
@@ -139,7 +139,7 @@ mod tests {
             let mut run = it.run(on, 5);
             run.work.duty = duty;
             let comparisons = vec![Comparison { difference: 0.0, likeness: Likeness::Same }];
-            let report = Some(Report { answer: Answer::new(()), is_blank: false, comparisons });
+            let report = Some(Report { answer: Answer::new(()), is_blank: false, request: None, comparisons });
             verifier.finished(it.view(), on, &run, Outcome::Done, Details { report, ..Details::default() });
             verifier.plan(it.clock.now(), &it.devices);
             verifier.clearance(&it.devices)

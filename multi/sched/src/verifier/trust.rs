@@ -47,9 +47,18 @@ impl Trust {
         self.left_out
     }
 
-    /// The candidates that get no requests.
+    /// The candidates that get no requests. An approximation never stands in unverified.
     pub(super) fn barred(&self) -> CandidateSet {
-        self.left_out | self.doubted
+        self.left_out | self.doubted | (self.approximations() - self.cleared())
+    }
+
+    pub(super) fn approximations(&self) -> CandidateSet {
+        self.configs.approximations() & self.compared
+    }
+
+    /// The trusted candidates that work, and are the same approximation with other settings.
+    pub(super) fn siblings(&self, candidate: CandidateId, candidates: Availability) -> CandidateSet {
+        self.same_version(candidate) & self.approximations() & self.trusted & candidates.working
     }
 
     pub(super) fn set_doubted(&mut self, candidate: CandidateId, is_doubted: bool) {
@@ -72,20 +81,20 @@ impl Trust {
         self.configs.primary(candidate)
     }
 
-    pub(super) fn same_device(&self, candidate: CandidateId) -> CandidateSet {
-        self.compared & self.configs.same_device(candidate)
+    pub(super) fn same_version(&self, candidate: CandidateId) -> CandidateSet {
+        self.compared & self.configs.same_version(candidate)
     }
 
-    /// The candidates whose devices come before this one's in the list.
+    /// The candidates whose versions come before this one's. The approximations come after the whole list.
     pub(super) fn earlier(&self, candidate: CandidateId) -> CandidateSet {
         self.compared.filter(|other| self.primary(other) < self.primary(candidate))
     }
 
     /// Sees to it that some candidate is cleared, so that failover never waits. One that is `being_checked` will be soon.
     pub(super) fn fill_vacancy(&mut self, candidates: Availability, being_checked: CandidateSet) {
-        let trusted = self.trusted & self.compared;
+        let (trusted, exact) = (self.trusted & self.compared, self.compared - self.approximations());
         if (trusted & candidates.able).is_empty() {
-            let next = self.acting | ((self.compared - self.left_out) & candidates.able).only_first();
+            let next = self.acting | ((exact - self.left_out) & candidates.able).only_first();
             // One that comes back later is verified as any other.
             self.trusted = (self.trusted - trusted) | next;
             self.acting = CandidateSet::EMPTY;
@@ -94,7 +103,7 @@ impl Trust {
             self.acting = CandidateSet::EMPTY;
         } else if (self.acting & candidates.working).is_empty() && being_checked.is_empty() {
             let must_wait = self.has_tolerance && !(trusted & candidates.coming).is_empty();
-            let able = if must_wait { CandidateSet::EMPTY } else { self.unverified() & candidates.working };
+            let able = if must_wait { CandidateSet::EMPTY } else { self.unverified() & exact & candidates.working };
             let next = able.prefer(able - self.doubted).only_first();
             self.doubted = self.doubted - next;
             self.acting = self.acting | next;
@@ -106,9 +115,14 @@ impl Trust {
     pub(super) fn references(&self, candidate: CandidateId, candidates: Availability) -> CandidateSet {
         let others = self.compared - CandidateSet::only(candidate);
         let cleared = others & self.cleared();
+        let siblings = self.siblings(candidate, candidates);
+        if !siblings.is_empty() && !self.cleared().has(candidate) {
+            return siblings;
+        }
         if self.has_tolerance {
-            let first = (self.cleared() & self.compared & candidates.able).iter().min_by_key(|&id| self.primary(id));
-            return first.map_or(CandidateSet::EMPTY, |first| cleared & self.same_device(first));
+            let exact = self.compared - self.approximations();
+            let first = (self.cleared() & exact & candidates.able).iter().min_by_key(|&id| self.primary(id));
+            return first.map_or(CandidateSet::EMPTY, |first| cleared & self.same_version(first));
         }
         let mates = others & self.compared.filter(|other| self.hardware(other) == self.hardware(candidate));
         let awaited =

@@ -1,5 +1,6 @@
 //! What the devices answer. An answer is one number: how far it is from the right one.
 
+use crate::engines::Engine;
 use crate::machine::Fault;
 use crate::world::World;
 use infermux_sched::*;
@@ -33,7 +34,8 @@ impl World {
         let app = &self.apps[app];
         let wrongly =
             self.faults(device).find_map(|(fault, _)| if let Fault::Wrong(how) = fault { Some(how) } else { None });
-        let mut error = self.machine.devices[device].engine.map_or(0.0, |engine| engine.difference);
+        let grows = |engine: Engine| if engine.is_approximation { size } else { 1.0 };
+        let mut error = self.machine.devices[device].engine.map_or(0.0, |engine| engine.difference * grows(engine));
         error += f64::from(app.beyond_tolerance == Some(device)) + self.machine.devices[device].rounding;
         error += if app.is_random { 1e3 + 1e3 * self.luck.f64() } else { 0.0 };
         if let Some(how) = wrongly.filter(|how| size > how.above_size && self.luck.f64() < how.share) {
@@ -51,7 +53,7 @@ impl World {
             // Two runs of a random model are always about as far apart.
             let difference = if app.is_random { difference.min(1.4) } else { difference };
             let is_tie = ours.by != theirs.by && self.luck.f64() < app.share_of_ties;
-            let likeness = match difference <= if is_strict { 0.0 } else { WIDE } {
+            let likeness = match difference <= self.machine.tolerance().unwrap_or(if is_strict { 0.0 } else { WIDE }) {
                 true if !is_tie => Likeness::Same,
                 _ if app.share_of_ties > 0.0 => Likeness::Doubtful,
                 _ => Likeness::Different,
@@ -59,6 +61,6 @@ impl World {
             Comparison { difference, likeness }
         };
         let comparisons = against.iter().map(|theirs| compare(theirs.contents())).collect();
-        Report { answer: Answer::new(ours), is_blank: false, comparisons }
+        Report { answer: Answer::new(ours), is_blank: false, request: None, comparisons }
     }
 }

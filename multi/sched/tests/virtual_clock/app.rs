@@ -51,6 +51,9 @@ pub struct App {
     /// For each device, how much longer a scratch request takes than a real one.
     pub scratch_delay_of: fn(usize) -> Nanos,
     pub is_random: bool,
+    pub pace: Pace,
+    /// Equal for equal inputs, and `None` for those that have calibrated.
+    pub request_of: fn(u64) -> Option<u64>,
     /// It is off where a test is of a policy's speed. `verifying` has what it then costs.
     pub is_verified: bool,
     /// Whether the processor can run it, and how long it then takes to compile and do so.
@@ -91,6 +94,8 @@ impl App {
             scratch_outcome: Outcome::Done,
             scratch_delay_of: |_| 0,
             is_random: false,
+            pace: Pace::WithinBudget,
+            request_of: Some,
             is_verified: false,
             third_opinion_takes: Some(300 * MILLISECOND),
             share_of_ties: 0.0,

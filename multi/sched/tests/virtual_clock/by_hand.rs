@@ -34,7 +34,7 @@ impl ByHand {
     pub fn ready(&mut self, now: Nanos, device: usize) -> Vec<Action> {
         self.step(
             now,
-            Event::Ready { candidate: CandidateId::new(device), slots: 1, units: 1, joining: Joining::Never },
+            Event::Ready { candidate: CandidateId::new(device), slots: 1, units: 1, joining: Joining::Never, took: 0 },
         )
     }
 

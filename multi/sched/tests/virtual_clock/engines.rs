@@ -17,6 +17,9 @@ pub struct Engine {
     pub difference: f64,
     pub compile_time: Nanos,
     pub fails_to_compile: bool,
+    pub is_too_large: bool,
+    /// It is the first engine in a lower precision. Its difference grows with a request's size.
+    pub is_approximation: bool,
     pub is_emulated: bool,
     pub shares_threads: bool,
     /// For an extra, the candidate that has the same engine.
@@ -36,6 +39,8 @@ pub fn engine(service_ms: f64) -> Engine {
         difference: 0.0,
         compile_time: 300 * MILLISECOND,
         fails_to_compile: false,
+        is_too_large: false,
+        is_approximation: false,
         is_emulated: false,
         shares_threads: false,
         primary: None,
@@ -97,6 +102,10 @@ impl Machine {
         machine
     }
 
+    pub fn tolerance(&self) -> Option<f64> {
+        self.devices.iter().any(|device| device.engine.is_some_and(|engine| engine.is_approximation)).then_some(0.02)
+    }
+
     pub fn engine_of(&self, device: usize) -> usize {
         self.devices[device].engine.and_then(|engine| engine.primary).unwrap_or(device)
     }
@@ -104,7 +113,9 @@ impl Machine {
     pub fn with_competitors(&self, index: usize, config: CandidateConfig) -> CandidateConfig {
         let Some(engine) = self.devices[index].engine else { return config };
         CandidateConfig {
-            device: DeviceId::new(self.engine_of(index)),
+            device: DeviceId::new(if engine.is_approximation { 0 } else { self.engine_of(index) }),
+            version: if engine.is_approximation { self.engine_of(index) } else { 0 },
+            has_tolerance: config.has_tolerance || self.tolerance().is_some(),
             domain: DomainId::new(self.engine_of(index)),
             hardware: HardwareId::new(0),
             is_processor: true,
@@ -114,7 +125,7 @@ impl Machine {
                 .collect(),
             may_sleep: true,
             starts_asleep: !engine.is_compiled,
-            is_emulated: engine.is_emulated,
+            only_stands_by: engine.is_emulated,
             shares_threads: engine.shares_threads,
             workers: (!engine.shares_threads).then_some(engine.workers),
             is_for_one_shape: engine.is_for_one_shape,

@@ -6,6 +6,7 @@ mod app;
 mod batches;
 mod by_hand;
 mod engines;
+mod exploring;
 mod faults;
 mod machine;
 mod policies;

@@ -9,41 +9,45 @@ use crate::world::World;
 use fastrand::Rng;
 use infermux_sched::*;
 
+/// With no budget. `exploring` has the tests of that.
+fn eager(caller: Caller) -> App {
+    App { pace: Pace::AtOnce, ..App::new(caller) }
+}
+
 fn race(engines: &[Engine], caller: Caller) -> World {
-    World::adaptive(&Machine::processor(engines, 0.03), caller)
+    World::with(&Machine::processor(engines, 0.03), [eager(caller)])
 }
 
 impl World {
-    fn showing(&self, engine: usize) -> Showing {
+    pub fn showing(&self, engine: usize) -> Showing {
         self.scheduler[self.id].showing(CandidateId::new(engine))
     }
 
-    fn answers_of(&self, engine: usize, from: Nanos) -> usize {
+    pub fn answers_of(&self, engine: usize, from: Nanos) -> usize {
         let endings = self.ended_between(from, NEVER).iter();
         endings.filter(|ending| ending.result.is_ok_and(|device| self.machine.engine_of(device) == engine)).count()
     }
 
-    fn compiled(&self) -> usize {
+    pub fn compiled(&self) -> usize {
         self.machine.devices.iter().filter(|device| device.engine.is_some_and(|engine| engine.is_compiled)).count()
     }
 
-    fn compiles(&self) -> usize {
+    pub fn compiles(&self) -> usize {
         self.count(|action| matches!(action, Action::Compile { .. }))
     }
 }
 
 #[test]
 fn on_random_processors_the_fastest_engine_that_is_right_wins_and_only_it_stays_compiled() {
-    let (mut settled, mut at_first) = (Spread::default(), Spread::default());
+    let mut settled = Spread::default();
     for seed in seeds(100) {
         let mut random = Rng::with_seed(seed);
         let (engines, in_flight) = (random_engines(&mut random), [1, 4][random.usize(..2)]);
         let machine = Machine::processor(&engines, 0.1 * random.f64());
-        let world = World::adaptive(&machine, Caller::AnyOrder(in_flight)).until(40 * SECOND);
+        let world = World::with(&machine, [eager(Caller::AnyOrder(in_flight))]).until(40 * SECOND);
         let right = || engines.iter().filter(|engine| engine.difference == 0.0);
         let best = right().map(|engine| engine.best_rate(in_flight)).fold(0.0, f64::max);
         settled.add(seed, world.rate(30 * SECOND, 40 * SECOND) / best);
-        at_first.add(seed, world.rate(0, 10 * SECOND) / best);
         let mut wrong = (0..engines.len()).filter(|&index| engines[index].difference > 0.0);
         assert!(wrong.all(|index| world.answers_of(index, 0) == 0), "seed {seed}");
         // The first is compiled again for a few seconds at each audit.
@@ -52,10 +56,7 @@ fn on_random_processors_the_fastest_engine_that_is_right_wins_and_only_it_stays_
         world.run_until(world.now + 5 * SECOND);
         assert_eq!((world.failures(), world.compiled()), (0, 1), "seed {seed}");
     }
-    keep([
-        settled.at_least("once an engine is chosen", 0.97, NinetyNineInAHundred, 0.85),
-        at_first.at_least("in the first ten seconds of a race", 0.9, Half, 0.3),
-    ]);
+    keep([settled.at_least("once an engine is chosen", 0.97, NinetyNineInAHundred, 0.85)]);
 }
 
 #[test]
@@ -70,7 +71,7 @@ fn a_faster_engine_that_differs_answers_nothing_and_its_difference_is_kept() {
 #[test]
 fn a_model_that_disagrees_with_itself_is_not_compared() {
     let machine = Machine::processor(&[engine(10.0), engine(5.0)], 0.0);
-    let world = World::with(&machine, [App { is_random: true, ..App::new(Caller::AnyOrder(4)) }]).until(9 * SECOND);
+    let world = World::with(&machine, [App { is_random: true, ..eager(Caller::AnyOrder(4)) }]).until(9 * SECOND);
     assert!(world.scheduler[world.id].is_random());
     assert_eq!((world.showing(1).verdict, world.showing(1).difference), (Some(Verdict::Won), None));
 }
@@ -129,7 +130,7 @@ fn a_standby_wakes_for_what_the_winner_refuses_and_for_its_loss() {
     assert!(world.answers_of(0, 10 * SECOND) > 30 && world.rate(11 * SECOND, 20 * SECOND) > 0.95 * 400.0);
 
     let machine = Machine::processor(&[engine(10.0), engine(5.0)], 0.0).with_fault(1, Fault::Lost, 10 * SECOND, NEVER);
-    let lost = World::adaptive(&machine, Caller::AnyOrder(4)).until(20 * SECOND);
+    let lost = World::with(&machine, [eager(Caller::AnyOrder(4))]).until(20 * SECOND);
     assert!(lost.rate(11 * SECOND, 20 * SECOND) > 0.97 * 200.0);
     assert_eq!((world.failures(), lost.failures()), (0, 0));
 }
@@ -182,11 +183,15 @@ fn under_faults_and_changing_traffic_every_request_of_a_race_ends_once_and_none_
                 machine.faults.push((device, fault, from, from + random.u64(..8 * SECOND)));
             }
         }
-        let mut world = World::adaptive(&machine, Caller::AnyOrder(1));
+        let pace = [Pace::AtOnce, Pace::AtOnce, Pace::WithinBudget][seed as usize % 3];
+        let mut world = World::with(&machine, [App { pace, ..App::new(Caller::AnyOrder(1)) }]);
         for _ in 0..8 {
             world.caller = Some(Caller::random(&mut random));
             world.size_of = [|_| 1.0, |_| 4.0, |serial| 1.0 + (serial % 3) as f64][random.usize(..3)];
             world.run_until(world.now + random.u64(..2 * SECOND));
+            if random.f64() < 0.1 {
+                world.send_to(0, Event::Tune { samples: 4 });
+            }
             let device = random.usize(spared..engines.len());
             world.pause(device);
             world.run_until(world.now + random.u64(..SECOND / 10));
@@ -201,31 +206,13 @@ fn under_faults_and_changing_traffic_every_request_of_a_race_ends_once_and_none_
     }
 }
 
-fn patient(engines: &[Engine], caller: Caller) -> World {
-    let mut world = race(engines, caller);
-    let id = world.id;
-    world.scheduler[id].postpone_races(20 * SECOND);
-    world
-}
-
-#[test]
-fn a_postponed_race_waits_for_that_much_work_and_then_gives_challengers_the_threads_that_suit() {
-    let engines = [Engine { shares_threads: true, ..engine(10.0) }, engine(8.0)];
-    let world = patient(&engines, Caller::AnyOrder(1)).until(19 * SECOND);
-    assert_eq!(world.compiles(), 0);
-    let world = world.until(40 * SECOND);
-    assert!(world.rate(30 * SECOND, 40 * SECOND) > 0.97 * engines[1].best_rate(1));
-    // The challenger, and the first again for its audit.
-    assert_eq!(world.compiles(), 2);
-}
-
 #[test]
 fn a_winner_that_is_wrong_on_a_new_size_is_left_out_once_the_first_has_been_woken() {
     let wrongly = Fault::Wrong(Wrongly { above_size: 1.0, ..ALWAYS });
     let machine = Machine::processor(&[engine(10.0), engine(5.0)], 0.03);
     let kin = (0..machine.devices.len()).filter(|&device| machine.engine_of(device) == 1);
     let machine = kin.fold(machine.clone(), |machine, device| machine.with_fault(device, wrongly, 0, NEVER));
-    let mut world = World::adaptive(&machine, Caller::AnyOrder(1)).until(20 * SECOND);
+    let mut world = World::with(&machine, [eager(Caller::AnyOrder(1))]).until(20 * SECOND);
     assert_eq!((world.showing(1).verdict, world.state(0)), (Some(Verdict::Won), State::Asleep));
     world.size_of = |_| 2.0;
     world.run_until(30 * SECOND);
@@ -233,12 +220,6 @@ fn a_winner_that_is_wrong_on_a_new_size_is_left_out_once_the_first_has_been_woke
         (world.showing(1).verdict, world.answers_of(1, 21 * SECOND), world.failures()),
         (Some(Verdict::Differs), 0, 0)
     );
-}
-
-#[test]
-fn no_race_is_postponed_where_the_first_engine_needs_one_to_suit_the_traffic() {
-    let world = patient(&[engine(10.0), engine(20.0)], Caller::AnyOrder(1)).until(10 * SECOND);
-    assert!(world.rate(5 * SECOND, 10 * SECOND) > 0.97 * engine(10.0).best_rate(1));
 }
 
 #[test]

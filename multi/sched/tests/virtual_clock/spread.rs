@@ -73,7 +73,6 @@ pub enum Share {
     NineteenInTwenty = 20,
     NineInTen = 10,
     ThreeInFour = 4,
-    Half = 2,
 }
 
 /// Fails if any of these promises is broken. All of them have been printed by then.

@@ -125,6 +125,7 @@ impl World {
         app.id = self.app_of.insert(self.apps.len());
         app.next_frame += self.now;
         self.scheduler.add(app.id, app.policy, app.priority, &configs);
+        self.scheduler[app.id].set_pace(app.pace);
         self.apps.push(app);
         for device in devices.filter(|&device| !configs[device].starts_asleep) {
             self.send_to(self.apps.len() - 1, self.ready(self.apps.len() - 1, device));
@@ -138,6 +139,7 @@ impl World {
             slots: spec.slots,
             units: spec.units,
             joining: self.apps[app].joining,
+            took: spec.engine.map_or(0, |engine| engine.compile_time),
         }
     }
 
@@ -385,7 +387,8 @@ impl World {
         };
         self.latest_is_wrong = given.is_some_and(|given| given.error >= 100.0);
         if let Some((given, against)) = given.zip(message.against.as_ref()) {
-            let made = Some(self.report(message.app, given, against));
+            let request = message.serials.first().and_then(|&serial| (self.apps[message.app].request_of)(serial));
+            let made = Some(Report { request, ..self.report(message.app, given, against) });
             if let Event::Finished { details: Details { report, .. }, .. } | Event::Consulted { report, .. } =
                 &mut message.event
             {
@@ -479,9 +482,13 @@ impl World {
                     };
                     self.scheduled.push((self.now + time, Message::of(index, event)));
                 }
-                Action::Compile { candidate, like } => {
+                Action::Compile { candidate, like, is_trial } => {
                     app.log.push((self.now, action));
                     let device = &mut self.machine.devices[candidate];
+                    if is_trial && device.engine.unwrap().is_too_large {
+                        self.scheduled.push((self.now, Message::of(index, Event::Skipped { candidate })));
+                        continue;
+                    }
                     if device.engine.unwrap().fails_to_compile {
                         self.scheduled.push((self.now, Message::of(index, Event::NotReady { candidate })));
                         continue;

@@ -3,9 +3,10 @@ use crate::buffers::{Answer, Failure, Filling, Lease, Outputs};
 use crate::setup::{Candidate, Description};
 use infermux_runtime::{DeviceTensor, Inputs, Output, Tensor, device_tensor};
 use infermux_sched::CandidateSet;
-use infermux_types::{Element, Error, ErrorKind, Phases, Result, bail, error};
+use infermux_types::{Element, Error, ErrorKind, Phases, Precision, Result, bail, error};
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// A request's answer. Holding it stalls no device, but it counts towards the model's limit on requests.
@@ -70,12 +71,33 @@ impl Completed {
     /// An output, with its shape and type.
     #[inline]
     pub fn output_tensor(&self, output: impl TensorKey) -> Result<&Tensor> {
-        Ok(self.run().each[self.index(output)?].tensor())
+        let index = self.index(output)?;
+        Ok(self.shared(index).map_or(self.run().each[index].tensor(), |shared| shared))
+    }
+
+    #[inline]
+    fn shared(&self, index: usize) -> Option<&Arc<Tensor>> {
+        self.run().shared.iter().find(|(other, _)| *other == index).map(|(_, shared)| shared)
+    }
+
+    /// An output for [`Request::set_input`](crate::Request::set_input), such as a decoder's cache. It stays in its
+    /// device's memory, where the next request prefers to run, and can still be read here.
+    pub fn share_output(&mut self, output: impl TensorKey) -> Result<Arc<Tensor>> {
+        let index = self.index(output)?;
+        Ok(self.shared(index).cloned().unwrap_or_else(|| {
+            let run = self.0.outputs.get_or_insert_default();
+            let shared = Arc::new(std::mem::take(run.each[index].tensor_mut()));
+            run.shared.push((index, shared.clone()));
+            shared
+        }))
     }
 
     /// Moves an output out, without a copy.
     pub fn take_output(&mut self, output: impl TensorKey) -> Result<Tensor> {
         let index = self.index(output)?;
+        if self.shared(index).is_some() {
+            bail!(BadRequest, "output {output:?} has been shared, and cannot be taken too");
+        }
         let run = self.0.outputs.get_or_insert_default();
         run.taken.push(index);
         Ok(std::mem::take(run.each[index].tensor_mut()))
@@ -116,6 +138,12 @@ impl Completed {
     /// Every device that made a part of it, in the order of the list.
     pub fn devices(&self) -> impl Iterator<Item = &str> {
         self.makers().map(|candidate| candidate.label.as_str())
+    }
+
+    /// The narrowest type that it was computed in, or `None` if a device that made it does not say.
+    pub fn precision(&self) -> Option<Precision> {
+        let makers = self.run().made_by | CandidateSet::only(self.run().run.candidate);
+        makers.iter().try_fold(Precision::Fp32, |narrowest, id| Some(narrowest.max(self.model().stated_precision(id)?)))
     }
 
     /// How many rows its run had, or the largest of its runs, under batching. For a device's own hardware batches it

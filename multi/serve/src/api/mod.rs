@@ -15,6 +15,7 @@ mod queue;
 mod request;
 mod request_options;
 mod stream;
+mod tuner;
 
 pub use completed::{Completed, Failed};
 pub use input_guard::InputGuard;
@@ -27,3 +28,4 @@ pub use queue::{Place, Queue};
 pub use request::Request;
 pub use request_options::RequestOptions;
 pub use stream::{Overflow, StreamReceiver, StreamSender};
+pub use tuner::Tuner;

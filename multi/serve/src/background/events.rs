@@ -36,8 +36,15 @@ impl Events {
     #[must_use]
     pub(crate) fn announce_wrong(&self, device: &str, why: Error, is_news: bool) -> bool {
         let message = format!("{device} is left out: {why}");
-        let log = move |_: &_| if is_news { tracing::warn!("{message}") } else { tracing::info!("{message}") };
-        self.push(DeviceEvent { device: device.into(), change: Change::Quarantined(why) }, log)
+        self.push(DeviceEvent { device: device.into(), change: Change::Quarantined(why) }, move |_| {
+            say(&message, is_news)
+        })
+    }
+
+    /// The same for what only the log is told.
+    #[must_use]
+    pub(crate) fn log(&self, message: String, is_news: bool) -> bool {
+        self.in_order.push(move || say(&message, is_news))
     }
 
     fn push(&self, event: DeviceEvent, log: impl FnOnce(&DeviceEvent) + Send + 'static) -> bool {
@@ -57,6 +64,10 @@ impl Events {
             self.publish();
         }
     }
+}
+
+fn say(message: &str, is_news: bool) {
+    if is_news { tracing::warn!("{message}") } else { tracing::info!("{message}") }
 }
 
 fn log(DeviceEvent { device, change }: &DeviceEvent, is_usual: bool) {

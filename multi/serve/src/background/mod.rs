@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod events;
+mod load;
 mod outstanding;
 mod supervisor;
 mod threads;
@@ -9,6 +10,7 @@ mod timer;
 
 pub(crate) use callbacks::Callbacks;
 pub(crate) use events::{Events, Listener};
+pub(crate) use load::LoadMeter;
 pub(crate) use outstanding::{Counted, Outstanding, Work};
 pub(crate) use supervisor::Supervisor;
 pub(crate) use threads::{Job, MustNotWait, Niceness, Pool, Threads};

@@ -7,7 +7,7 @@ use super::shelf::{Buffers, Shelf};
 use crate::setup::Description;
 use crate::sync::{Completion, Permits};
 use infermux_frames::Placement;
-use infermux_runtime::{Conversion, Output, Tensor};
+use infermux_runtime::{Conversion, Domain, Output, Tensor};
 use infermux_sched::{CandidateId, Nanos};
 use infermux_types::{Error, TensorSpec};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -244,9 +244,19 @@ impl Lease {
         &self.lent().completion
     }
 
-    /// Whether any input is in a lent buffer, so that the request had better run at home.
-    pub(crate) fn is_used(&self) -> bool {
-        self.inputs().each.iter().any(|input| input.own.is_none())
+    /// A candidate of the memory domain where the request had better run: the one that most of its bytes were lent from,
+    /// or were computed in. Ordinary memory that the application brought is no reason to run on the processor.
+    pub(crate) fn best_home(&self) -> Option<CandidateId> {
+        let (inputs, model) = (&self.inputs().each, self.model());
+        let lent = inputs.iter().filter(|input| input.own.is_none()).map(|input| input.lent.bytes().len());
+        let lent = lent.reduce(|a, b| a + b).map(|bytes| (bytes, self.home));
+        let foreign = inputs.iter().filter_map(|input| input.own.as_deref()).filter(|own| !Domain::HOST.holds(own));
+        let held_by = |id: CandidateId| {
+            let held = foreign.clone().filter(|own| model.candidates[id].domain.holds(own));
+            Some((held.map(|own| own.bytes().len()).reduce(|a, b| a + b)?, id))
+        };
+        let others = foreign.clone().next().into_iter().flat_map(|_| model.listed()).filter_map(held_by);
+        others.chain(lent).max_by_key(|(bytes, _)| *bytes).map(|(_, home)| home)
     }
 
     #[inline]

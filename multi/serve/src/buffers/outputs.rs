@@ -4,6 +4,7 @@ use super::shelf::Buffers;
 use infermux_runtime::{Domain, Output, Tensor};
 use infermux_sched::{CandidateSet, Nanos, Report, RequestId, RunId};
 use infermux_types::{Error, Phases, Result};
+use std::sync::Arc;
 
 /// The application's own output buffers, by index.
 pub(crate) type OwnOutputs = Vec<(usize, Tensor)>;
@@ -37,6 +38,8 @@ pub(crate) struct Outputs {
     pub(crate) report: Option<Report>,
     /// The outputs that the application has moved out.
     pub(crate) taken: Vec<usize>,
+    /// Those that it has shared, which are here and not in `each`.
+    pub(crate) shared: Vec<(usize, Arc<Tensor>)>,
     /// Each holds its answer, unless the plugin gave its own memory.
     pub(crate) offered: OwnOutputs,
     /// Those that the device was not offered.
@@ -89,6 +92,9 @@ impl Outputs {
     /// Lets go of all but its own buffers.
     #[inline]
     pub(crate) fn reset(&mut self) {
+        while let Some((index, shared)) = self.shared.pop() {
+            Arc::into_inner(shared).into_iter().for_each(|unused| *self.each[index].tensor_mut() = unused);
+        }
         for output in &mut self.each {
             output.stays_on_device = false;
             if output.given.is_some() {

@@ -7,7 +7,7 @@ use super::requests::Queue;
 use crate::report::Change;
 use crate::workers::Worker;
 use infermux_runtime as runtime;
-use infermux_sched::{CandidateId, CandidateSet, DomainId, Event, Joining, State};
+use infermux_sched::{CandidateId, CandidateSet, DomainId, Event, Joining, Nanos, State};
 use infermux_types::{Error, TensorSpec};
 use std::sync::Arc;
 
@@ -80,6 +80,7 @@ impl Queue {
         id: CandidateId,
         model: Arc<runtime::Model>,
         workers: Vec<Arc<Worker>>,
+        took: Nanos,
     ) -> Result<(), Vec<Arc<Worker>>> {
         let mut guard = self.dispatcher.lock();
         let state = &mut *guard;
@@ -96,13 +97,15 @@ impl Queue {
             |spec: &TensorSpec| spec.dims().is_none_or(|dims| dims.first().is_some_and(|it| it.size().is_none()));
         let joining = match candidate.batch {
             places @ 2.. => Joining::Places(places),
+            _ if self.model().candidates[id].mixes_rows => Joining::Never,
             _ if interface.has_rows && model.info.signature.inputs.iter().all(takes_rows) => Joining::Rows,
             _ => Joining::Never,
         };
         candidate.notes = model.info.notes.clone();
         candidate.workers = workers;
+        candidate.skipped_for = None;
         let replaced = candidate.model.replace(model);
-        let event = Event::Ready { candidate: id, slots: candidate.slots, units: candidate.units, joining };
+        let event = Event::Ready { candidate: id, slots: candidate.slots, units: candidate.units, joining, took };
         let mut effects = Effects::default();
         // Under the lock, so that news of its first fault cannot come before this.
         if state.scheduler[self.id].state(id) == State::Compiling && self.model().primary(id) == id {

@@ -70,7 +70,7 @@ pub(super) fn handle(
             effects.extend(announce(record, candidate, Change::Readmitted));
         }
         Action::Stop { run } => runs::stop(record, run),
-        Action::Compile { .. } | Action::Release { .. } | Action::Decided { .. } => {
+        Action::Compile { .. } | Action::Release { .. } | Action::Save { .. } => {
             effects.push(races::handle(record, action))
         }
         Action::Consult { .. } | Action::LeaveOut { .. } | Action::TakeBack { .. } => {

@@ -13,6 +13,7 @@ mod requests;
 mod runs;
 mod splits;
 mod stats;
+mod tuning;
 mod verdicts;
 
 pub(crate) use candidates::Rebuilding;

@@ -1,28 +1,28 @@
-//! Carries out the scheduler's decisions about races: to compile a candidate, to release one, and to remember the winner.
+//! Carries out the scheduler's decisions about races: to compile a candidate, to release one, and to remember their progress.
 
 use super::effects::Deferred;
 use super::records::{Entry, ModelRecord, SlowJob};
 use super::requests::Queue;
 use crate::setup::Recalled;
 use infermux_runtime::{CompileArgs, Inputs as _};
-use infermux_sched::{Action, CandidateId, NEVER, RequestId};
-use infermux_types::Shape;
+use infermux_sched::{Action, CandidateId, Event, RequestId};
+use infermux_types::{Error, Shape};
 use std::time::Duration;
 
 pub(super) fn handle(record: &mut ModelRecord, action: Action) -> Deferred {
     let outlets = record.outlets.clone();
     match action {
-        Action::Compile { candidate, like } => {
+        Action::Compile { candidate, like, is_trial } => {
             if let Some(like) = like {
                 record.candidates[candidate].args.shapes = shapes_of(record, like);
             }
-            Deferred::SlowJob { outlets, job: SlowJob::Compile(candidate) }
+            Deferred::SlowJob { outlets, job: SlowJob::Compile { candidate, is_trial } }
         }
         Action::Release { candidate } => {
             let candidate = &mut record.candidates[candidate];
             Deferred::Release { model: candidate.model.take(), workers: std::mem::take(&mut candidate.workers) }
         }
-        Action::Decided { candidate } => Deferred::SlowJob { outlets, job: SlowJob::Remember(candidate) },
+        Action::Save { candidate } => Deferred::SlowJob { outlets, job: SlowJob::Remember(candidate) },
         _ => unreachable!("it is not about a race"),
     }
 }
@@ -47,21 +47,22 @@ impl Queue {
         self.dispatcher.lock().models[self.id].candidates[candidate].compile_time = Some(time);
     }
 
-    pub(crate) fn postpone_races(&self, patience: Duration) {
-        self.dispatcher.lock().scheduler[self.id].postpone_races(patience.as_nanos().try_into().unwrap_or(NEVER));
+    /// A candidate has not been compiled for its trial, and sleeps on.
+    pub(crate) fn skip(&self, candidate: CandidateId, why: Error) {
+        let mut state = self.dispatcher.lock();
+        state.models[self.id].candidates[candidate].skipped_for = Some(why);
+        self.step(state, Event::Skipped { candidate });
     }
 
-    /// The result of the race on a candidate's hardware, unless it has begun again or had no challenger.
-    pub(crate) fn result_of_race(&self, candidate: CandidateId) -> Option<Recalled> {
+    /// How far the race on a candidate's hardware has got.
+    pub(crate) fn progress_of_race(&self, candidate: CandidateId) -> Option<Recalled> {
         let model = self.model();
         let state = self.dispatcher.lock();
         let schedule = &state.scheduler[self.id];
-        let choice = schedule.choice(candidate)?;
-        let engines = model.listed().filter(|&id| model.candidates[candidate].config.competitors.has(id));
-        let showings: Vec<_> = engines.map(|id| (id, schedule.showing(id))).collect();
-        let winner = &state.models[self.id].candidates[choice.winner];
-        let (shapes, compile_time) = (winner.args.shapes.clone(), winner.compile_time);
-        let has_had_challengers = showings.iter().any(|(_, showing)| showing.rate.or(showing.difference).is_some());
-        has_had_challengers.then_some(Recalled { choice, shapes, compile_time, showings })
+        let progress = schedule.progress(candidate)?;
+        let versions = model.versions().filter(|&id| model.candidates[candidate].config.competitors.has(id));
+        let showings = versions.map(|id| (id, schedule.showing(id))).collect();
+        let winner = &state.models[self.id].candidates[progress.winner];
+        Some(Recalled { progress, shapes: winner.args.shapes.clone(), compile_time: winner.compile_time, showings })
     }
 }

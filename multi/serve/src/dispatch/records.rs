@@ -1,7 +1,7 @@
 //! What the dispatcher knows of a model beside its schedule: the buffers, slots, errors and counts.
 
 use super::splits::{PartRecord, Split};
-use crate::background::Events;
+use crate::background::{Events, LoadMeter};
 use crate::batching::{self, Measures, Variety};
 use crate::buffers::{Lease, OwnOutputs};
 use crate::report::{Histogram, Stats};
@@ -21,16 +21,17 @@ pub(crate) struct Outlets {
     pub(crate) events: Events,
     /// Raised when a device has compiled, and, while closing, when a request has ended.
     pub(crate) changed: Signal,
+    pub(crate) load: LoadMeter,
     pub(crate) start_job: Box<dyn Fn(SlowJob) + Send + Sync>,
 }
 
 /// Work that takes too long for the thread on which it was decided.
 pub(crate) enum SlowJob {
     /// A candidate that was asleep.
-    Compile(CandidateId),
+    Compile { candidate: CandidateId, is_trial: bool },
     /// New slots for one that was lost.
     Rebuild(CandidateId),
-    /// The result of the race on its hardware.
+    /// The progress of the race on its hardware.
     Remember(CandidateId),
     /// The processor's opinion on these answers.
     Consult(CheckId, Vec<Answer>),
@@ -79,6 +80,8 @@ pub(super) struct CandidateRecord {
     pub(super) args: runtime::CompileArgs,
     /// Set while the verifier leaves it out, unless that is remembered from an earlier process.
     pub(super) left_out_for: Option<Error>,
+    /// Why its latest trial did not take place.
+    pub(super) skipped_for: Option<Error>,
     pub(super) compile_time: Option<Duration>,
     pub(super) model: Option<Arc<runtime::Model>>,
     /// One for each of the scheduler's slots.
@@ -199,7 +202,7 @@ impl RequestRecord {
         sched::Request {
             allowed: *allowed,
             is_pinned: self.submission.is_pinned,
-            home: lease.is_used().then_some(lease.home),
+            home: lease.best_home(),
             deadline: deadline.map_or(NEVER, from_start),
             replaces: None,
             size,

@@ -41,7 +41,8 @@ impl Queue {
         let configs: Vec<_> = candidates.iter().map(|candidate| candidate.config).collect();
         let mut state = dispatcher.lock();
         state.scheduler.add(id, policy, options.priority.rank(), &configs);
-        recalled.iter().for_each(|race| state.scheduler[id].recall(race.choice, &race.showings));
+        state.scheduler[id].set_pace(options.pace());
+        recalled.iter().for_each(|race| state.scheduler[id].recall(race.progress, &race.showings));
         state.models.insert(id, ModelRecord::new(outlets.clone()));
         drop(state);
         Arc::new(Self { id, dispatcher, outlets, model_ids: model_ids.clone() })
@@ -194,6 +195,7 @@ impl RunListener for Queue {
         }
         let details = Details { size: outputs.scratch_size, excused: outputs.excused, report: outputs.report.take() };
         state.step(outputs.ended, self.id, Event::Finished { run, outcome, details }, Some(&mut outputs), &mut effects);
+        let (is_timing, now) = (state.scheduler[self.id].is_timing_processor(), outputs.ended);
         drop(state);
 
         effects.post_tasks();
@@ -202,6 +204,16 @@ impl RunListener for Queue {
             None => self.outlets.context.lender.put_outputs(outputs),
         }
         effects.carry_out();
+        // An engine in a child process would pass for another program.
+        let is_timing = is_timing
+            && self
+                .model()
+                .candidates
+                .iter()
+                .all(|it| !it.config.is_processor || !it.is_isolated || it.config.only_stands_by);
+        if let Some(is_busy) = self.outlets.load.follow(now, is_timing) {
+            self.dispatcher.lock().scheduler[self.id].note_load(is_busy);
+        }
     }
 }
 

@@ -62,7 +62,7 @@ impl Snapshot<'_> {
         let incumbent = self.schedule.incumbent(id);
         let winner = self.model.primary(incumbent);
         let name = &self.model.candidates[winner].label;
-        Some(match (showing.verdict?, showing.rate.zip(self.schedule.showing(winner).rate)) {
+        Some(match (showing.verdict?, showing.rate.zip(self.schedule.showing(incumbent).rate)) {
             _ if winner == id => return None,
             _ if self.schedule.state(id) == State::Serving && self.schedule.state(incumbent) != State::Serving => {
                 return None;
@@ -87,7 +87,9 @@ impl Snapshot<'_> {
             State::Asleep => model.primary(id) == id && schedule.state(schedule.incumbent(id)) == State::Paused,
             _ => false,
         };
-        works && schedule.showing(model.primary(id)).verdict != Some(Verdict::Differs)
+        works
+            && !(model.candidates[id].config.version > 0 && schedule.is_unverified(id))
+            && schedule.showing(id).verdict != Some(Verdict::Differs)
     }
 
     /// With its extras' counts, and the state of the one that serves.
@@ -108,9 +110,12 @@ impl Snapshot<'_> {
             .or_else(|| is_unverified.then(|| "it has not yet matched a trusted device".into()))
             .or_else(|| schedule.unused(id).map(explain))
             .filter(|_| works);
-        let showing = schedule.showing(engine);
-        let is_for_one_shape = schedule.choice(id).is_some_and(|it| it.winner == id && it.only_shape.is_some());
+        let showing = schedule.showing(id);
+        let is_for_one_shape = schedule.progress(id).is_some_and(|it| it.winner == id && it.only_shape.is_some());
+        let version = (model.candidates[id].config.version > 0)
+            .then(|| format!("it runs {}", model.candidates[id].describe_version()));
         let notes = [
+            version.as_deref(),
             Some(&*candidate.notes).filter(|notes| !notes.is_empty()),
             is_for_one_shape.then_some("it is compiled for the shape that the inputs have kept"),
             (model.any_graph(|graph| graph.is_random) == Some(true) && model.candidates.len() > 1)
@@ -132,6 +137,7 @@ impl Snapshot<'_> {
             },
             simulated: described.device.simulated,
             isolated: described.supervisor.is_some(),
+            precision: model.stated_precision(timed),
             workers: record.candidates[timed].slots,
             batch: record.candidates[timed].batch,
             phases: candidate.phases,

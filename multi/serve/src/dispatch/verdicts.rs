@@ -21,8 +21,14 @@ pub(super) fn handle(record: &mut ModelRecord, schedule: &sched::Model, action: 
             record.candidates[candidate].left_out_for = Some(why.clone());
             // Plain `MULTI` tries every engine of the processor, and one that does not suit the model is no news.
             let described = &model.candidates[candidate];
-            let has_served =
-                model.candidate_ids().any(|id| model.primary(id) == candidate && record.candidates[id].completed > 0);
+            let has_served = model
+                .candidate_ids()
+                .any(|id| model.version_of(id) == candidate && record.candidates[id].completed > 0);
+            // The device itself is right, and most approximations are tried only to be turned down.
+            if described.config.version > 0 {
+                let message = format!("{} is left out on {}: {why}", described.describe_version(), described.label);
+                return outlets.events.log(message, has_served).then(|| Deferred::Publish { outlets: outlets.clone() });
+            }
             let is_news =
                 described.named || !described.config.is_processor || has_served || described.config.has_tolerance;
             outlets
@@ -32,7 +38,8 @@ pub(super) fn handle(record: &mut ModelRecord, schedule: &sched::Model, action: 
         }
         Action::TakeBack { candidate } => {
             record.candidates[candidate].left_out_for = None;
-            announce(record, candidate, Change::Readmitted)
+            (outlets.model().primary(candidate) == candidate)
+                .then(|| announce(record, candidate, Change::Readmitted))?
         }
         _ => unreachable!("it is not the verifier's"),
     }

@@ -6,7 +6,7 @@ use crate::report::Change;
 use crate::setup::{self, Candidate};
 use crate::workers::Worker;
 use infermux_runtime::{self as runtime, CompileArgs, Model, lock};
-use infermux_sched::{CandidateId, CandidateSet, State};
+use infermux_sched::{CandidateId, CandidateSet, Nanos, State};
 use infermux_types::{Error, ErrorKind, Result, Signature, bail};
 use std::path::Path;
 use std::sync::Arc;
@@ -18,6 +18,16 @@ const PATIENCE: Duration = Duration::from_millis(100);
 /// Another device of its fault domain may take the child down in the middle of a compile.
 const TRIES_IN_A_CHILD: usize = 3;
 
+/// When a candidate is compiled.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Occasion {
+    AtStart,
+    /// Its files may be gone by now.
+    Late,
+    /// No request needs it, so it may be skipped.
+    Trial,
+}
+
 impl LoadedModel {
     /// Compiles on every device in parallel, and returns when the model can serve.
     pub(crate) fn compile(self: &Arc<Self>) -> Result<()> {
@@ -25,17 +35,23 @@ impl LoadedModel {
         if model.options.strict && !model.absent.is_empty() {
             return Err(join_errors(self.absences().collect()));
         }
-        model
-            .candidate_ids()
-            .filter(|&id| !model.candidates[id].config.starts_asleep)
-            .for_each(|id| self.start_compiling(id, model.options.holds_files));
+        model.candidate_ids().filter(|&id| !model.candidates[id].config.starts_asleep).for_each(|id| {
+            self.start_compiling(id, if model.options.holds_files { Occasion::Late } else { Occasion::AtStart })
+        });
         // Which file names the tensors must not depend on a race, and files that differ must be refused here.
-        let one_file = model.candidates.iter().all(|candidate| candidate.args.path == model.candidates[0].args.path);
+        let one_file = model.listed().all(|id| model.candidates[id].args.path == model.candidates[0].args.path);
         let mut wait_for_all = model.options.strict || !one_file;
         let mut compiled = self.await_signatures(false);
         if compiled.iter().any(|(_, first)| model.stated.signature_like(first).is_none()) {
             wait_for_all |= setup::may_differ(&model.candidates[..model.listed().count()]);
         }
+        // A remembered winner's file must not name the tensors, if it is not the model's own.
+        let is_of_other_file = |(id, first): &(CandidateId, Signature)| {
+            !model.candidates[*id].has_common_file
+                && model.primary(*id) != *id
+                && model.stated.signature_like(first).is_none()
+        };
+        wait_for_all |= compiled.iter().any(is_of_other_file);
         if wait_for_all {
             self.queue.compile_all();
             compiled = self.await_signatures(true);
@@ -48,10 +64,9 @@ impl LoadedModel {
         Ok(())
     }
 
-    /// `is_late` is for one whose files may be gone by now, such as a standby.
-    pub(super) fn start_compiling(self: &Arc<Self>, id: CandidateId, is_late: bool) {
+    pub(super) fn start_compiling(self: &Arc<Self>, id: CandidateId, occasion: Occasion) {
         let [this, failing] = [self.clone(), self.clone()];
-        self.spawn_for(id, "compile", move || this.join(id, is_late), move |error| failing.give_up(id, error));
+        self.spawn_for(id, "compile", move || this.join(id, occasion), move |error| failing.give_up(id, error));
     }
 
     /// There are none if no candidate has compiled.
@@ -117,17 +132,22 @@ impl LoadedModel {
         }
     }
 
-    fn join(&self, id: CandidateId, is_late: bool) {
+    fn join(&self, id: CandidateId, occasion: Occasion) {
         self.tell(id, Change::Compiling { step: "compiling".into(), done: 0.0 });
-        let Candidate { args, files, .. } = &self.described().candidates[id];
+        let (Candidate { args, config, .. }, began) = (&self.described().candidates[id], Instant::now());
         let compile = |path: &Path| self.compile_candidate(id, path);
         let attempt = || {
-            let model = if is_late { files.as_at_first(compile) } else { compile(args.path.as_ref()) }?;
+            if occasion == Occasion::Trial {
+                self.check_room(id)?;
+            }
+            let is_in_place = occasion == Occasion::AtStart && config.version == 0;
+            let model =
+                if is_in_place { compile(args.path.as_ref()) } else { self.files_of(id)?.as_at_first(compile) }?;
             if self.described().interface.get().is_none() {
                 lock(&self.signatures).push((id, model.info.signature.clone()));
                 self.queue.outlets.changed.raise();
             }
-            self.activate(id, model)
+            self.activate(id, model, began.elapsed())
         };
         let mut joined = attempt();
         for _ in 1..if self.described().candidates[id].is_isolated { TRIES_IN_A_CHILD } else { 1 } {
@@ -135,7 +155,16 @@ impl LoadedModel {
                 joined = attempt();
             }
         }
-        joined.unwrap_or_else(|error| self.give_up(id, error));
+        match joined {
+            Err(why)
+                if occasion == Occasion::Trial && matches!(why.kind(), ErrorKind::Exhausted | ErrorKind::Transient) =>
+            {
+                tracing::info!("the trial of {} is skipped: {why}", self.described().candidates[id].label);
+                self.queue.skip(id, why);
+                self.queue.outlets.changed.raise();
+            }
+            joined => joined.unwrap_or_else(|error| self.give_up(id, error)),
+        }
     }
 
     fn give_up(&self, id: CandidateId, error: Error) {
@@ -170,7 +199,7 @@ impl LoadedModel {
     }
 
     /// Makes the slots, and tells the dispatcher.
-    pub(super) fn activate(&self, id: CandidateId, model: Arc<Model>) -> Result<()> {
+    pub(super) fn activate(&self, id: CandidateId, model: Arc<Model>, took: Duration) -> Result<()> {
         let described = self.described();
         let Some(interface) = described.interface.wait() else { bail!(Cancelled, "compiling was cancelled") };
         let wiring = setup::wire(
@@ -186,7 +215,7 @@ impl LoadedModel {
         let slots = self.queue.places_apart_from(id) + workers.len() * model.info.batch;
         let usual_limit = Lender::default_limit(interface.required_inputs(), slots);
         self.lender.permits.raise_limit(described.options.max_requests.unwrap_or(usual_limit));
-        if let Err(unwanted) = self.queue.activate(id, model, workers) {
+        if let Err(unwanted) = self.queue.activate(id, model, workers, took.as_nanos() as Nanos) {
             unwanted.iter().for_each(Worker::retire);
             bail!(Cancelled, "the model has been shut down");
         }

@@ -11,12 +11,16 @@ use std::sync::Arc;
 /// `None` if no device has compiled.
 pub(super) fn choose(model: &Description, compiled: &[(CandidateId, Signature)]) -> Result<Option<Interface>> {
     let Description { candidates, absent, options, stated, .. } = model;
-    let reference = compiled.iter().min_by_key(|(id, _)| (!candidates[*id].has_common_file, *id));
+    let reference = compiled
+        .iter()
+        .min_by_key(|(id, _)| (!candidates[*id].has_common_file, candidates[*id].config.version > 0, *id));
     let Some((id, signature)) = reference else { return Ok(None) };
-    let candidate = &candidates[*id];
+    let candidate = &candidates[model.primary(*id)];
     let name = candidate.file_name().into_owned();
     // A device that is alone has no other to agree with.
-    let agreed = stated.signature_like(signature).filter(|_| candidate.has_common_file && model.listed().count() > 1);
+    let agreed = stated
+        .signature_like(signature)
+        .filter(|_| candidate.has_common_file && (model.listed().count() > 1 || model.has_approximations()));
     let signature = agreed.cloned().unwrap_or_else(|| stated.required(signature));
     let mut signature = if options.dequantize { setup::dequantized(&signature) } else { signature };
     let shapes = options.shapes.of_each(&signature.inputs, &name)?;

@@ -7,6 +7,7 @@ mod consulting;
 mod interface;
 mod jobs;
 mod rebuild;
+mod trials;
 
 use crate::background::{Callbacks, Niceness, Threads, Work};
 use crate::buffers::Lender;

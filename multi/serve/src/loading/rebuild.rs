@@ -6,6 +6,7 @@ use crate::dispatch::Rebuilding;
 use infermux_sched::CandidateId;
 use infermux_types::{Result, error};
 use std::sync::Arc;
+use std::time::Duration;
 
 impl LoadedModel {
     pub(super) fn start_rebuild(self: Arc<Self>, id: CandidateId) {
@@ -26,17 +27,18 @@ impl LoadedModel {
             return Err(last_error.unwrap_or_else(|| error!(Lost, "its runs do not return")));
         }
         // New slots may be all that it takes, and compiling can take minutes, so the two are tried in turn.
-        if old_model.filter(|_| count % 2 == 1).is_some_and(|model| self.activate(id, model).is_ok()) {
+        if old_model.filter(|_| count % 2 == 1).is_some_and(|model| self.activate(id, model, Duration::ZERO).is_ok()) {
             return Ok(());
         }
-        if self.described().options.holds_files {
-            return self.activate(id, candidate.files.as_at_first(|path| self.compile_candidate(id, path))?);
+        if self.described().options.holds_files || candidate.config.version > 0 {
+            let model = self.files_of(id)?.as_at_first(|path| self.compile_candidate(id, path))?;
+            return self.activate(id, model, Duration::ZERO);
         }
         candidate.files.check_unchanged().inspect_err(|why| {
             if self.queue.keep_out(id) {
                 tracing::warn!("{} stays out of service: {why}", candidate.label);
             }
         })?;
-        self.activate(id, self.compile_candidate(id, candidate.args.path.as_ref())?)
+        self.activate(id, self.compile_candidate(id, candidate.args.path.as_ref())?, Duration::ZERO)
     }
 }

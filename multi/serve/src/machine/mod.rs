@@ -2,7 +2,7 @@
 
 mod inventory;
 
-use crate::background::{Events, Niceness, Supervisor, Threads};
+use crate::background::{Events, LoadMeter, Niceness, Supervisor, Threads};
 use crate::buffers::Lender;
 use crate::dispatch::{ModelIds, Outlets, Queue, SlowJob};
 use crate::report::{CoreStats, Stats};
@@ -73,8 +73,13 @@ impl Machine {
         let (dispatcher, pools) = placed.inspect_err(|_| drop(guard.take_if(|in_use| in_use.open.is_empty())))?;
         let events = Events::new(&threads, options.listener.clone());
         let lender = Lender::new(Description::new(lineup, options, threads.timer.clock), &pools);
-        let outlets =
-            Outlets { context: WorkerContext::new(lender, threads), events, changed: Signal::default(), start_job };
+        let outlets = Outlets {
+            context: WorkerContext::new(lender, threads),
+            events,
+            changed: Signal::default(),
+            load: LoadMeter::default(),
+            start_job,
+        };
         let in_use = guard.as_mut().expect("it was started above");
         let queue = Queue::new(&in_use.model_ids, dispatcher, outlets);
         in_use.open.push(Open { queue: queue.clone(), name: None });

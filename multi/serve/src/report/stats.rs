@@ -1,5 +1,5 @@
 use super::histogram::Buckets;
-use infermux_types::{Error, ErrorKind, Phases};
+use infermux_types::{Error, ErrorKind, Phases, Precision};
 use std::fmt;
 use std::time::Duration;
 
@@ -67,6 +67,8 @@ pub struct DeviceStats {
     pub simulated: bool,
     /// Whether it runs in a child process.
     pub isolated: bool,
+    /// The narrowest type that it computes in, if it has compiled the model and says.
+    pub precision: Option<Precision>,
     /// How many runs it takes at once.
     pub workers: usize,
     /// How many requests one run can hold.

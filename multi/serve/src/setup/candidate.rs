@@ -2,13 +2,15 @@
 
 use super::adapting::Layout;
 use super::files::{Files, check_file};
+use super::formats::Method;
 use super::graph::GraphTraits;
 use super::options::CompileOptions;
 use super::settings::Settings;
+use super::version::Version;
 use crate::background::{Supervisor, Work};
 use infermux_runtime::{CompileArgs, Device, Domain};
 use infermux_sched::{CandidateConfig, CandidateId, NEVER, Nanos, SECOND};
-use infermux_types::{Result, Shape, bail, text};
+use infermux_types::{DeviceKind, Result, Shape, bail, text};
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -42,6 +44,9 @@ pub(crate) struct Candidate {
     pub(crate) label: String,
     /// For an extra, which a race may try: the candidate of the list that has the same device, and the user's settings.
     pub(crate) primary: Option<CandidateId>,
+    pub(crate) version: Version,
+    /// Whether its own file makes the rows of a batch depend on one another, though the model's does not.
+    pub(crate) mixes_rows: bool,
     /// Whether the user named it, and so must be told if it cannot be used.
     pub(crate) named: bool,
     /// Whether the user named it only as `CPU`, which any engine of the processor satisfies.
@@ -59,7 +64,7 @@ pub(crate) struct Candidate {
     pub(crate) domain: Domain,
     /// Whether the watchdog covers it. If so, it gets neither the caller's thread nor the caller's output buffers.
     pub(crate) watched: bool,
-    hang_after_if_watched: Option<Nanos>,
+    pub(super) hang_after_if_watched: Option<Nanos>,
     pub(crate) config: CandidateConfig,
 }
 
@@ -68,7 +73,21 @@ impl Candidate {
         text::file_name(self.args.path.as_ref())
     }
 
-    /// The same with other settings. `id` is its own, and `workers` is `None` for the usual number.
+    /// Its file's name, and what is done to that.
+    pub(crate) fn describe_version(&self) -> String {
+        let how = match &self.version {
+            Version::Own | Version::Alternative(_) => return self.file_name().into(),
+            Version::Narrowed(precision) => format!("in {precision}"),
+            Version::Converted(converted) => match converted.method {
+                Method::Fp16 => "converted to fp16".into(),
+                Method::Int8Dynamic => "quantised dynamically".into(),
+                Method::Int8Static => "quantised with calibration".into(),
+            },
+        };
+        format!("{} {how}", self.file_name())
+    }
+
+    /// The same with other settings. `id` is its device's in the list, and `workers` is `None` for the usual number.
     pub(super) fn extra(&self, id: CandidateId, workers: Option<usize>, is_for_one_shape: bool) -> Self {
         Self {
             primary: Some(id),
@@ -137,12 +156,14 @@ pub(super) fn candidate(
         timeout: (timeout != NEVER).then(|| std::time::Duration::from_nanos(timeout)),
     };
     check_file(path)?;
-    let files = [path].into_iter().chain(weight_files.iter().map(PathBuf::as_path));
-    let files = Arc::new(Files::new(files.map(|file| absolute(file).into())));
+    let files = Arc::new(Files::new(path, weight_files));
+    let is_processor = device.hardware_name() == PROCESSOR;
     let watched = device.can_hang || [settings.hang_after, settings.timeout].iter().flatten().any(|&it| it != NEVER);
     Ok(Candidate {
         label: device.name.to_string(),
         primary: None,
+        version: Version::Own,
+        mixes_rows: false,
         named: choice.naming == Naming::Named,
         is_named_as_processor: choice.naming == Naming::AsProcessor,
         has_common_file,
@@ -157,7 +178,9 @@ pub(super) fn candidate(
         watched,
         hang_after_if_watched: settings.hang_after,
         config: CandidateConfig {
-            is_processor: device.hardware_name() == PROCESSOR,
+            is_processor,
+            // An accelerator's software, such as Vulkan on lavapipe, cannot win.
+            only_stands_by: is_processor && device.hardware.kind.is_some_and(|kind| kind != DeviceKind::Cpu),
             can_hang: device.can_hang,
             hang_after: if watched { settings.hang_after } else { Some(NEVER) },
             timeout: if watched { timeout } else { NEVER },

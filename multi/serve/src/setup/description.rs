@@ -1,10 +1,11 @@
 //! What is settled about a model once it has compiled, so that any thread may read it without the dispatcher's lock.
 
 use super::candidate::Candidate;
+use super::formats::Formats;
 use super::graph::{self, GraphTraits};
 use super::lineup::Lineup;
 use super::options::CompileOptions;
-use super::remembered::Recalled;
+use super::remembered::{Recalled, Records};
 use super::stated::Stated;
 use crate::background::Clock;
 use crate::difference;
@@ -18,6 +19,9 @@ pub(crate) struct Description {
     /// Those of the list, and then the extras, which the application knows only by their devices.
     pub(crate) candidates: Vec<Candidate>,
     pub(crate) recalled: Vec<Recalled>,
+    /// For each race that can be remembered.
+    pub(crate) records: Vec<Records>,
+    pub(crate) formats: Formats,
     /// Devices that were named but are not here, and why.
     pub(crate) absent: Vec<(DeviceName, Error)>,
     pub(crate) options: CompileOptions,
@@ -63,7 +67,7 @@ impl Description {
     }
 
     pub(crate) fn new(
-        Lineup { candidates, absent, stated, recalled }: Lineup,
+        Lineup { candidates, absent, stated, recalled, records, formats }: Lineup,
         options: CompileOptions,
         clock: Clock,
     ) -> Self {
@@ -72,6 +76,8 @@ impl Description {
             precisions: candidates.iter().map(|_| Mutex::default()).collect(),
             candidates,
             recalled,
+            records,
+            formats,
             absent,
             options,
             stated,
@@ -96,6 +102,11 @@ impl Description {
         *lock(&self.precisions[candidate]) = precision;
     }
 
+    /// `None` if its plugin does not say, or it has never compiled.
+    pub(crate) fn stated_precision(&self, candidate: CandidateId) -> Option<Precision> {
+        *lock(&self.precisions[candidate])
+    }
+
     /// What the limits on a candidate's answers must allow for.
     pub(crate) fn precision_of(&self, candidate: CandidateId) -> difference::Precision {
         let Candidate { device, args, graph, .. } = &self.candidates[candidate];
@@ -103,7 +114,7 @@ impl Description {
         let is_half = inputs.iter().chain(outputs).any(|spec| matches!(spec.dtype(), DType::F16 | DType::BF16));
         let of_tensors = if is_half { Precision::Fp16 } else { Precision::Fp32 };
         let of_file = graph.map_or(of_tensors, |graph| graph.precision.max(of_tensors));
-        graph::precision(device, &args.settings, *lock(&self.precisions[candidate]), of_file)
+        graph::precision(device, &args.settings, self.stated_precision(candidate), of_file)
     }
 
     pub(crate) fn candidate_ids(&self) -> impl Iterator<Item = CandidateId> + Clone + use<> {
@@ -118,6 +129,21 @@ impl Description {
     /// The candidate of the list that has this one's device.
     pub(crate) fn primary(&self, candidate: CandidateId) -> CandidateId {
         self.candidates[candidate].primary.unwrap_or(candidate)
+    }
+
+    /// The first candidate that has this one's device, file and precision.
+    pub(crate) fn version_of(&self, candidate: CandidateId) -> CandidateId {
+        let key = |id: CandidateId| (self.primary(id), self.candidates[id].config.version);
+        self.candidate_ids().find(|&id| key(id) == key(candidate)).unwrap_or(candidate)
+    }
+
+    /// Each of those.
+    pub(crate) fn versions(&self) -> impl Iterator<Item = CandidateId> {
+        self.candidate_ids().filter(|&id| self.version_of(id) == id)
+    }
+
+    pub(crate) fn has_approximations(&self) -> bool {
+        self.candidates.iter().any(|candidate| candidate.config.version > 0)
     }
 
     pub(crate) fn labels(&self, candidates: CandidateSet) -> String {

@@ -12,6 +12,10 @@ use tempfile::TempDir;
 /// Each takes a file descriptor for as long as the model is open.
 const MOST_HELD: usize = 16;
 
+/// Of a file, a fingerprint takes about so many pieces.
+const PIECES: u64 = 64;
+const PIECE_BYTES: usize = 1024;
+
 type Version = (u64, Option<SystemTime>);
 
 fn version(file: &Metadata) -> Version {
@@ -35,6 +39,11 @@ pub(super) fn check_file(path: &Path) -> Result<Version> {
     Ok(version(&file))
 }
 
+/// A temporary folder that other users cannot read.
+pub(crate) fn private_folder() -> io::Result<TempDir> {
+    tempfile::Builder::new().prefix("infermux-").permissions(Permissions::from_mode(0o700)).tempdir()
+}
+
 /// A model's files, as they were when it was read.
 pub(crate) struct Files {
     /// The model's own comes first, and then those of its weights.
@@ -54,13 +63,24 @@ fn read_through(file: &File, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> i
 }
 
 impl Files {
-    /// The paths are absolute.
-    pub(super) fn new(paths: impl Iterator<Item = PathBuf>) -> Self {
-        Self { each: paths.map(|path| (path.clone(), check_file(&path).ok())).collect(), held: OnceLock::new() }
+    pub(crate) fn new(model: &Path, weights: &[PathBuf]) -> Self {
+        // The process may change its folder before they are read again.
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
+        let paths = [model].into_iter().chain(weights.iter().map(PathBuf::as_path));
+        Self { each: paths.map(|path| (absolute(path), check_file(path).ok())).collect(), held: OnceLock::new() }
+    }
+
+    /// The model's own.
+    pub(super) fn path(&self) -> &Path {
+        &self.each[0].0
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.each.iter().filter_map(|(_, version)| Some(version.as_ref()?.0)).sum()
     }
 
     /// Keeps them open, so that they can be read though they are deleted or replaced. Returns whether it could.
-    pub(super) fn hold(&self) -> bool {
+    pub(crate) fn hold(&self) -> bool {
         let open = || self.each.iter().map(|(path, _)| File::open(path).ok()).collect::<Option<Vec<_>>>();
         !self.held.get_or_init(|| (self.each.len() <= MOST_HELD).then(open).flatten().unwrap_or_default()).is_empty()
     }
@@ -96,13 +116,34 @@ impl Files {
 
     pub(super) fn hash(&self) -> io::Result<u128> {
         let mut hash = xxhash_rust::xxh3::Xxh3::new();
-        self.read_held(|_, file| read_through(file, |piece| io::Write::write_all(&mut hash, piece)))?;
+        self.write_to(&mut hash).map(|()| hash.digest128())
+    }
+
+    /// A hash of their lengths and of pieces from all over them. It is quick, and tells most models apart.
+    pub(super) fn fingerprint(&self) -> io::Result<u128> {
+        let (mut hash, mut piece) = (xxhash_rust::xxh3::Xxh3::new(), [0; PIECE_BYTES]);
+        self.read_held(|_, file| {
+            let length = file.metadata()?.len();
+            hash.update(&length.to_le_bytes());
+            let mut offsets = (0..length).step_by(PIECE_BYTES.max((length / PIECES) as usize));
+            offsets.try_for_each(|offset| file.read_at(&mut piece, offset).map(|count| hash.update(&piece[..count])))
+        })?;
         Ok(hash.digest128())
     }
 
+    /// Their bytes, one file after another.
+    pub(super) fn write_to(&self, to: &mut impl io::Write) -> io::Result<()> {
+        self.read_held(|_, file| read_through(file, |piece| to.write_all(piece)))
+    }
+
+    /// The permissions that all of them have.
+    pub(super) fn mode(&self) -> io::Result<u32> {
+        let mut mode = u32::MAX;
+        self.read_held(|_, file| file.metadata().map(|file| mode &= file.mode())).map(|()| mode)
+    }
+
     fn copy(&self) -> io::Result<(TempDir, PathBuf)> {
-        let folder =
-            tempfile::Builder::new().prefix("infermux-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+        let folder = private_folder()?;
         self.copy_to(folder.path()).map(|model| (folder, model))
     }
 
@@ -152,7 +193,7 @@ mod tests {
     fn other_users_cannot_read_a_copy() {
         let model = tempfile::NamedTempFile::new().unwrap();
         fs::write(&model, "weights").unwrap();
-        let files = Files::new([model.path().to_owned()].into_iter());
+        let files = Files::new(model.path(), &[]);
         assert!(files.hold());
         let (folder, _) = files.copy().unwrap();
         assert_eq!(folder.path().metadata().unwrap().mode() & 0o777, 0o700);

@@ -13,6 +13,10 @@ pub struct GraphTraits {
     pub is_random: bool,
     /// It loops for as long as its inputs say, so a run may never end.
     pub has_loops: bool,
+    /// It has convolutions, which INT8 speeds up if it is calibrated.
+    pub has_convolutions: bool,
+    /// Much of its work may be products of matrices, which INT8 speeds up with no calibration.
+    pub has_products: bool,
     /// The narrowest type that the file itself has it compute in.
     pub precision: Precision,
 }

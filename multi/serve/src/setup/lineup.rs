@@ -2,16 +2,18 @@
 
 use super::candidate::{Candidate, Choice, Naming, PROCESSOR, candidate};
 use super::files::check_file;
+use super::formats::Formats;
 use super::list::{DeviceList, Item};
 use super::options::{CompileOptions, ModelFiles};
-use super::remembered::Recalled;
+use super::remembered::{Recalled, Records};
 use super::settings::Settings;
 use super::stated::Stated;
+use super::version::Approximations;
 use infermux_runtime::{Device, Registry};
 use infermux_sched::MAX_CANDIDATES;
 use infermux_types::{DeviceKind, DeviceName, Error, Result, bail, error};
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 /// For an engine that is built for a range of batches. Beyond this, a row seldom gets cheaper, and memory grows.
@@ -24,6 +26,8 @@ pub(crate) struct Lineup {
     pub(crate) absent: Vec<(DeviceName, Error)>,
     pub(crate) stated: Stated,
     pub(crate) recalled: Vec<Recalled>,
+    pub(crate) records: Vec<Records>,
+    pub(crate) formats: Formats,
 }
 
 /// Gives a device's model file.
@@ -60,8 +64,9 @@ impl Lineup {
         files: &ModelFiles,
         devices: &str,
         options: &CompileOptions,
-        read: fn(&Path, bool) -> Stated,
+        formats: Formats,
     ) -> Result<Self> {
+        let read = formats.read;
         let list = DeviceList::parse(devices)?;
         list.items.iter().try_for_each(|item| registry.check_known(&item.name.family))?;
         let own_files = Addressed::parse(registry, files.by_device.iter().map(|(device, path)| (device, path)))?;
@@ -79,7 +84,8 @@ impl Lineup {
         let file_of = |device: &Device| own_files.of(device).last().map(|(_, path)| *path).or(files.common.as_ref());
 
         let stated = files.common.as_deref().map(|path| read(path, options.batching)).unwrap_or_default();
-        let mut lineup = Self { candidates: Vec::new(), absent: Vec::new(), stated, recalled: Vec::new() };
+        let (candidates, absent, recalled, records) = Default::default();
+        let mut lineup = Self { candidates, absent, stated, recalled, records, formats };
         let is_plain = list.items.iter().all(|item| item.excluded);
         let mut chosen = match is_plain {
             true => every_able_device(registry, &list, options, &file_of),
@@ -153,6 +159,8 @@ impl Lineup {
             let mut candidate = candidate(choice, path, &weight_files, is_common, own, options)?;
             candidate.has_own_settings = has_own_settings;
             candidate.graph = graph;
+            candidate.config.only_stands_by |=
+                !candidate.named && registry.is_last_resort(&candidate.device.name.family);
             if let Some(mate) = lineup.candidates.iter().find(|mate| mate.args.path == candidate.args.path) {
                 candidate.files = mate.files.clone();
             }
@@ -171,7 +179,7 @@ impl Lineup {
                 tracing::warn!("{name} was given a setting or a file, but {} does not use it", devices.trim());
             }
         }
-        lineup.arrange_races(options, is_plain);
+        lineup.arrange_races(options, is_plain, Approximations::new(options, formats)?);
         Ok(lineup)
     }
 
@@ -219,12 +227,9 @@ fn every_able_device(registry: &Registry, list: &DeviceList, options: &CompileOp
 
 /// Those that take their file's format. A file whose extension says nothing is offered to every device that takes files.
 fn able_to_read(devices: &[Arc<Device>], file_of: FileOf) -> Vec<Arc<Device>> {
-    let takes = |device: &Device, path: &Path| {
-        device.formats.iter().any(|format| path.extension().is_some_and(|e| e.eq_ignore_ascii_case(format)))
-    };
     let is_able = |device: &&Arc<Device>| {
         file_of(device).is_some_and(|path| {
-            takes(device, path) || !device.formats.is_empty() && !devices.iter().any(|other| takes(other, path))
+            device.takes(path) || !device.formats.is_empty() && !devices.iter().any(|other| other.takes(path))
         })
     };
     devices.iter().filter(is_able).cloned().collect()

@@ -3,9 +3,10 @@
 use super::candidate::Candidate;
 use super::lineup::Lineup;
 use super::options::{CompileOptions, Policy};
-use super::remembered::{self, Recalled, Record};
+use super::remembered::{Recalled, Records};
+use super::version::Approximations;
 use infermux_sched::{CandidateId, CandidateSet, MAX_CANDIDATES};
-use infermux_types::{DeviceKind, Hint};
+use infermux_types::Hint;
 use std::num::NonZero;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ const QUICK_COMPILE: Duration = Duration::from_millis(250);
 
 impl Lineup {
     /// `is_plain` is for a `MULTI` that names no device, and so leaves the settings of a lone engine to us too.
-    pub(super) fn arrange_races(&mut self, options: &CompileOptions, is_plain: bool) {
+    pub(super) fn arrange_races(&mut self, options: &CompileOptions, is_plain: bool, mut others: Approximations) {
         let is_random = self.candidates.iter().any(|candidate| candidate.graph.is_some_and(|graph| graph.is_random));
         for candidate in &mut self.candidates {
             candidate.config.has_tolerance = options.tolerance.is_some();
@@ -22,87 +23,143 @@ impl Lineup {
             candidate.config.is_compared =
                 !candidate.device.timing_only && !is_random && options.tolerance != Some(f64::INFINITY);
         }
+        let can_approximate = !is_random || options.tolerance == Some(f64::INFINITY);
+        if others.are_wanted() && !can_approximate {
+            tracing::warn!("the model draws random numbers, so no lower precision or other file can be verified");
+        }
         let listed: CandidateSet = CandidateId::first(self.candidates.len()).collect();
-        for first in listed.iter().filter(|_| options.policy == Policy::Adaptive) {
+        for first in listed.iter() {
             let device = |id: CandidateId| &self.candidates[id].device;
             let engines = listed.filter(|id| device(id).hardware_name() == device(first).hardware_name());
             // Two devices of one family are parts of the hardware, and do add up.
             let is_twice = |id| engines.filter(|it| device(it).name.family == device(id).name.family).len() > 1;
-            if engines.first() == Some(first) && !engines.iter().any(is_twice) && (engines.len() > 1 || is_plain) {
-                self.arrange_race(engines, options);
+            let is_ours = options.policy == Policy::Adaptive && !engines.iter().any(is_twice);
+            let engines = if is_ours { engines } else { CandidateSet::only(first) };
+            if engines.first() != Some(first) {
+                continue;
+            }
+            let first_extra = self.candidates.len();
+            if others.are_wanted() && can_approximate {
+                self.add_approximations(engines, &mut others);
+            }
+            if self.candidates.len() > first_extra || is_ours && (engines.len() > 1 || is_plain) {
+                self.arrange_race(engines, first_extra, options, is_ours.then_some(engines == listed));
+            }
+        }
+        if can_approximate {
+            others.warn_of_unused();
+        }
+    }
+
+    fn add_approximations(&mut self, engines: CandidateSet, others: &mut Approximations) {
+        for id in engines.iter() {
+            let own = &self.candidates[id];
+            let competes = !own.config.only_stands_by || engines.first() == Some(id);
+            if competes && !own.device.timing_only && own.files.hold() {
+                let room = MAX_CANDIDATES - self.candidates.len();
+                self.candidates.extend(others.of(id, own).into_iter().take(room));
             }
         }
     }
 
-    fn arrange_race(&mut self, engines: CandidateSet, options: &CompileOptions) {
-        let are_held = engines.iter().all(|id| self.candidates[id].files.hold());
-        let record = are_held.then(|| remembered::find(&self.candidates, engines, options)).flatten();
-        let first_extra = self.candidates.len();
-        for id in engines.iter() {
+    /// The candidates from `first_extra` on are its approximations. `has_all_devices` is `None` unless settings race too.
+    fn arrange_race(
+        &mut self,
+        engines: CandidateSet,
+        first_extra: usize,
+        options: &CompileOptions,
+        has_all_devices: Option<bool>,
+    ) {
+        let with_extras = |count: usize| engines | (first_extra..count).map(CandidateId::new).collect();
+        let primaries = with_extras(self.candidates.len());
+        let are_held = primaries.iter().all(|id| self.candidates[id].files.hold());
+        let records = are_held.then(|| Records::new(&self.candidates, primaries, options)).flatten();
+        for id in primaries.iter() {
             let Candidate { config, device, args, .. } = &mut self.candidates[id];
-            config.is_emulated = config.is_processor && device.hardware.kind.is_some_and(|it| it != DeviceKind::Cpu);
+            config.only_stands_by &= engines.first() != Some(id) && engines.has(id);
             config.may_sleep = are_held;
             config.shares_threads = device.capabilities(&args.settings).shares_threads;
-            if are_held {
-                self.add_extras(id, options, record.as_ref());
-            }
+            has_all_devices.filter(|_| are_held).inspect(|&is_alone| self.add_settings(id, options, is_alone));
         }
-        let competitors = engines | (first_extra..self.candidates.len()).map(CandidateId::new).collect();
+        let competitors = with_extras(self.candidates.len());
         if competitors.len() == 1 {
             return;
         }
         competitors.iter().for_each(|id| self.candidates[id].config.competitors = competitors);
-        let recalled = record.and_then(|record| record.recall(&self.candidates, competitors));
-        let recalled = recalled.filter(|Recalled { choice, compile_time, .. }| {
-            let is_quick = compile_time.is_some_and(|time| time <= QUICK_COMPILE);
-            !options.is_drop_in || is_quick || engines.first() == Some(choice.winner)
-        });
+        let mut recalled = records.as_ref().and_then(|records| records.recall(&self.candidates));
+        if let Some(recalled) = recalled.as_mut().filter(|_| options.is_drop_in && options.tune) {
+            self.keep_start_quick(recalled);
+        }
         // Otherwise each must compile before the model is known to be sound.
-        let one_file = self.candidates.iter().all(|candidate| candidate.args.path == self.candidates[0].args.path);
-        let may_wait = are_held && one_file && !options.strict && options.binds.is_empty();
+        let may_wait = are_held && self.has_one_file() && !options.strict && options.binds.is_empty();
         for (place, id) in engines.iter().enumerate().filter(|_| may_wait) {
             let candidate = &mut self.candidates[id];
             // Compiling elsewhere may take minutes, and a bad setting must be refused at once.
             let can_wait = place > 0 && candidate.config.is_processor && !candidate.has_own_settings;
-            candidate.config.starts_asleep = can_wait || recalled.is_some();
+            let has_lost = recalled.as_ref().is_some_and(|it| it.progress.is_decided || place == 0);
+            candidate.config.starts_asleep = can_wait || has_lost;
         }
-        if let Some(Recalled { choice, shapes, .. }) = &recalled {
-            let winner = &mut self.candidates[choice.winner];
+        if let Some(Recalled { progress, shapes, .. }) = &recalled {
+            let winner = &mut self.candidates[progress.winner];
             winner.config.starts_asleep = false;
             winner.args.shapes = shapes.clone();
         }
         self.recalled.extend(recalled);
+        self.records.extend(records);
+    }
+
+    fn has_one_file(&self) -> bool {
+        self.candidates.iter().filter(|it| it.primary.is_none()).all(|it| it.args.path == self.candidates[0].args.path)
+    }
+
+    /// Starts on the first engine, and leaves a winner that is slow to compile to be tried again within the budget.
+    fn keep_start_quick(&self, Recalled { progress, shapes, compile_time, .. }: &mut Recalled) {
+        let config = self.candidates[progress.winner].config;
+        let is_slow = compile_time.is_none_or(|time| time > QUICK_COMPILE) && config.version == 0;
+        if let Some(first) = config.competitors.first().filter(|&first| is_slow && first != progress.winner) {
+            progress.tried.set(progress.winner, false);
+            (progress.winner, progress.only_shape, progress.is_decided) = (first, None, false);
+            *shapes = self.candidates[first].args.shapes.clone();
+        }
     }
 
     /// Adds a candidate for each setting that the device says is worth trying, and that the user has left open.
-    fn add_extras(&mut self, id: CandidateId, options: &CompileOptions, record: Option<&Record>) {
+    /// The processor `is_alone` if the model has no other hardware.
+    fn add_settings(&mut self, id: CandidateId, options: &CompileOptions, is_alone: bool) {
         let inputs = self.stated.signature.as_ref().map_or(&[][..], |signature| &signature.inputs);
         let promised = options.shapes.of_each(inputs, "").unwrap_or_default();
         let is_dynamic = inputs.iter().zip(promised).any(|(spec, shape)| spec.shape().is_none() && shape.is_none());
+        let listed = self.candidates[id].primary.unwrap_or(id);
+        let has_common_file = self.candidates[listed].has_common_file;
         let primary = &mut self.candidates[id];
         if !primary.config.is_processor || primary.watched {
             return;
         }
         let capabilities = primary.device.capabilities(&primary.args.settings);
-        let mut divisions = vec![None];
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let (mut divisions, mut shared_threads) = (vec![None], None);
         if capabilities.divides_cores && primary.args.workers.is_none() {
-            let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-            let remembered = record.and_then(|record| record.workers_of(&primary.label));
-            primary.config.workers = Some(if options.hint == Hint::Latency { 1 } else { cores });
-            // Each worker then has about 1, 2, 4 or more threads.
-            let ladder = Vec::from_iter((0..=cores.ilog2()).map(|doublings| cores >> doublings).chain(remembered));
-            let others = (1..=cores)
-                .filter(|workers| ladder.contains(workers))
-                .filter(|&workers| Some(workers) != primary.config.workers);
-            divisions.extend(others.map(Some));
+            // With a worker for each core, a lone caller would get one core until a race had found that out.
+            let is_needed = is_alone && options.hint != Hint::Latency && cores > 1;
+            shared_threads = primary.device.stated.shared_threads_setting.clone().filter(|_| is_needed);
+            let usual = if options.hint == Hint::Latency || shared_threads.is_some() { 1 } else { cores };
+            primary.config.workers = Some(usual);
+            // Each worker then has about 1, 2, 4 or more threads. Approximations are many, so they get only the two ends.
+            let ladder = (0..=cores.ilog2()).rev().map(|doublings| cores >> doublings);
+            let ladder = ladder.filter(|&workers| id == listed || workers == 1 || workers == cores);
+            divisions.extend(ladder.filter(|&workers| workers != usual).map(Some));
         }
-        let may_fix_shapes = capabilities.gains_from_fixed_shapes && is_dynamic && primary.has_common_file;
+        let may_fix_shapes = capabilities.gains_from_fixed_shapes && is_dynamic && has_common_file;
         let settings = divisions.into_iter().flat_map(|workers| [(workers, false), (workers, true)]).skip(1);
         for (workers, is_for_one_shape) in settings.filter(|&(_, is_for_one_shape)| may_fix_shapes || !is_for_one_shape)
         {
             if self.candidates.len() < MAX_CANDIDATES {
-                self.candidates.push(self.candidates[id].extra(id, workers, is_for_one_shape));
+                self.candidates.push(self.candidates[id].extra(listed, workers, is_for_one_shape));
             }
+        }
+        if let Some(key) = shared_threads {
+            self.candidates[id].args.settings.push((key, cores.to_string()));
+            self.candidates[id].config.shares_threads = true;
         }
     }
 }

@@ -63,7 +63,7 @@ impl Comparer {
         let outputs = outputs.iter().map(|output| copy_to_host(output.tensor())).collect::<Result<_>>()?;
         let ours = Kept { by, inputs: against[0].contents::<Kept>().inputs.clone(), outputs };
         let comparisons = against.iter().map(|theirs| self.compare(model, &ours, theirs.contents())).collect();
-        Ok(Report { answer: Answer::new(ours), is_blank: false, comparisons })
+        Ok(Report { answer: Answer::new(ours), is_blank: false, request: None, comparisons })
     }
 
     fn compare(&self, model: &Description, ours: &Kept, theirs: &Kept) -> Comparison {

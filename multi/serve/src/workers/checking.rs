@@ -75,6 +75,10 @@ impl Worker {
         let is_empty = inputs[..interface.required_inputs().len()].iter().all(|input| input.bytes().is_empty());
         let is_flat = !is_out_of_reach && says_nothing(own);
         let is_weak = is_flat || inputs.iter().any(is_blank);
+        let is_of_use = self.context.lender.model.has_approximations() && !is_flat && !is_out_of_reach;
+        let request = is_of_use
+            .then(|| self.context.calibration.held_out(&inputs[..interface.required_inputs().len()]))
+            .flatten();
         if keep == Keep::AsReference && (is_out_of_reach || is_weak && inputs.iter().any(takes_noise)) {
             let noise =
                 inputs.iter().map(|input| noise_if(is_flat || is_blank(input), input)).collect::<Result<_>>()?;
@@ -82,7 +86,7 @@ impl Worker {
             match self.answer_anew(state, noise) {
                 Err(_) if is_out_of_reach => return self.answer_anew(state, inputs),
                 Err(_) => {}
-                report => return report,
+                Ok(report) => return Ok(Report { request, ..report }),
             }
         } else if is_out_of_reach {
             bail!(Unsupported, "its tensors are in the device's own memory");
@@ -95,6 +99,7 @@ impl Worker {
         self.context.comparer.learn(self.candidate, &outputs);
         Ok(Report {
             is_blank: is_empty && is_flat || is_weak && keep == Keep::ForAudit,
+            request,
             ..self.report_of(inputs, outputs)
         })
     }
@@ -109,7 +114,7 @@ impl Worker {
 
     fn report_of(&self, inputs: Arc<[Tensor]>, outputs: Vec<Tensor>) -> Report {
         let answer = Answer::new(Kept { by: Some(self.candidate), inputs, outputs });
-        Report { answer, is_blank: false, comparisons: Vec::new() }
+        Report { answer, is_blank: false, request: None, comparisons: Vec::new() }
     }
 
     #[cold]

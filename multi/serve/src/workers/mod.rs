@@ -2,6 +2,7 @@
 
 mod answers;
 mod batch;
+mod calibration;
 mod checking;
 mod sample;
 mod worker;
@@ -9,8 +10,10 @@ mod worker;
 use crate::background::{Niceness, Outstanding, Threads};
 use crate::batching::{Independence, Part};
 use crate::buffers::{Lender, Outputs, OwnOutputs};
+use crate::setup::Method;
 use answers::Comparer;
 pub(crate) use answers::Kept;
+use calibration::Calibration;
 use infermux_runtime::spin::Spinner;
 use infermux_sched::{Answer, CandidateId, Keep, RunId};
 use sample::Sample;
@@ -48,6 +51,7 @@ pub(crate) struct WorkerContext {
     pub(crate) outstanding: Arc<Outstanding>,
     pub(crate) independence: Independence,
     pub(crate) comparer: Comparer,
+    pub(crate) calibration: Calibration,
     /// For those who wait for the model's answers.
     pub(crate) spinner: Spinner,
     sample: Sample,
@@ -60,12 +64,15 @@ impl WorkerContext {
         let independence = Independence::new(candidates.len());
         let comparer = Comparer::new(candidates.len());
         let sample = Sample::new(candidates.len() > 1 || candidates.iter().any(|candidate| candidate.watched));
+        let mut converted = candidates.iter().filter_map(|candidate| candidate.version.converted());
+        let calibration = Calibration::new(converted.any(|it| it.method == Method::Int8Static));
         Arc::new(Self {
             lender,
             threads,
             outstanding: Arc::default(),
             independence,
             comparer,
+            calibration,
             spinner: Spinner::default(),
             sample,
             niceness: 0.into(),

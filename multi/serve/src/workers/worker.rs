@@ -199,21 +199,25 @@ impl Worker {
         outputs.offered = own_outputs;
         outputs.swap_offered();
         let computing = (self.described().config.is_processor && !self.was_short.load(Relaxed)).then(Computing::begin);
+        let first = match &load {
+            Load::Scratch | Load::Check(_) => None,
+            Load::Whole(part) => Some(part),
+            Load::Batch(parts) => parts.first(),
+        };
         let result = match (refusal, &mut *lock(&self.state)) {
             (Some(why), _) => Err(why.clone()),
             (None, Some(state)) => {
                 let result = self.run_load(state, &load, &mut outputs);
+                // Before its answer is kept, which says whether it calibrates.
+                first
+                    .filter(|_| result.is_ok())
+                    .inspect(|part| self.context.calibration.offer(self.context.lender.model.interface(), part));
                 keep.filter(|_| result.is_ok()).inspect(|keep| self.keep_answer(state, &load, *keep, &mut outputs));
                 result
             }
             (None, None) => Err(error!(Cancelled, "its worker has been retired")),
         };
         outputs.swap_offered();
-        let first = match &load {
-            Load::Scratch | Load::Check(_) => None,
-            Load::Whole(part) => Some(part),
-            Load::Batch(parts) => parts.first(),
-        };
         first
             .filter(|_| result.is_ok())
             .inspect(|part| self.context.sample.offer(self.context.lender.model.interface(), part));
@@ -239,7 +243,11 @@ impl Worker {
                 outputs.copied_bytes += rows[0].copied_bytes;
                 outputs.phases = rows[0].phases;
                 outputs.batch = part.rows.len().max(1);
-                if part.rows.len() > 1 && result.is_ok() { self.check_whole(state, part, outputs) } else { result }
+                if part.rows.len() > 1 && result.is_ok() && !self.described().mixes_rows {
+                    self.check_whole(state, part, outputs)
+                } else {
+                    result
+                }
             }
             Load::Batch(parts) => self.run_batch(state, parts, outputs),
             Load::Scratch => {

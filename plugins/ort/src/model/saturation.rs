@@ -42,16 +42,10 @@ pub(crate) enum Reach {
     Everything,
 }
 
-fn processor_saturates() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return !is_x86_feature_detected!("avx512vnni") && !is_x86_feature_detected!("avxvnni");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
-}
-
 /// Whether the model is worth reading.
 pub(crate) fn may_saturate(outline: &Outline) -> bool {
-    processor_saturates() && outline.operators.iter().any(|kind| kind == "DequantizeLinear" || operands(kind).is_some())
+    infermux_onnx::int8_saturates()
+        && outline.operators.iter().any(|kind| kind == "DequantizeLinear" || operands(kind).is_some())
 }
 
 #[derive(Default)]
@@ -64,7 +58,9 @@ pub(crate) struct Outcome {
 
 /// The model is one from [`Model::load`].
 pub(crate) fn prevent(model: &mut Model, reach: Reach) -> Outcome {
-    let Some(graph) = model.graph.as_mut().filter(|_| processor_saturates()) else { return Outcome::default() };
+    let Some(graph) = model.graph.as_mut().filter(|_| infermux_onnx::int8_saturates()) else {
+        return Outcome::default();
+    };
     let mut rewriter =
         Rewriter { fused: HashSet::new(), uses: count_uses(graph), names: 0, outcome: Outcome::default() };
     if reach == Reach::Everything {

@@ -30,6 +30,32 @@ impl FromStr for Policy {
     }
 }
 
+/// Whether a model may be computed in a lower precision than its file's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PrecisionChoice {
+    /// Only where a device's own setting says so, or it has nothing wider.
+    #[default]
+    Full,
+    /// In whichever is fastest of those that stay within the tolerance.
+    Auto,
+}
+
+impl FromStr for PrecisionChoice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Ok(match text {
+            "full" => Self::Full,
+            "auto" => Self::Auto,
+            _ => bail!(
+                BadConfig,
+                "it takes full or auto; to give one device a precision, use a setting such as GPU:precision=fp16"
+            ),
+        })
+    }
+}
+
 /// A model's standing among those of one `Core` that share hardware.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -47,6 +47,10 @@ pub enum OptionKind {
     Time,
     /// A path.
     Path,
+    /// Any number of paths, one at a time.
+    Paths,
+    /// Any number of names.
+    Names,
     /// A device, a key and a value.
     Setting,
     /// Two names.
@@ -65,6 +69,8 @@ impl OptionKind {
             Self::Switch => "true|false",
             Self::Number | Self::Count | Self::Time => "N",
             Self::Path => "PATH",
+            Self::Paths => "FILE",
+            Self::Names => "NAME,NAME",
             Self::Setting => "DEVICE:KEY=VALUE",
             Self::Pair => "NAME=NAME",
             Self::Shapes => "SHAPES",

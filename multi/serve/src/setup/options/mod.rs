@@ -11,8 +11,9 @@ mod values;
 
 use crate::background::Listener;
 use crate::report::DeviceEvent;
-pub use choices::{Policy, Priority};
+pub use choices::{Policy, PrecisionChoice, Priority};
 use infermux_frames::Preprocess;
+use infermux_sched::Pace;
 use infermux_types::{Hint, NamedShapes};
 pub use info::{OptionInfo, OptionKind};
 pub use model_files::ModelFiles;
@@ -40,11 +41,19 @@ declare::compile_options! {
         /// unbatched, with a warning.
         batching: bool = false;
 
+        /// With `auto`, also try BF16, FP16 and INT8, and serve with the fastest that stays within the tolerance.
+        precision: PrecisionChoice = "full";
+
         /// Leave out a device whose outputs differ from the first's by more than this share of their size.
         ///
         /// Without it, engines on one piece of hardware must agree as closely as rounding allows, and other devices
-        /// to 0.25. With infinity, nothing is compared.
+        /// to 0.25. With `precision` set to `auto`, or with alternatives, it is 0.02. With infinity, nothing is compared.
         tolerance: f64;
+
+        /// Try other engines, precisions and files while the model serves.
+        ///
+        /// Otherwise it uses the remembered choice, or else the first engine.
+        tune: bool = true;
 
         /// Wait for every named device, and fail if one cannot be used.
         ///
@@ -70,6 +79,16 @@ declare::compile_options! {
         /// Where devices may keep what they build, and where the choice among engines is remembered.
         cache_dir: Option<PathBuf>;
         fn cache_dir(folder: impl AsRef<Path>) { *cache_dir = Some(folder.as_ref().into()) }
+
+        /// Another file of the same model, such as a quantised one, to try within the tolerance.
+        alternatives: Vec<PathBuf>, keyword = "alternatives";
+        fn alternative(file: impl AsRef<Path>) { alternatives.push(file.as_ref().into()) }
+
+        /// Give the model only these outputs, and compute nothing for the others.
+        ///
+        /// Its files must be ONNX.
+        outputs: Vec<String>;
+        fn outputs(names: &[&str]) { outputs.extend(names.iter().map(|&name| name.into())) }
 
         /// A setting of one device or of a family, such as `ORT:threads=2` or `DLA.1:isolate=true`.
         ///
@@ -100,6 +119,8 @@ declare::compile_options! {
     rust_only {
         listener: Option<Listener>,
         timing_only: bool,
+        explores_at_once: bool,
+        python: Option<PathBuf>,
         holds_files: bool,
         is_drop_in: bool,
         is_list_tentative: bool,
@@ -121,6 +142,24 @@ impl CompileOptions {
     /// Says that outputs will not be read, which admits simulated devices that only take time.
     pub fn timing_only(self, timing_only: bool) -> Self {
         Self { timing_only, ..self }
+    }
+
+    /// Tries other candidates as soon as requests come, whatever that costs. It is for benchmarks, which warm up first.
+    pub fn explore_at_once(self, explores_at_once: bool) -> Self {
+        Self { explores_at_once, ..self }
+    }
+
+    /// Names the Python that quantises, unless `INFERMUX_PYTHON` does. Otherwise it is `python3`.
+    pub fn python(self, interpreter: impl AsRef<Path>) -> Self {
+        Self { python: Some(interpreter.as_ref().into()), ..self }
+    }
+
+    pub(crate) fn pace(&self) -> Pace {
+        match (self.tune, self.explores_at_once) {
+            (false, _) => Pace::Never,
+            (true, false) => Pace::WithinBudget,
+            (true, true) => Pace::AtOnce,
+        }
     }
 
     /// Keeps the model's files open, so that they may be deleted or replaced as soon as compiling has returned.

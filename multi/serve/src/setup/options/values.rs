@@ -1,6 +1,6 @@
 //! Reads each type of option from text.
 
-use super::{OptionKind, Policy, Priority};
+use super::{OptionKind, Policy, PrecisionChoice, Priority};
 use infermux_frames::Preprocess;
 use infermux_types::{Hint, NamedShapes, Result, bail, error};
 use std::ffi::OsStr;
@@ -42,6 +42,7 @@ macro_rules! value {
 
 value!(Policy, OptionKind::Choice(&["adaptive", "priority", "round-robin"]), |text| utf8(text)?.parse());
 value!(Priority, OptionKind::Choice(&["high", "medium", "low"]), |text| utf8(text)?.parse());
+value!(PrecisionChoice, OptionKind::Choice(&["full", "auto"]), |text| utf8(text)?.parse());
 value!(Hint, OptionKind::Choice(&["throughput", "latency"]), |text| utf8(text)?.parse());
 value!(bool, OptionKind::Switch, |text| checked(text, "true or false", |_| true));
 value!(f64, OptionKind::Number, |text| checked(text, "a number, 0 or more", |number| *number >= 0.0));
@@ -80,6 +81,25 @@ fn named<'a>(names: &[&'a str], text: &'a OsStr, kind: OptionKind) -> Result<(&'
         _ => None,
     };
     parts.ok_or_else(|| error!(BadConfig, "write it as {}", kind.syntax()))
+}
+
+impl Field for Vec<PathBuf> {
+    const KIND: OptionKind = OptionKind::Paths;
+
+    fn read(&mut self, _: &[&str], text: &OsStr) -> Result<()> {
+        self.push(text.into());
+        Ok(())
+    }
+}
+
+impl Field for Vec<String> {
+    const KIND: OptionKind = OptionKind::Names;
+
+    fn read(&mut self, names: &[&str], text: &OsStr) -> Result<()> {
+        let listed = utf8(text)?.split(',').map(str::trim).filter(|_| names.is_empty());
+        self.extend(names.iter().copied().chain(listed).map(String::from));
+        Ok(())
+    }
 }
 
 impl Field for Vec<(String, String, String)> {
