@@ -3,7 +3,7 @@
 import json
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from measuring import PROBE, TARGET, Figures
@@ -31,8 +31,8 @@ class Contender:
         assert not figures.get("failed")
         return figures
 
-    def run(self, seconds: float) -> Figures:
-        time.sleep(BETWEEN_TURNS)
+    def run(self, seconds: float, *, after_a_pause: bool = True) -> Figures:
+        time.sleep(BETWEEN_TURNS * after_a_pause)
         print(seconds, file=self.process.stdin, flush=True)
         return self.read()
 
@@ -43,9 +43,10 @@ class Contender:
         self.process.communicate()
 
 
-def infermux(model: Path, inputs: Sequence[str], devices: str, hint: str) -> Contender:
-    """With an empty cache."""
-    return Contender(PROBE, "infermux", model, devices, hint, *inputs)
+def infermux(model: Path, inputs: Sequence[str], caller: str, options: Mapping[str, object], devices: str = "MULTI") -> Contender:
+    """With an empty cache, unless the options name one."""
+    listed = ";".join(f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in options.items())
+    return Contender(PROBE, "infermux", model, devices, caller, listed, *inputs)
 
 
 def onnxruntime(model: Path, inputs: Sequence[str], sessions: int, callers: int, threads: int) -> Contender:

@@ -1,4 +1,4 @@
-.PHONY: wheel python-link python-test python-snapshot python-bench large-weights programs-test programs-bench ray-test
+.PHONY: decoder wheel python-link python-test python-snapshot python-bench large-weights programs-test programs-bench ray-test
 
 TEST_STEPS += python-link
 MORE_STEPS += large-weights programs-test ray-test
@@ -13,6 +13,9 @@ BUILD_WHEEL = $(VENV)/bin/python -m hatchling build --target wheel --directory t
 wheel: $(VENV)/.installed $(WHEEL_TENSORRT:%=$(WHEEL_SHIMS)/%.so) ## Build the Python wheels for this machine and for aarch64, into target/dist
 	INFERMUX_PROFILE=$(PROFILE) $(BUILD_WHEEL)
 	[ $$(uname -m) = aarch64 ] || INFERMUX_PROFILE=$(PROFILE:dev=quick) scripts/aarch64.sh $(BUILD_WHEEL)
+
+decoder: $(VENV)/.installed ## Write the model of samples/python/generate.py, into target/models
+	$(FETCH) gpt2
 
 # Makes frontends/python importable, with the module of the debug build.
 python-link: test-build

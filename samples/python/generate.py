@@ -2,7 +2,7 @@
 
 usage: generate.py MODEL TOKENIZER PROMPT
 
-`make decoder` writes target/models/gpt2.onnx and gpt2-tokenizer.json. It needs the package `tokenizers`.
+`make decoder` writes target/models/gpt2.onnx and gpt2-tokenizer.json. It needs `tokenizers` 1.0 or later.
 """
 
 import sys
@@ -30,7 +30,7 @@ def generate(model: infermux.Model, prompt: Sequence[int]) -> Iterator[int]:
 
 
 def main(path: str, tokenizer_path: str, prompt: str) -> None:
-    tokenizer = Tokenizer.from_file(tokenizer_path)
+    tokenizer = Tokenizer.from_file(tokenizer_path).compile()
     with infermux.compile_model(path) as model:
         print(prompt, end="")
         for token in islice(generate(model, tokenizer.encode(prompt).ids), TOKENS):

@@ -212,6 +212,30 @@ static void a_paused_device_keeps_requests_waiting_and_the_statistics_say_so(voi
     infermux_stats_free(stats);
 }
 
+static void it_tunes_and_feeds_an_output_back(void) {
+    InfermuxModel *model;
+    InfermuxRequest *request;
+    InfermuxTuning *tuning;
+    const InfermuxArray *input;
+    const int64_t shape[] = {2, 8};
+    ok(infermux_compile(negate, "RTEN", OPTIONS("tune=false", "outputs=y"), &model));
+    ok(infermux_model_request(model, &request));
+    ok(infermux_request_input(request, 0, shape, 2, &input));
+    ok(infermux_model_tune(model, &request, 1, &tuning));
+    CHECK(strstr(tuning->table, "chosen"));
+    infermux_tuning_free(tuning);
+    CHECK(fails(infermux_model_tune(model, NULL, 0, &tuning), INFERMUX_ERROR_BAD_REQUEST, "sample") && !tuning);
+
+    InfermuxResult *result = infermux_pending_wait(start(model, 3));
+    ok(infermux_model_request(model, &request));
+    ok(infermux_request_use_output(request, 0, result, 0));
+    check_and_free(result, 3, -1);
+    result = infermux_pending_wait(infermux_request_start(request));
+    CHECK(!strcmp(result->precision, "fp32") && result->copied_bytes == 0);
+    check_and_free(result, 3, 1);
+    infermux_model_free(model);
+}
+
 typedef struct {
     int32_t changes[16];
     int count;

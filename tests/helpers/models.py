@@ -96,3 +96,22 @@ def quantised(path: Path) -> Path:
     ]
     weights: Weights = {"scale": np.float32(0.05), "zero": np.int8(0)}
     return save_model(path, nodes, [tensor("x", np.float32, (1, 8))], [tensor("y", np.float32, (1, 8))], weights)
+
+
+def scaling(path, factor, burden=0, padding=0):
+    """Multiplies by a factor. With a burden, it first wastes so many products of large matrices.
+
+    It lies between unused weights of so many bytes.
+    """
+    nodes = [helper.make_node("ReduceSum", ["x"], ["sum"]), helper.make_node("Expand", ["sum", "size"], ["m0"])]
+    for step in range(burden):
+        nodes.append(helper.make_node("MatMul", [f"m{step}", f"m{step}"], [f"p{step}"]))
+        nodes.append(helper.make_node("Tanh", [f"p{step}"], [f"m{step + 1}"]))
+    nodes.append(helper.make_node("ReduceMax", [f"m{burden}"], ["most"]))
+    nodes.append(helper.make_node("Mul", ["most", "zero"], ["nothing"]))
+    nodes.append(helper.make_node("Mul", ["x", "factor"], ["product"]))
+    nodes.append(helper.make_node("Add", ["product", "nothing"], ["y"]))
+    weights = {"factor": np.float32(factor), "zero": np.float32(0), "size": np.int64([256 if burden else 1] * 2)}
+    if padding:
+        weights = {"before": np.zeros(padding, np.uint8), **weights, "after": np.zeros(padding * 7 // 9, np.uint8)}
+    return save_model(path, nodes, [tensor("x", np.float32, ["n", 8])], [tensor("y", np.float32, ["n", 8])], weights)

@@ -3,31 +3,16 @@
 import json
 import logging
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from onnx import helper
 
 import infermux
 from tests.helpers.engines import ENGINES
-from tests.helpers.models import save_model, tensor
+from tests.helpers.models import scaling
 
 X = np.linspace(-1, 1, 8, dtype=np.float32).reshape(1, 8)
-ROUNDS = 200_000
-
-
-def scaling(path, factor, burden=0):
-    """Multiplies by a factor. With a burden, it first wastes so many products of large matrices."""
-    nodes = [helper.make_node("ReduceSum", ["x"], ["sum"]), helper.make_node("Expand", ["sum", "size"], ["m0"])]
-    for step in range(burden):
-        nodes.append(helper.make_node("MatMul", [f"m{step}", f"m{step}"], [f"p{step}"]))
-        nodes.append(helper.make_node("Tanh", [f"p{step}"], [f"m{step + 1}"]))
-    nodes.append(helper.make_node("ReduceMax", [f"m{burden}"], ["most"]))
-    nodes.append(helper.make_node("Mul", ["most", "zero"], ["nothing"]))
-    nodes.append(helper.make_node("Mul", ["x", "factor"], ["product"]))
-    nodes.append(helper.make_node("Add", ["product", "nothing"], ["y"]))
-    weights = {"factor": np.float32(factor), "zero": np.float32(0), "size": np.int64([256 if burden else 1] * 2)}
-    return save_model(path, nodes, [tensor("x", np.float32, ["n", 8])], [tensor("y", np.float32, ["n", 8])], weights)
 
 
 def standings(model):
@@ -35,11 +20,13 @@ def standings(model):
 
 
 def until_decided(model, x=X, check=lambda result: None):
-    for _ in range(ROUNDS):
-        check(model(x))
-        if all(device.race != "undecided" for device in model.stats().devices):
-            return standings(model)
-    raise AssertionError(model.stats())
+    """Requests keep coming while it tunes, and each is checked."""
+    with ThreadPoolExecutor() as threads:
+        tuning = threads.submit(model.tune, [x])
+        while not tuning.done():
+            check(model(x))
+    tuning.result()
+    return standings(model)
 
 
 def times(factor, x=X):
@@ -126,18 +113,20 @@ def test_a_standby_gets_the_same_weights_though_the_file_is_replaced(tmp_path):
 
 def test_a_rare_shape_is_answered_while_engines_are_tried_for_the_usual_one(python, tmp_path):
     script = f"""
-        import json
+        import json, threading
         model = infermux.compile_model({str(scaling(tmp_path / "model.onnx", 2, burden=1))!r}, "MULTI")
-        while any(device.race == "undecided" for device in model.stats().devices):
+        tuner = threading.Thread(target=model.tune, args=([x],))
+        tuner.start()
+        while tuner.is_alive():
             inputs = [np.random.rand(3 if tag == 7 else 1, 8).astype(np.float32) for tag in range(50)]
             assert all(np.array_equal(result["y"], 2 * x) for x, result in zip(inputs, model.map(inputs), strict=True))
         print(json.dumps([(device.name, device.difference) for device in model.stats().devices]))
     """
     differences = json.loads(python(script, XDG_CACHE_HOME=tmp_path, **ENGINES).stdout)
-    assert differences == [["ORT", None], ["OPENVINO", 0], ["RTEN", 0]]
+    assert differences == [["ORT", None], ["OPENVINO", 0], ["RTEN", None]]
 
 
-def test_a_match_with_other_hardware_is_not_remembered(tmp_path, profile):
+def test_a_match_with_other_hardware_holds_only_for_the_same_file_there(tmp_path, profile):
     path = scaling(tmp_path / "model.onnx", 2)
     options = {"simulate": profile({"GPU.0": 5}), "tolerance": 0.01, "cache_dir": tmp_path}
     for factor, races in [(2, {"won", "lost"}), (3, {"differs"})]:

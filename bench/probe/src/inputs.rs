@@ -8,11 +8,14 @@ pub struct Input {
     pub dims: Vec<usize>,
     /// That of every element, if they are not to vary.
     value: Option<f32>,
+    /// Its bytes, if they come from a file.
+    read: Option<Vec<u8>>,
 }
 
 impl Input {
-    /// Reads `NAME:f32|i64:1x3x224x224[:VALUE]`.
+    /// Reads `NAME:f32|i64:1x3x224x224[:VALUE|:@FILE]`.
     pub fn parse(text: &str) -> Result<Self, Box<dyn Error>> {
+        let (text, file) = text.split_once(":@").map_or((text, None), |(text, file)| (text, Some(file)));
         let [name, element, dims, ref value @ ..] = text.split(':').collect::<Vec<_>>()[..] else {
             return Err(crate::USAGE.into());
         };
@@ -21,6 +24,7 @@ impl Input {
             is_integer: element == "i64",
             dims: dims.split('x').map(str::parse).collect::<Result<_, _>>()?,
             value: value.first().map(|value| value.parse()).transpose()?,
+            read: file.map(std::fs::read).transpose()?,
         })
     }
 
@@ -33,6 +37,6 @@ impl Input {
                 false => self.value.unwrap_or(fraction).to_ne_bytes().to_vec(),
             }
         };
-        (0..self.dims.iter().product::<usize>() as u32).flat_map(element).collect()
+        self.read.clone().unwrap_or_else(|| (0..self.dims.iter().product::<usize>() as u32).flat_map(element).collect())
     }
 }

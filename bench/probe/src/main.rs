@@ -20,15 +20,17 @@ const USAGE: &str = "usage: probe null DEVICES THREADS IN_FLIGHT WATCHED SECONDS
        probe faults MODEL
        probe poisson MODEL PROFILE RATE SECONDS
        probe onnxruntime LIBRARY MODEL SESSIONS CALLERS THREADS INPUT...
-       probe infermux MODEL DEVICES HINT INPUT...
-An INPUT is NAME:f32|i64:1x3x224x224[:VALUE]. The last two print a line once they have an answer, and then one for each
+       probe infermux MODEL DEVICES blocking|map KEY=VALUE;... INPUT...
+An INPUT is NAME:f32|i64:1x3x224x224[:VALUE|:@FILE]. The last two print a line once they have an answer, and then one for each
 number of seconds on standard input.";
 
 /// Runs rounds on demand, so that contenders can take short turns without starting again.
 fn each_round(first: &serde_json::Value, mut round: impl FnMut(f64) -> Outcome) -> Outcome {
     println!("{first}");
     for line in std::io::stdin().lines() {
-        println!("{}", round(line?.parse()?)?);
+        let mut figures = round(line?.parse()?)?;
+        (figures["resident_mb"], figures["peak_mb"]) = (layer::megabytes("VmRSS:").into(), layer::megabytes("VmHWM:").into());
+        println!("{figures}");
     }
     Ok(serde_json::Value::Null)
 }
@@ -62,7 +64,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             };
             onnxruntime::measure(library, model, setup, inputs)
         }
-        ["infermux", model, devices, hint, inputs @ ..] => engines::measure(model, devices, hint.parse()?, inputs),
+        ["infermux", model, devices, caller, options, inputs @ ..] => engines::measure(model, devices, *caller == "blocking", options, inputs),
         _ => Err(USAGE.into()),
     };
     println!("{}", figures?);
