@@ -12,7 +12,8 @@ use std::time::Duration;
 const GRACE: Duration = Duration::from_millis(500);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-static MODELS: OnceLock<Vec<Model>> = OnceLock::new();
+/// Returns whether it could start to wind the command down.
+static ON_FIRST: OnceLock<Box<dyn Fn() -> bool + Send + Sync>> = OnceLock::new();
 
 pub fn listen() {
     // A write past the limit on a file's size then fails, as one to a full disk does, and can be cleaned up after.
@@ -23,9 +24,7 @@ pub fn listen() {
         let Ok(mut signals) = Signals::new([SIGINT, SIGTERM]) else { return };
         drop(listening);
         for _ in &mut signals {
-            let models = MODELS.get().filter(|_| !INTERRUPTED.swap(true, Relaxed));
-            let winds_down = |model: &'static Model| Builder::new().spawn(|| model.shutdown(GRACE)).is_ok();
-            if !models.is_some_and(|models| models.iter().all(winds_down)) {
+            if !ON_FIRST.get().is_some_and(|winds_down| !INTERRUPTED.swap(true, Relaxed) && winds_down()) {
                 tracing::error!("interrupted");
                 signal_hook::low_level::exit(1);
             }
@@ -36,7 +35,17 @@ pub fn listen() {
 
 /// From now on, an interrupt shuts these models down, so that whatever waits on them returns.
 pub fn wind_down<'a>(models: impl IntoIterator<Item = &'a Model>) {
-    let _ = MODELS.set(models.into_iter().cloned().collect());
+    let models = Vec::from_iter(models.into_iter().cloned());
+    let winds_down = |model: Model| Builder::new().spawn(move || model.shutdown(GRACE)).is_ok();
+    let _ = ON_FIRST.set(Box::new(move || models.iter().cloned().all(winds_down)));
+}
+
+/// From now on, the first interrupt only calls `stop`, which must not block.
+pub fn on_first(stop: impl Fn() + Send + Sync + 'static) {
+    let _ = ON_FIRST.set(Box::new(move || {
+        stop();
+        true
+    }));
 }
 
 pub fn happened() -> bool {

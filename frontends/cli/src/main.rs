@@ -14,6 +14,7 @@ mod numbers;
 mod options;
 mod random_inputs;
 mod run;
+mod serve;
 mod shim;
 mod top;
 mod tune;
@@ -79,6 +80,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Results for files
     Run(run::Args),
+    /// Answer requests over HTTP and gRPC, in Triton's protocol
+    Serve(serve::Args),
     /// Throughput, latency and each device's part
     Bench(bench::Args),
     /// Choose the fastest engine and precision for a model now, and remember it
@@ -120,6 +123,7 @@ fn execute() -> Outcome {
         Command::Devices => devices::main(&global),
         Command::Inspect(args) => inspect::main(&global, &args),
         Command::Run(args) => run::main(&global, &args),
+        Command::Serve(args) => serve::main(&global, &args),
         Command::Bench(args) => bench::main(&global, &args),
         Command::Tune(args) => tune::main(&global, &args),
         Command::Compare(args) => compare::main(&global, &args),
