@@ -58,7 +58,7 @@ def test_an_answer_from_a_simulated_device_says_so(serve, negate, tmp_path):
     (tmp_path / "gpu.toml").write_text('[[device]]\nname = "GPU.0"\nservice_ms = 0')
     server = serve(negate, "-d", "GPU", "--simulate", tmp_path / "gpu.toml")
     answer = server.call("/v2/models/negate/infer", body_for(tagged(1)))[1]
-    assert answer["parameters"] == {"device": "GPU.0", "simulated": True}
+    assert answer["parameters"].items() >= {"device": "GPU.0", "simulated": True}.items()
 
 
 def test_a_full_queue_refuses_while_its_device_is_stuck_and_spares_other_models(serve_moody, tmp_path):

@@ -29,6 +29,15 @@ impl Messages {
         Self { upload: Upload::new(body), encoding: headers.get("grpc-encoding").cloned() }
     }
 
+    /// The one message of a call that is no stream.
+    pub(super) async fn only(mut self, limit: usize, charge: &mut Charge) -> Result<Bytes> {
+        let message = self.next(limit, charge).await?;
+        if !self.upload.read(1, charge).await?.is_empty() {
+            refuse!(BadRequest, "this method takes one message");
+        }
+        Ok(message)
+    }
+
     /// The next message, which must come promptly.
     pub(super) async fn next(&mut self, limit: usize, charge: &mut Charge) -> Result<Bytes> {
         let cut_off = || refusal!(BadRequest, "the request's message is cut off");

@@ -110,15 +110,19 @@ fn flag(key: &str, flag: bool) -> Parameter {
     Parameter { key: key.into(), value: Value { flag: Some(flag), text: None } }
 }
 
+fn text(key: &str, text: String) -> Parameter {
+    Parameter { key: key.into(), value: Value { flag: None, text: Some(text) } }
+}
+
 impl From<Answer> for InferResponse {
-    fn from(Answer { model, version, id, device, is_simulated, outputs, .. }: Answer) -> Self {
-        let device = Parameter { key: "device".into(), value: Value { flag: None, text: Some(device) } };
+    fn from(Answer { model, version, id, device, is_simulated, precision, outputs, .. }: Answer) -> Self {
         let split = |Output { name, dtype, shape, bytes, .. }| {
             let shape = shape.iter().map(|&size| size as i64).collect();
             (TensorMetadata { name, datatype: datatype::name(dtype).into(), shape }, bytes)
         };
         let (outputs, raw_output_contents) = outputs.into_iter().map(split).unzip();
-        let parameters = vec![device, flag("simulated", is_simulated)];
+        let mut parameters = vec![text("device", device), flag("simulated", is_simulated)];
+        parameters.extend(precision.map(|precision| text("precision", precision.to_string())));
         Self { model_name: model, model_version: version.to_string(), id, parameters, outputs, raw_output_contents }
     }
 }

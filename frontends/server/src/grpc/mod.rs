@@ -68,16 +68,16 @@ async fn route(service: &Arc<Service>, request: Request<Body>) -> Result<Respons
         &parts.headers,
         matches!(method, "ServerLive" | "ServerReady" | HEALTH),
     )?;
-    let (mut messages, deadline) = (Messages::new(&parts.headers, body), deadline_of(&parts.headers));
+    let (messages, deadline) = (Messages::new(&parts.headers, body), deadline_of(&parts.headers));
     let mut charge = service.budget.charge();
     match method {
         "ModelStreamInfer" => Ok(infer_each(service.clone(), messages, deadline)),
         "ModelInfer" => {
             let mut request = InferRequest::default();
-            request.read(messages.next(service.settings.max_request_bytes, &mut charge).await?)?;
+            request.read(messages.only(service.settings.max_request_bytes, &mut charge).await?)?;
             Ok(respond_once(InferResponse::from(infer(service, request, charge, deadline).await?)))
         }
-        _ => manage(service, method, messages.next(SMALL_REQUEST, &mut charge).await?).await,
+        _ => manage(service, method, messages.only(SMALL_REQUEST, &mut charge).await?).await,
     }
 }
 

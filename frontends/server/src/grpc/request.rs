@@ -15,7 +15,7 @@ pub(crate) struct InferRequest {
     pub(crate) call: Call,
 }
 
-/// A parameter's key, and its value if that is a whole number from 0.
+/// A parameter's key, and its value if that is a whole number from 0. Shared memory is refused.
 fn parameter(entry: Field<'_>) -> Result<(&str, Option<u64>)> {
     let (mut key, mut number) = ("", None);
     wire::each_field(entry.bytes()?, |tag, field| match tag {
@@ -30,13 +30,12 @@ fn parameter(entry: Field<'_>) -> Result<(&str, Option<u64>)> {
         }),
         _ => Ok(()),
     })?;
-    Ok((key, number))
+    if key == "shared_memory_region" { call::refuse_shared_memory() } else { Ok((key, number)) }
 }
 
-/// The value of a parameter, if it has this key. Parameters of shared memory are refused, and others mean nothing.
+/// The value of a parameter, if it has this key.
 fn number_named(wanted: &str, entry: Field) -> Result<Option<u64>> {
     match parameter(entry)? {
-        ("shared_memory_region", _) => call::refuse_shared_memory(),
         (key, None) if key == wanted => refuse!(BadRequest, "the parameter {key} must be a whole number from 0"),
         (key, number) => Ok(number.filter(|_| key == wanted)),
     }
@@ -55,7 +54,7 @@ fn input(message: &Bytes, tensor: &[u8], raw: Option<&[u8]>) -> Result<Input> {
             }
             Ok(())
         }),
-        4 => number_named("binary_data_size", field).map(drop),
+        4 => parameter(field).map(drop),
         5 => field.bytes().map(|bytes| contents = bytes),
         _ => Ok(()),
     })?;

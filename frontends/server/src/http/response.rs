@@ -107,7 +107,9 @@ fn put_output(json: &mut Vec<u8>, Output { name, dtype, shape, bytes, is_binary 
     json.extend(b"},");
 }
 
-pub(super) fn answer(Answer { model, version, id, device, is_simulated, outputs, charge }: Answer) -> Response {
+pub(super) fn answer(
+    Answer { model, version, id, device, is_simulated, precision, outputs, charge }: Answer,
+) -> Response {
     let mut json = Vec::with_capacity(512);
     put(&mut json, r#"{"model_name":"#, &model);
     put(&mut json, r#","model_version":"#, &version.to_string());
@@ -116,6 +118,7 @@ pub(super) fn answer(Answer { model, version, id, device, is_simulated, outputs,
     }
     put(&mut json, r#","parameters":{"device":"#, &device);
     put(&mut json, r#","simulated":"#, &is_simulated);
+    precision.inspect(|precision| put(&mut json, r#","precision":"#, &precision.to_string()));
     json.extend(br#"},"outputs":["#);
     let as_text: usize = outputs.iter().filter(|output| !output.is_binary).map(|output| output.bytes.len()).sum();
     working_on(as_text * TEXT_COST, || outputs.iter().for_each(|output| put_output(&mut json, output)));

@@ -5,7 +5,7 @@ use super::datatype;
 use crate::budget::Charge;
 use crate::refusal::{Result, refusal, refuse};
 use bytes::Bytes;
-use infermux::{DType, MAX_RANK};
+use infermux::{DType, MAX_RANK, Precision};
 use std::time::Duration;
 
 /// How many inputs, or outputs, a request may name. Each takes far more memory than the bytes that name it.
@@ -47,6 +47,7 @@ pub(crate) struct Answer {
     pub(crate) id: String,
     pub(crate) device: String,
     pub(crate) is_simulated: bool,
+    pub(crate) precision: Option<Precision>,
     pub(crate) outputs: Vec<Output>,
     pub(crate) charge: Charge,
 }

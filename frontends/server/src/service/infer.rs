@@ -183,7 +183,16 @@ impl Service {
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         charge.set(outputs.iter().map(|output| output.bytes.len()).sum());
         served.counters().count_answer(&done, rows, began.elapsed());
-        let (device, is_simulated) = (done.device().into(), done.is_simulated());
-        Ok(Answer { model: model.into(), version: served.version, id, device, is_simulated, outputs, charge })
+        let (device, is_simulated, precision) = (done.device().into(), done.is_simulated(), done.precision());
+        Ok(Answer {
+            model: model.into(),
+            version: served.version,
+            id,
+            device,
+            is_simulated,
+            precision,
+            outputs,
+            charge,
+        })
     }
 }
