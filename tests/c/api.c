@@ -351,6 +351,7 @@ int main(int argc, char **argv) {
     CASE(a_hung_request_expires_or_is_cancelled);
     CASE(a_request_has_its_own_device_deadline_and_zeroing);
     CASE(a_paused_device_keeps_requests_waiting_and_the_statistics_say_so);
+    CASE(it_tunes_and_feeds_an_output_back);
     CASE(events_come_in_order_until_the_model_is_freed);
     CASE(bad_options_are_named);
     CASE(bad_requests_are_named);

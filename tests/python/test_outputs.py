@@ -75,7 +75,7 @@ def test_a_caller_that_does_not_wait_may_still_change_an_output_that_it_has_pass
             pending.append(request.start())
         writable[:] = 0
         model.resume("ORT")
-        results = [each.result() for each in pending]
+        results = [each.wait() for each in pending]
     assert [(result[0].tolist(), result.copied_bytes) for result in results] == [(X.tolist(), X.nbytes), (X.tolist(), 0)]
 
 
@@ -89,7 +89,7 @@ def test_a_chain_stays_on_the_device_that_has_its_output(negate, tmp_path):
             pass
         request = model.request("DPU")
         request.set_input(0, X)
-        result = request.start().result()
+        result = request.start().wait()
         for _ in range(5):
             result = model(result[0])
             assert (result.device, result.copied_bytes) == ("DPU.0", 0)

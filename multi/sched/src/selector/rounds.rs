@@ -9,7 +9,7 @@ use crate::trial::{Periods, Terms, Trial};
 /// A turn has this many runs, one for each request that runs at once, and this much time or the most runs.
 const LEAST_RUNS: usize = 2;
 const LEAST_TIME: f64 = 80.0 * MILLISECOND as f64;
-const MOST_RUNS: usize = 512;
+const MOST_RUNS: usize = 128;
 /// A close race costs nothing but memory, and so may go on for this many rounds.
 const MOST_ROUNDS: usize = 12;
 /// Among equals, the incumbent stays.

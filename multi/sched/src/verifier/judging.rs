@@ -101,9 +101,9 @@ impl Verifier {
     }
 
     fn note_difference(&mut self, senior: &Kept, junior: &Kept, comparison: Comparison) {
-        let primary = self.trust.primary(junior.by);
-        if primary != self.trust.primary(senior.by) {
-            let largest = self.records[primary].difference.get_or_insert_default();
+        let [one, other] = [senior.by, junior.by].map(|id| self.trust.primary(id));
+        if one != other {
+            let largest = self.records[one.max(other)].difference.get_or_insert_default();
             *largest = largest.max(comparison.difference);
         }
     }
