@@ -1,4 +1,4 @@
-.PHONY: nvidia-if-present install install-build install-library install-files uninstall dist install-test
+.PHONY: nvidia-if-present install install-build install-library install-files uninstall dist install-test git-install-test
 
 MORE_STEPS += install-test
 
@@ -58,7 +58,10 @@ dist: install-build ## Pack the same files, without the engines, as a tarball in
 	tar -C target/dist --owner=0 --group=0 --sort=name -czf target/dist/$(DIST).tar.gz $(DIST)
 	rm -rf target/dist/$(DIST)
 
-# `cargo install` takes the command out of target/, and later steps need it.
 install-test: assets fakes nvidia-fake-11
-	$(VENV)/bin/python -m pytest -q -rs tests/install
+	$(VENV)/bin/python -m pytest -q -rs tests/install -k 'not _git'
+
+# Each compiles the whole project again, which CI has no time for. `cargo install` takes the command out of target/.
+git-install-test: assets ## Install from a git address with pip, with cargo and as a crate's dependency, in about 10 minutes
+	$(VENV)/bin/python -m pytest -q -rs tests/install -k _git
 	cargo build --workspace --locked

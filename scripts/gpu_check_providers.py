@@ -30,6 +30,8 @@ ROUNDS = 3
 TARGET = 0.97
 # A share of the output's largest value.
 TOLERANCE = 1e-3
+AUTO_TOLERANCE = 0.02
+SAMPLES = 4
 
 
 def infermux(*arguments: object) -> Any:
@@ -97,9 +99,31 @@ def check(device: str, model: Path, x: np.ndarray, seconds: float) -> bool:
     return is_right
 
 
+def check_lower_precision(device: str, model: Path, x: np.ndarray) -> bool:
+    """Tunes with `precision=auto`. A second process must then start on the winner, and be right on a new input."""
+    random, samples, answers = np.random.default_rng(1), model.with_name("samples"), model.with_name("answers")
+    samples.mkdir()
+    for number in range(SAMPLES):
+        np.save(samples / f"{number}.npy", random.permutation(x.ravel()).reshape(x.shape))
+    options = ["-m", model, "-d", device, "--precision", "auto", "--cache-dir", model.parent]
+    trials = infermux("tune", *options, "-i", samples)["trials"]
+    full, (chosen,) = trials[0], (trial for trial in trials if trial["chosen"])
+    served = infermux("run", *options, "--no-tune", "-i", model.with_name("x.npy"), "-o", answers)
+    (got,) = np.load(answers / "x.npz").values()
+    (expected,) = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, {"input": x})
+    difference = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
+    is_right = difference <= AUTO_TOLERANCE and served["precision"] == chosen["precision"]
+    gain = f", {chosen['rate'] / full['rate']:.2f} times FP32's speed" if chosen["rate"] and full["rate"] else ""
+    print(f"{'ok' if is_right else 'FAILED':8}precision=auto serves in {served['precision']}{gain}, off by {difference:.1e}")
+    for trial in trials:
+        print(f"{'':8}{trial['source']}: {trial['outcome']}")
+    return is_right
+
+
 def main(seconds: float, names: list[str]) -> int:
     packages = Path(onnxruntime.__file__).parents[1]
     os.environ["INFERMUX_ENGINE_PATH"] = os.pathsep.join([str(packages), str(HERE), *filter(None, sys.path)])
+    os.environ["INFERMUX_PYTHON"] = sys.executable
     if not ctypes.util.find_library("vulkan"):
         os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(
             filter(None, [os.getenv("LD_LIBRARY_PATH"), str(HERE / "loader")])
@@ -118,6 +142,7 @@ def main(seconds: float, names: list[str]) -> int:
                 onnx.save(model, path := Path(folder, f"{name}.onnx"))
                 try:
                     failures += not check(device, path, x, seconds)
+                    failures += not check_lower_precision(device, path, x)
                 except Exception as error:
                     failures += 1
                     print(f"FAILED  {name} on {device}: {error}")

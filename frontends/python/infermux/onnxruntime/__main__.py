@@ -2,7 +2,8 @@
        python -m infermux.onnxruntime -m MODULE [ARGS...]
 
 Runs a program with onnxruntime.InferenceSession served by infermux.
-INFERMUX_DEVICES=MULTI:GPU,CPU chooses its devices, and INFERMUX_BATCHING=1 lets its requests be joined and split."""
+INFERMUX_DEVICES=MULTI:GPU,CPU chooses its devices, and INFERMUX_BATCHING=1 lets its requests be joined and split.
+INFERMUX_PRECISION=auto tries lower precisions, within INFERMUX_TOLERANCE. INFERMUX_TUNE=0 tries nothing."""
 
 import os
 import runpy

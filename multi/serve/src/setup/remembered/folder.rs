@@ -90,13 +90,14 @@ mod tests {
     use super::super::{record, version_1};
     use super::*;
 
-    fn frozen(name: &str) -> PathBuf {
-        records(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/frozen").join(name)).next().unwrap().1
+    fn frozen(name: &str) -> Vec<PathBuf> {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/frozen").join(name);
+        records(&folder).map(|(_, path)| path).collect()
     }
 
     #[test]
     fn a_record_of_format_1_is_upgraded_whole() {
-        let record = read::<version_1::Record>(&frozen("choice-v1"), version_1::FORMAT).unwrap().upgrade();
+        let record = read::<version_1::Record>(&frozen("choice-v1")[0], version_1::FORMAT).unwrap().upgrade();
         let record = serde_json::to_value(record).unwrap();
         let winner = serde_json::json!({"device": "OPENVINO", "version": "", "workers": 1, "one_shape": true});
         assert_eq!((&record["winner"], &record["decided"], &record["size"]), (&winner, &true.into(), &16.0.into()));
@@ -107,7 +108,12 @@ mod tests {
 
     #[test]
     fn a_record_of_format_2_opens_whole_and_not_once_any_byte_has_changed() {
-        let path = frozen("choice-v2");
+        let paths = frozen("choice-v2");
+        assert_eq!(paths.len(), 2);
+        paths.into_iter().for_each(check_format_2);
+    }
+
+    fn check_format_2(path: PathBuf) {
         let record: record::Record = read(&path, record::FORMAT).unwrap();
         let folder = tempfile::tempdir().unwrap();
         let copy = folder.path().join(path.file_name().unwrap());
