@@ -42,7 +42,9 @@ def measure(subject: Subject) -> None:
                 times.append(player.first["first_result_ms"] / 1e3)
         return times
 
-    our_start, their_start = map(statistics.median, zip(*(seconds_to_first_result() for _ in range(STARTS)), strict=True))
+    our_start, their_start = map(
+        statistics.median, zip(*(seconds_to_first_result() for _ in range(STARTS)), strict=True)
+    )
     with starts[1]() as theirs, starts[0]() as ours:
         # When each of our turns ends, and both rates during it. Theirs is the mean of its turns before and after.
         turns: list[tuple[float, float, float]] = []

@@ -43,9 +43,13 @@ class Contender:
         self.process.communicate()
 
 
-def infermux(model: Path, inputs: Sequence[str], caller: str, options: Mapping[str, object], devices: str = "MULTI") -> Contender:
+def infermux(
+    model: Path, inputs: Sequence[str], caller: str, options: Mapping[str, object], devices: str = "MULTI"
+) -> Contender:
     """With an empty cache, unless the options name one."""
-    listed = ";".join(f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in options.items())
+    listed = ";".join(
+        f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in options.items()
+    )
     return Contender(PROBE, "infermux", model, devices, caller, listed, *inputs)
 
 

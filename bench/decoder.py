@@ -28,7 +28,9 @@ class Bare:
         self.session, self.inputs = onnxruntime.InferenceSession(MODELS / "gpt2.onnx", options), like.inputs
 
     def __call__(self, inputs: Sequence[Any]) -> dict[int, Any]:
-        return dict(enumerate(self.session.run(None, {spec.name: it for spec, it in zip(self.inputs, inputs, strict=True)})))
+        return dict(
+            enumerate(self.session.run(None, {spec.name: it for spec, it in zip(self.inputs, inputs, strict=True)}))
+        )
 
 
 def main() -> None:
@@ -48,7 +50,13 @@ def main() -> None:
         copied = model.stats().copied_bytes // ROUNDS
     assert len(texts) == 1, "the tokens differ"
     heading("30 tokens of DistilGPT2", "seconds", "ONNX Runtime", "speed over it", "bytes copied")
-    row("plain `MULTI`", spread(ours), spread(theirs), spread([b / a for a, b in zip(ours, theirs, strict=True)]), copied)
+    row(
+        "plain `MULTI`",
+        spread(ours),
+        spread(theirs),
+        spread([b / a for a, b in zip(ours, theirs, strict=True)]),
+        copied,
+    )
 
 
 if __name__ == "__main__":

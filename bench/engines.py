@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure a tuned MULTI, in full precision and within two tolerances, beside the bare engines and files quantised by hand.
+"""Measure a tuned MULTI, in full precision and within two tolerances, beside bare engines and hand-quantised files.
 
 usage: engines.py [WORD...]     only the models whose names have one of these words
 
@@ -34,7 +34,7 @@ CALLER, LAYOUT = ("blocking", (1, 1, CORES)) if HINT == "latency" else ("map", (
 OPENVINO_SETUP = ("sync", 1, 0) if HINT == "latency" else ("async", 2 * CORES, CORES)
 TOLERANCES = (0.02, 0.2)
 ROUNDS, TURN = int(os.environ.get("ROUNDS", "9")), 0.2
-# Models are tuned on the first number of inputs, and their accuracy is measured on so many others. A slow one has a quarter.
+# Models are tuned on so many inputs, and their accuracy is measured on so many others. A slow one has a quarter.
 SAMPLES, HELD_OUT, SLOW = 16, 40, 0.2
 SAME_ANSWER = 1e-4
 FLAGS = Path("/proc/cpuinfo").read_text()
@@ -71,7 +71,9 @@ def quantise_by_hand(subject: Subject, samples: Sequence[Feed], target: Path) ->
 
     options = {"per_channel": True, "reduce_range": "vnni" not in FLAGS}
     if subject.quantised == "static":
-        quantization.quantize_static(subject.file, target, Reader(), activation_type=quantization.QuantType.QUInt8, **options)
+        quantization.quantize_static(
+            subject.file, target, Reader(), activation_type=quantization.QuantType.QUInt8, **options
+        )
     else:
         quantization.quantize_dynamic(subject.file, target, op_types_to_quantize=["MatMul", "Gather"], **options)
     return target
@@ -83,7 +85,9 @@ def speeds(players: Sequence[Contender], rounds: int) -> dict[Contender, list[fl
     for number in range(rounds):
         for player in players[:: -1 if number % 2 else 1]:
             figures = player.run(TURN)
-            found[player].append(1e3 / figures["latency_ms"]["median"] if HINT == "latency" else figures["throughput_fps"])
+            found[player].append(
+                1e3 / figures["latency_ms"]["median"] if HINT == "latency" else figures["throughput_fps"]
+            )
     return found
 
 
@@ -111,7 +115,9 @@ def measure(subject: Subject, stack: ExitStack) -> tuple[list[object], list[list
     if subject.quantised:
         right, right_held_out = answers(subject.file, samples), answers(subject.file, held_out)
         file = quantise_by_hand(subject, samples[1::2], folder / "by-hand.onnx")
-        by_hand[stack.enter_context(contenders.onnxruntime(file, inputs, *LAYOUT))] = difference(answers(file, samples), right)
+        by_hand[stack.enter_context(contenders.onnxruntime(file, inputs, *LAYOUT))] = difference(
+            answers(file, samples), right
+        )
         if "avx512_bf16" in FLAGS:
             with infermux.compile_model(subject.file, "OPENVINO", {"OPENVINO": {"precision": "bf16"}}) as model:
                 off = difference([model(feed)[0] for feed in samples], right)
@@ -139,11 +145,22 @@ def measure(subject: Subject, stack: ExitStack) -> tuple[list[object], list[list
     memory = own["resident_mb"] / theirs["resident_mb"]
     rate, ratio = statistics.median(rates[full]), over(full, bare)
     lower: list[list[object]] = [
-        [subject.name, tolerance, it.choice, f"{over(it.player, bare):.2f}", over_best(it.player, tolerance), it.accuracy]
+        [
+            subject.name,
+            tolerance,
+            it.choice,
+            f"{over(it.player, bare):.2f}",
+            over_best(it.player, tolerance),
+            it.accuracy,
+        ]
         for tolerance, it in zip(TOLERANCES, tuned, strict=False)
     ]
     ratios = [ratio, *([over(each.player, bare) for each in tuned] or [ratio] * len(TOLERANCES))]
-    return [subject.name, f"`{own['winner']}`", short(rate), f"{ratio:.2f}", over_best(full, 0), f"{memory:.2f}"], lower, ratios
+    return (
+        [subject.name, f"`{own['winner']}`", short(rate), f"{ratio:.2f}", over_best(full, 0), f"{memory:.2f}"],
+        lower,
+        ratios,
+    )
 
 
 def main(subjects: Sequence[Subject]) -> None:
@@ -156,7 +173,9 @@ def main(subjects: Sequence[Subject]) -> None:
         row(*cells)
         lower += rows
         ratios.append(figures)
-    heading('`precision="auto"`', "tolerance", "winner", "over ONNX Runtime", "over the best by hand", "on other inputs")
+    heading(
+        '`precision="auto"`', "tolerance", "winner", "over ONNX Runtime", "over the best by hand", "on other inputs"
+    )
     for cells in lower:
         row(*cells)
     means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))

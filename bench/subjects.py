@@ -45,7 +45,11 @@ def noise(random: Random) -> Feed:
 
 
 def phonemes(random: Random) -> Feed:
-    return {"input": random.integers(64, size=(1, 40)), "input_lengths": np.array([40]), "scales": np.full(3, 0.8, "f4")}
+    return {
+        "input": random.integers(64, size=(1, 40)),
+        "input_lengths": np.array([40]),
+        "scales": np.full(3, 0.8, "f4"),
+    }
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,9 @@ class Subject:
         described = []
         for name, array in self.feeds(0, 1)[0].items():
             array.tofile(path := SCRATCH / f"{name}.raw")
-            described.append(f"{name}:{'f32' if array.dtype.kind == 'f' else 'i64'}:{'x'.join(map(str, array.shape))}:@{path}")
+            described.append(
+                f"{name}:{'f32' if array.dtype.kind == 'f' else 'i64'}:{'x'.join(map(str, array.shape))}:@{path}"
+            )
         return described
 
     def inputs_by_formula(self) -> list[str]:

@@ -14,7 +14,10 @@ LAYERS, HEADS, WIDTH = 6, 12, 768
 
 
 def gpt2() -> onnx.ModelProto:
-    w = {name.removeprefix("transformer."): it for name, it in load_file(download(REPOSITORY, "model.safetensors")).items()}
+    w = {
+        name.removeprefix("transformer."): it
+        for name, it in load_file(download(REPOSITORY, "model.safetensors")).items()
+    }
     g = Graph(w)
 
     def integers(*values: int) -> np.ndarray:

@@ -140,7 +140,9 @@ def bench_models(target: Path) -> None:
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (runtime, engines, photos, resnet18, resnet50, minilm, detr, gpt2, bench_models)}
+    steps = {
+        step.__name__: step for step in (runtime, engines, photos, resnet18, resnet50, minilm, detr, gpt2, bench_models)
+    }
     if len(sys.argv) < 3 or not steps.keys() >= set(sys.argv[2:]):
         sys.exit(__doc__)
     for name in sys.argv[2:]:

@@ -114,7 +114,8 @@ def check_lower_precision(device: str, model: Path, x: np.ndarray) -> bool:
     difference = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
     is_right = difference <= AUTO_TOLERANCE and served["precision"] == chosen["precision"]
     gain = f", {chosen['rate'] / full['rate']:.2f} times FP32's speed" if chosen["rate"] and full["rate"] else ""
-    print(f"{'ok' if is_right else 'FAILED':8}precision=auto serves in {served['precision']}{gain}, off by {difference:.1e}")
+    verdict = "ok" if is_right else "FAILED"
+    print(f"{verdict:8}precision=auto serves in {served['precision']}{gain}, off by {difference:.1e}")
     for trial in trials:
         print(f"{'':8}{trial['source']}: {trial['outcome']}")
     return is_right

@@ -98,7 +98,7 @@ def quantised(path: Path) -> Path:
     return save_model(path, nodes, [tensor("x", np.float32, (1, 8))], [tensor("y", np.float32, (1, 8))], weights)
 
 
-def scaling(path, factor, burden=0, padding=0):
+def scaling(path: Path, factor: float, burden: int = 0, padding: int = 0) -> Path:
     """Multiplies by a factor. With a burden, it first wastes so many products of large matrices.
 
     It lies between unused weights of so many bytes.
@@ -111,7 +111,8 @@ def scaling(path, factor, burden=0, padding=0):
     nodes.append(helper.make_node("Mul", ["most", "zero"], ["nothing"]))
     nodes.append(helper.make_node("Mul", ["x", "factor"], ["product"]))
     nodes.append(helper.make_node("Add", ["product", "nothing"], ["y"]))
-    weights = {"factor": np.float32(factor), "zero": np.float32(0), "size": np.int64([256 if burden else 1] * 2)}
+    size = np.full(2, 256 if burden else 1, np.int64)
+    weights = {"factor": np.array(factor, np.float32), "zero": np.zeros((), np.float32), "size": size}
     if padding:
         weights = {"before": np.zeros(padding, np.uint8), **weights, "after": np.zeros(padding * 7 // 9, np.uint8)}
     return save_model(path, nodes, [tensor("x", np.float32, ["n", 8])], [tensor("y", np.float32, ["n", 8])], weights)

@@ -76,12 +76,17 @@ def test_a_caller_that_does_not_wait_may_still_change_an_output_that_it_has_pass
         writable[:] = 0
         model.resume("ORT")
         results = [each.wait() for each in pending]
-    assert [(result[0].tolist(), result.copied_bytes) for result in results] == [(X.tolist(), X.nbytes), (X.tolist(), 0)]
+    assert [(result[0].tolist(), result.copied_bytes) for result in results] == [
+        (X.tolist(), X.nbytes),
+        (X.tolist(), 0),
+    ]
 
 
 def test_a_chain_stays_on_the_device_that_has_its_output(negate, tmp_path):
     devices = [("GPU.0", 0.5, "gpu"), ("DPU.0", 1, "dpu")]
-    text = "".join(f'[[device]]\nname = "{name}"\nservice_ms = {ms}\nmemory = "{memory}"\n' for name, ms, memory in devices)
+    text = "".join(
+        f'[[device]]\nname = "{name}"\nservice_ms = {ms}\nmemory = "{memory}"\n' for name, ms, memory in devices
+    )
     (tmp_path / "machine.toml").write_text(text)
     options = {"simulate": tmp_path / "machine.toml", "strict": True, "policy": "priority"}
     with infermux.compile_model(negate, "MULTI:GPU,DPU", **options) as model:

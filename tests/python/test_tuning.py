@@ -1,4 +1,4 @@
-"""`tune`, lower precisions, other files of a model, and the budget. No test depends on which of two close candidates wins."""
+"""`tune`, lower precisions, other files of a model, and the budget. No test depends on a close race."""
 
 import logging
 import shutil
@@ -43,7 +43,10 @@ def detector(tmp_path):
         helper.make_node("Mul", ["scores", "pixels"], ["boxes"]),
         helper.make_node("Concat", ["boxes", "scores"], ["y"], axis=1),
     ]
-    weights = {name: random.normal(0, 0.2, shape).astype("f4") for name, shape in [("first", (8, 3, 3, 3)), ("second", (4, 8, 1, 1))]}
+    weights = {
+        name: random.normal(0, 0.2, shape).astype("f4")
+        for name, shape in [("first", (8, 3, 3, 3)), ("second", (4, 8, 1, 1))]
+    }
     ports = [tensor("x", np.float32, [1, 3, 16, 16])], [tensor("y", np.float32, [1, 8, 14, 14])]
     return save_model(tmp_path / "detector.onnx", nodes, *ports, weights | {"pixels": np.float32(640)})
 

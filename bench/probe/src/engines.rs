@@ -35,7 +35,8 @@ impl Contender {
     /// As a user would: with blocking calls, or with `map`. It makes at least one request.
     fn round(&self, seconds: f64) -> Result<Value> {
         let start = Instant::now();
-        let items = std::iter::once(()).chain(std::iter::repeat(()).take_while(|()| start.elapsed().as_secs_f64() < seconds));
+        let items =
+            std::iter::once(()).chain(std::iter::repeat(()).take_while(|()| start.elapsed().as_secs_f64() < seconds));
         let (mut times, mut count, mut end) = (Vec::new(), 0, 0.0);
         let mut note_end = || {
             let before = std::mem::replace(&mut end, start.elapsed().as_secs_f64());
@@ -71,7 +72,9 @@ pub fn measure(path: &str, devices: &str, is_blocking: bool, listed: &str, input
     let inputs = inputs.into_iter().map(|input| (input.bytes(), input)).collect();
     let no_cache = tempfile::tempdir()?;
     let mut options = CompileOptions::new().cache_dir(&no_cache);
-    for (key, value) in listed.split(';').filter_map(|option| option.split_once('=')).filter(|(key, _)| *key != "tune_now") {
+    for (key, value) in
+        listed.split(';').filter_map(|option| option.split_once('=')).filter(|(key, _)| *key != "tune_now")
+    {
         options = OptionInfo::find(key).ok_or(crate::USAGE)?.apply(options, &[], value.as_ref())?;
     }
     let start = Instant::now();

@@ -29,7 +29,8 @@ fn each_round(first: &serde_json::Value, mut round: impl FnMut(f64) -> Outcome) 
     println!("{first}");
     for line in std::io::stdin().lines() {
         let mut figures = round(line?.parse()?)?;
-        (figures["resident_mb"], figures["peak_mb"]) = (layer::megabytes("VmRSS:").into(), layer::megabytes("VmHWM:").into());
+        (figures["resident_mb"], figures["peak_mb"]) =
+            (layer::megabytes("VmRSS:").into(), layer::megabytes("VmHWM:").into());
         println!("{figures}");
     }
     Ok(serde_json::Value::Null)
@@ -64,7 +65,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             };
             onnxruntime::measure(library, model, setup, inputs)
         }
-        ["infermux", model, devices, caller, options, inputs @ ..] => engines::measure(model, devices, *caller == "blocking", options, inputs),
+        ["infermux", model, devices, caller, options, inputs @ ..] => {
+            engines::measure(model, devices, *caller == "blocking", options, inputs)
+        }
         _ => Err(USAGE.into()),
     };
     println!("{}", figures?);

@@ -15,8 +15,12 @@ class Keywords(TypedDict, total=False):
     """What to tune for."""
     batching: bool
     """Join waiting requests and split large ones, whose rows must be independent."""
+    precision: Literal["full", "auto"]
+    """With `auto`, also try BF16, FP16 and INT8, and serve with the fastest that stays within the tolerance."""
     tolerance: float | None
     """Leave out a device whose outputs differ from the first's by more than this share of their size."""
+    tune: bool
+    """Try other engines, precisions and files while the model serves."""
     strict: bool
     """Wait for every named device, and fail if one cannot be used."""
     deadline: float | None
@@ -27,6 +31,10 @@ class Keywords(TypedDict, total=False):
     """Show `float32` where the model's file has quantised integers."""
     cache_dir: str | os.PathLike[str] | None
     """Where devices may keep what they build, and where the choice among engines is remembered."""
+    alternatives: Sequence[str | os.PathLike[str]] | None
+    """Another file of the same model, such as a quantised one, to try within the tolerance."""
+    outputs: Sequence[str] | None
+    """Give the model only these outputs, and compute nothing for the others."""
     bind: Mapping[str, str] | None
     """Pair a tensor of one file with a tensor of another, where names and shapes do not settle it."""
     shapes: Mapping[str, Sequence[int]] | None
