@@ -112,7 +112,11 @@ def scaling(path: Path, factor: float, burden: int = 0, padding: int = 0) -> Pat
     nodes.append(helper.make_node("Mul", ["x", "factor"], ["product"]))
     nodes.append(helper.make_node("Add", ["product", "nothing"], ["y"]))
     size = np.full(2, 256 if burden else 1, np.int64)
-    weights = {"factor": np.array(factor, np.float32), "zero": np.zeros((), np.float32), "size": size}
+    weights: dict[str, np.ndarray] = {
+        "factor": np.array(factor, np.float32),
+        "zero": np.zeros((), np.float32),
+        "size": size,
+    }
     if padding:
         weights = {"before": np.zeros(padding, np.uint8), **weights, "after": np.zeros(padding * 7 // 9, np.uint8)}
     return save_model(path, nodes, [tensor("x", np.float32, ["n", 8])], [tensor("y", np.float32, ["n", 8])], weights)
