@@ -66,6 +66,25 @@ def test_the_fastest_file_within_the_tolerance_is_chosen_and_the_table_says_why_
     assert str(table).splitlines()[2].split()[:3] == ["ORT", "by-2.2.onnx", "fp32"] and "\r" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("hint", "batching", "is_flat"),
+    [("throughput", False, False), ("throughput", True, False), ("latency", False, True)],
+)
+def test_a_file_that_is_wrong_on_one_row_of_one_sample_is_not_chosen(hint, batching, is_flat, tmp_path, monkeypatch):
+    """The convolution has every second sample calibrate. On the odd one, the right answer may be all zeroes."""
+    ports = [tensor("x", np.float32, ["n", 1, 8, 8])], [tensor("y", np.float32, ["n", 1, 8, 8])]
+    nodes = [helper.make_node("Conv", ["x", "one"], ["same"]), helper.make_node("Relu", ["same"], ["y"])]
+    right = save_model(tmp_path / "right.onnx", nodes, *ports, {"one": np.ones((1, 1, 1, 1), np.float32)})
+    wrong = save_model(tmp_path / "wrong.onnx", [helper.make_node("Abs", ["x"], ["y"])], *ports)
+    samples = np.random.default_rng(2).random((12, 3, 1, 8, 8), np.float32)
+    samples[5, 0 if is_flat else 2 :] *= -1
+    monkeypatch.setenv("INFERMUX_PYTHON", "/no/python")
+    options = {"precision": "auto", "hint": hint, "batching": batching, "cache_dir": tmp_path}
+    with infermux.compile_model(right, "ORT", alternatives=[wrong], **options) as model:
+        alternative = model.tune(samples)[1]
+    assert (alternative.outcome, alternative.rate) == ("beyond the tolerance of 0.02", None)
+
+
 def test_a_service_starts_on_the_winner_though_the_model_has_moved_or_comes_as_bytes(compile_with, slow, tmp_path):
     with compile_with(2.02, tune=False) as model:
         assert {factor_of(model) for _ in range(100)} == {2}
@@ -119,9 +138,24 @@ def test_int8_is_calibrated_on_the_samples(detector, tmp_path):
 def test_the_quantiser_keeps_small_scores_beside_large_boxes(detector, tmp_path):
     samples = b"".join(b"float32 1 3 16 16\n" + photo.tobytes() for photo in PHOTOS)
     arguments = ["int8-static", "reduce-range", detector, tmp_path / "int8.onnx"]
-    subprocess.run([sys.executable, ROOT / "frontends/rust/src/convert.py", *arguments], input=samples, check=True)
+    subprocess.run(
+        [sys.executable, ROOT / "frontends/rust/src/convert.py", *arguments],
+        input=samples,
+        check=True,
+        capture_output=True,
+    )
     right, ours = (infermux.compile_model(path, "ORT")(PHOTOS[0]) for path in (detector, tmp_path / "int8.onnx"))
     assert ours.precision == "int8" and np.abs(ours[0] - right[0])[0, 4:].max() < 0.03
+
+
+def test_the_quantiser_ends_and_leaves_no_weights_behind_when_the_application_dies(detector, tmp_path):
+    (folder := tmp_path / "private").mkdir()
+    script = [sys.executable, ROOT / "frontends/rust/src/convert.py", "int8-static", "reduce-range"]
+    with subprocess.Popen(
+        [*script, detector, folder / "int8.onnx"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
+        child.stdout.close()
+        assert (child.wait(60), folder.exists()) == (1, False)
 
 
 def test_a_gpu_with_no_setting_for_fp16_is_given_a_converted_file(detector, profile, tmp_path):
@@ -132,14 +166,16 @@ def test_a_gpu_with_no_setting_for_fp16_is_given_a_converted_file(detector, prof
     assert half.difference < 0.01 and half.rate > 0
 
 
-def test_a_converted_winner_is_kept_for_the_next_start_unless_its_file_is_damaged(tmp_path, monkeypatch):
+@pytest.mark.parametrize("source", ["file", "pruned", "bytes"])
+def test_a_converted_winner_is_kept_for_the_next_start_unless_its_file_is_damaged(source, tmp_path, monkeypatch):
     """The stand-in for Python writes a file that is sure to win."""
     slow, fast = scaling(tmp_path / "slow.onnx", 2, burden=8), scaling(tmp_path / "fast.onnx", 2.02)
     (python := tmp_path / "python").write_text(f'#!/bin/sh\ncp {fast} "$6"\n')
     python.chmod(0o755)
     slow.chmod(0o600)
     monkeypatch.setenv("INFERMUX_PYTHON", str(python))
-    options = {"precision": "auto", "cache_dir": tmp_path, "tune": False}
+    options = {"precision": "auto", "cache_dir": tmp_path, "tune": False, "outputs": ["y"] * (source == "pruned")}
+    slow = slow.read_bytes() if source == "bytes" else slow
     with infermux.compile_model(slow, "ORT", **options) as model:
         model.tune(SAMPLES)
     python.unlink()

@@ -150,6 +150,7 @@ class Core:
             # Plugins read files. The model holds this one open, so nothing is left behind however the process ends.
             with tempfile.TemporaryDirectory(prefix="infermux-") as folder:
                 path = Path(folder, "model.ort" if model[4:8] == b"ORTM" else "model.onnx")
+                path.touch(0o600)
                 path.write_bytes(model)
                 options |= {"common_file": path, "hold_files": True}
                 return Model(self._handle.compile(devices, options, listen))

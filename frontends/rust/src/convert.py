@@ -2,10 +2,15 @@
 
 usage: python -c THIS fp16|int8-dynamic|int8-static full-range|reduce-range SOURCE TARGET
 
+TARGET is in a folder of its own, which is deleted if the reader of standard output goes away.
 For int8-static, standard input has each input of each sample: a line with its type and its sizes, and then its bytes.
 """
 
+import os
+import select
+import shutil
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -56,7 +61,22 @@ def tail(graph: onnx.GraphProto) -> list[str]:
     return found
 
 
+def end_with_the_application(folder: str) -> None:
+    """The folder holds the user's weights. Standard output is a pipe, which closes however the application ends."""
+    pipe = select.poll()
+    pipe.register(os.dup(1), 0)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+    def watch() -> None:
+        pipe.poll()
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def main(method: str, ranges: str, source: str, target: str) -> None:
+    end_with_the_application(os.path.dirname(target))
     model = onnx.load(source)
     if method == "fp16":
         from onnxruntime.transformers import float16, onnx_model

@@ -63,7 +63,8 @@ fn run(python: &Path, job: &Conversion, log: &Path) -> io::Result<ExitStatus> {
         .env("TMPDIR", folder)
         .env("ORT_DISABLE_TELEMETRY", "1")
         .stdin(OwnedFd::from(theirs))
-        .stdout(Stdio::null())
+        // The script watches this pipe, and cleans up after itself if this process dies.
+        .stdout(Stdio::piped())
         .stderr(File::create(log)?)
         .process_group(0)
         .spawn()?;
@@ -74,7 +75,7 @@ fn run(python: &Path, job: &Conversion, log: &Path) -> io::Result<ExitStatus> {
             // A process that was forked meanwhile has the socket too, so closing ours would not end it.
             ours.shutdown(std::net::Shutdown::Write).and(sent)
         });
-        let status = wait(&mut child, &|| sender.is_ok() && (job.is_wanted)());
+        let status = wait(&mut child, folder, &|| sender.is_ok() && (job.is_wanted)());
         let _ = ours.shutdown(std::net::Shutdown::Both);
         status
     })
@@ -88,12 +89,14 @@ fn send(mut socket: &UnixStream, samples: &[std::sync::Arc<[crate::Tensor]>]) ->
     })
 }
 
-fn wait(child: &mut Child, is_wanted: &dyn Fn() -> bool) -> io::Result<ExitStatus> {
+fn wait(child: &mut Child, folder: &Path, is_wanted: &dyn Fn() -> bool) -> io::Result<ExitStatus> {
     while is_wanted() {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
         std::thread::sleep(POLL);
     }
+    // In this order nothing stays behind, even if the process exits in between.
+    let _ = fs::remove_dir_all(folder);
     child.kill().and_then(|()| child.wait())
 }

@@ -40,6 +40,8 @@ impl PartialEq for Answer {
 pub enum Keep {
     /// For unverified candidates to match. Noise should take the place of blank inputs.
     AsReference,
+    /// The same, for an approximation. That is judged on real requests, whatever the answer is.
+    ForProof,
     /// For a trusted candidate to run too.
     ForAudit,
 }
@@ -68,6 +70,15 @@ pub struct Comparison {
     pub likeness: Likeness,
 }
 
+/// One of the application's requests, on which an approximation can be judged.
+#[derive(Clone, Copy, Debug)]
+pub struct RealRequest {
+    /// Equal for equal inputs.
+    pub identity: u64,
+    /// Whether a quantiser takes its scales from it. A match on it then says little, though a difference still counts.
+    pub has_calibrated: bool,
+}
+
 /// What came of a run that was to keep its answer, or of a check.
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -75,8 +86,8 @@ pub struct Report {
     pub answer: Answer,
     /// Whether its inputs or its outputs are one repeated value, on which devices that differ may still agree.
     pub is_blank: bool,
-    /// Equal for equal inputs. It is `None` if they are made up, or have calibrated an approximation.
-    pub request: Option<u64>,
+    /// `None` if its inputs are made up, or are only a part of a request.
+    pub request: Option<RealRequest>,
     /// For a check, one for each answer that it was to be compared with.
     pub comparisons: Vec<Comparison>,
 }

@@ -48,7 +48,7 @@ mod trial;
 mod verifier;
 mod view;
 
-pub use answer::{Answer, CheckId, Comparison, Keep, Likeness, Report};
+pub use answer::{Answer, CheckId, Comparison, Keep, Likeness, RealRequest, Report};
 pub use candidates::CandidateConfig;
 pub use ids::*;
 pub use message::*;

@@ -109,7 +109,7 @@ impl Verifier {
     }
 
     fn agree(&mut self, senior: Kept, junior: Kept) {
-        let (reference, candidate, request) = (senior.by, junior.by, junior.request);
+        let (reference, candidate, request, is_blank) = (senior.by, junior.by, junior.request, junior.is_blank);
         for kept in [senior, junior] {
             let record = &mut self.records[kept.by];
             record.doubts = record.doubts.saturating_sub(1);
@@ -126,7 +126,8 @@ impl Verifier {
         }
         let is_other_version = !self.trust.same_version(candidate).has(reference);
         let needs_proof = is_other_version && self.trust.approximations().has(candidate);
-        if (!needs_proof || self.is_proved_by(candidate, request)) && self.records[candidate].matches >= needed {
+        let is_proved = !needs_proof || self.is_proved_by(candidate, request, is_blank);
+        if is_proved && self.records[candidate].matches >= needed {
             self.trust.vouch(candidate, reference);
             self.records[candidate].failed_with = None;
             self.references_in_vain = 0;

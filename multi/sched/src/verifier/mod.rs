@@ -50,7 +50,7 @@ struct Kept {
     /// It says too little for an unverified candidate to be admitted on.
     is_blank: bool,
     /// As in [`Report`](crate::Report).
-    request: Option<u64>,
+    request: Option<crate::RealRequest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -68,7 +68,8 @@ impl Verifier {
     ) -> Option<Keep> {
         self.began.get_or_insert(now);
         if self.reference_due.is_some_and(|time| time <= now) && self.cleared().has(candidate) {
-            return Some(Keep::AsReference);
+            let is_proof = candidates.working.iter().any(|id| self.is_being_proved(id, candidates));
+            return Some(if is_proof { Keep::ForProof } else { Keep::AsReference });
         }
         let next = now + budget::rest_after(time);
         let is_due = *self.records[candidate].audit_at.get_or_insert(next) <= now;
@@ -101,20 +102,21 @@ impl Verifier {
         if self.left_out().has(candidate) {
             return;
         }
-        if let Some(kept) = kept.as_ref().filter(|kept| !kept.is_blank && self.cleared().has(candidate)) {
+        let is_of_use = |kept: &&Kept| (!kept.is_blank || why == Keep::ForProof) && self.cleared().has(candidate);
+        if let Some(kept) = kept.as_ref().filter(is_of_use) {
             self.records[candidate].latest = Some(kept.clone());
         }
         match why {
-            Keep::AsReference if self.reference_due.take().is_some() => self.took_reference(now, kept, candidates),
-            Keep::AsReference => {}
             Keep::ForAudit => self.audit(now, candidate, self.is_routine(candidate, shape), kept, candidates),
+            _ if self.reference_due.take().is_some() => self.took_reference(now, kept, candidates),
+            _ => {}
         }
     }
 
     fn took_reference(&mut self, now: Nanos, kept: Option<Kept>, candidates: Availability) {
         self.reference_not_before = now + (FIRST_BACK_OFF << self.references_in_vain.min(MOST_DOUBLINGS));
         self.references_in_vain += 1;
-        self.count_repeats(now, kept.as_ref().filter(|kept| !kept.is_blank), candidates);
+        self.count_repeats(now, kept.as_ref(), candidates);
         let Some(kept) = kept else { return self.reference_due = Some(self.reference_not_before) };
         // The candidate that an unverified one must match may get no real requests. Its audit then gives it an answer.
         for candidate in (self.unverified() & candidates.working).iter() {

@@ -1,15 +1,17 @@
-//! An approximation is nearer on some requests than on others, so it has to match on many before it is trusted. Each
-//! must be a real one, and none that calibrated it.
+//! An approximation is nearer on some requests than on others, so it has to match on many before it is trusted. It
+//! may differ on none. Those that calibrated it, and those with a blank answer, are no evidence in its favour.
 
 use super::runs::MOST_FAILED_CHECKS;
 use super::{Kept, Record, Verifier};
 use crate::devices::Availability;
-use crate::{CandidateId, Nanos};
+use crate::{CandidateId, Nanos, RealRequest};
 
 /// On so many different requests, unless tuning has given samples. Audits go on from there.
 const REQUESTS: usize = 8;
-/// The traffic has nothing more to show once it has only repeated itself for so many times that number of requests.
-const REPEATS_FOR_EACH: usize = 2;
+/// The traffic has nothing more to show once it has only repeated itself for so many answers.
+const MOST_REPEATS: usize = 16;
+/// A sample that has not come by in so many rounds of them all never will, as when the reference refuses it.
+const MOST_ROUNDS: usize = 20;
 /// Its first run is cold, and the second tells the race its speed.
 const LEAST_MATCHES: u32 = 2;
 
@@ -17,12 +19,14 @@ const LEAST_MATCHES: u32 = 2;
 pub(super) struct Proof {
     /// The requests that it has matched on.
     matched: Vec<u64>,
+    /// How many of those are evidence.
+    evidence: usize,
     /// The answers since the latest that had anything new for it.
     repeats: usize,
 }
 
 impl Verifier {
-    /// Has each approximation prove itself anew, on so many samples.
+    /// Has each approximation prove itself anew, on so many different samples.
     pub(crate) fn begin_tuning(&mut self, samples: usize) {
         self.samples = Some(samples);
         self.trust.approximations().iter().for_each(|id| self.forget(id));
@@ -32,44 +36,50 @@ impl Verifier {
         self.samples = None;
     }
 
-    fn requests_needed(&self) -> usize {
-        self.samples.unwrap_or(REQUESTS)
-    }
-
     /// Other settings of a version that is trusted need only match that.
     fn needs_proof(&self, id: CandidateId, candidates: Availability) -> bool {
         (self.trust.approximations() & self.unverified()).has(id) && self.trust.siblings(id, candidates).is_empty()
     }
 
+    pub(super) fn is_being_proved(&self, id: CandidateId, candidates: Availability) -> bool {
+        self.needs_proof(id, candidates) && self.records[id].failures < MOST_FAILED_CHECKS
+    }
+
     /// Whether a candidate would get any further by matching this answer.
     pub(super) fn is_news_to(&self, id: CandidateId, kept: &Kept, candidates: Availability) -> bool {
         let Record { proof, matches, .. } = &self.records[id];
-        let is_new = |request| *matches < LEAST_MATCHES || !proof.matched.contains(&request);
-        !self.needs_proof(id, candidates) || kept.request.is_some_and(is_new)
+        let is_new = |request: RealRequest| *matches < LEAST_MATCHES || !proof.matched.contains(&request.identity);
+        if self.needs_proof(id, candidates) { kept.request.is_some_and(is_new) } else { !kept.is_blank }
     }
 
     /// Takes in an unverified approximation's match with a reference. Returns whether it needs no more.
-    pub(super) fn is_proved_by(&mut self, id: CandidateId, request: Option<u64>) -> bool {
-        let needed = self.requests_needed();
+    pub(super) fn is_proved_by(&mut self, id: CandidateId, request: Option<RealRequest>, is_blank: bool) -> bool {
         let proof = &mut self.records[id].proof;
-        let new = request.filter(|request| !proof.matched.contains(request));
-        proof.matched.extend(new);
+        if let Some(new) = request.filter(|request| !proof.matched.contains(&request.identity)) {
+            proof.matched.push(new.identity);
+            proof.evidence += usize::from(!new.has_calibrated && !is_blank);
+        }
         proof.repeats = 0;
-        proof.matched.len() >= needed
+        match self.samples {
+            Some(samples) => proof.matched.len() >= samples && proof.evidence > 0,
+            None => proof.evidence >= REQUESTS,
+        }
     }
 
     /// Takes in an answer that was kept for unverified candidates to match.
     pub(super) fn count_repeats(&mut self, now: Nanos, kept: Option<&Kept>, candidates: Availability) {
-        let most = REPEATS_FOR_EACH * self.requests_needed().max(REQUESTS);
+        let most = self.samples.map_or(MOST_REPEATS, |samples| MOST_ROUNDS * samples);
         for id in (candidates.working - self.being_checked()).iter() {
-            if !self.needs_proof(id, candidates) || self.records[id].failures >= MOST_FAILED_CHECKS {
+            if !self.is_being_proved(id, candidates) {
                 continue;
             }
             (self.references_in_vain, self.reference_not_before) = (0, now);
             let is_repeat = kept.is_none_or(|kept| !self.is_news_to(id, kept, candidates));
             let record = &mut self.records[id];
             record.proof.repeats += usize::from(is_repeat);
-            if record.proof.repeats > most && (record.proof.matched.is_empty() || record.doubts > 0) {
+            if record.proof.repeats > most
+                && (self.samples.is_some() || record.proof.evidence == 0 || record.doubts > 0)
+            {
                 record.failures = MOST_FAILED_CHECKS;
             } else if record.proof.repeats > most {
                 self.trust.trust(id);

@@ -23,7 +23,7 @@ const HOLD_UP: f64 = 6.0;
 pub(super) const MOST_FAILED_CHECKS: u32 = 3;
 
 fn is_reference(run: &Run) -> bool {
-    matches!(run.work.duty, Some(Duty::Keep { why: Keep::AsReference, .. }))
+    matches!(run.work.duty, Some(Duty::Keep { why: Keep::AsReference | Keep::ForProof, .. }))
 }
 
 impl Verifier {

@@ -4,7 +4,7 @@ use crate::app::App;
 use crate::engines::{Engine, engine, random_engines};
 use crate::machine::{Caller, Machine};
 use crate::spread::{Share::*, Spread, keep, seeds};
-use crate::world::World;
+use crate::world::{CALIBRATING, World};
 use fastrand::Rng;
 use infermux_sched::*;
 
@@ -156,7 +156,7 @@ fn the_fastest_approximation_within_the_tolerance_wins_and_one_beyond_it_answers
 }
 
 #[test]
-fn an_approximation_has_to_match_on_many_requests_and_none_that_calibrated_it() {
+fn an_approximation_has_to_match_on_many_requests_and_on_some_that_did_not_calibrate_it() {
     let engines = [first(10.0), approximation(5.0, 0.01)];
     let answers = |size_of, request_of, samples: Option<usize>| {
         let mut world = explore(&engines, Pace::AtOnce, 1);
@@ -168,6 +168,11 @@ fn an_approximation_has_to_match_on_many_requests_and_none_that_calibrated_it() 
     };
     assert_eq!(answers(|_| 1.0, |_| None, None), 0);
     assert!(answers(|_| 1.0, |_| Some(7), None) > 0);
+    assert_eq!(answers(|_| 1.0, |serial| Some(CALIBRATING + serial % 20), None), 0);
+    let every_second_calibrates = |serial| Some(serial % 2 * CALIBRATING + serial % 12);
+    assert!(answers(|_| 1.0, every_second_calibrates, Some(12)) > 0);
+    assert_eq!(answers(|serial| if serial % 12 == 5 { 2.5 } else { 1.0 }, every_second_calibrates, Some(12)), 0);
+    assert_eq!(answers(|_| 1.0, |serial| Some(serial % 11), Some(12)), 0);
     assert_eq!(answers(|serial| if serial % 5 == 0 { 2.5 } else { 1.0 }, |serial| Some(serial % 5), None), 0);
     assert_eq!(answers(|serial| if serial % 40 == 9 { 2.5 } else { 1.0 }, |serial| Some(serial % 40), Some(40)), 0);
 }

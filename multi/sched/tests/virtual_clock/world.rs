@@ -9,6 +9,9 @@ use slotmap::SlotMap;
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 
+/// Requests with this identity or a higher one have calibrated the approximations.
+pub const CALIBRATING: u64 = 1 << 32;
+
 /// The elements of a row.
 const ROW: f64 = 1000.0;
 
@@ -388,6 +391,7 @@ impl World {
         self.latest_is_wrong = given.is_some_and(|given| given.error >= 100.0);
         if let Some((given, against)) = given.zip(message.against.as_ref()) {
             let request = message.serials.first().and_then(|&serial| (self.apps[message.app].request_of)(serial));
+            let request = request.map(|identity| RealRequest { identity, has_calibrated: identity >= CALIBRATING });
             let made = Some(Report { request, ..self.report(message.app, given, against) });
             if let Event::Finished { details: Details { report, .. }, .. } | Event::Consulted { report, .. } =
                 &mut message.event

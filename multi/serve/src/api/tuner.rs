@@ -4,10 +4,12 @@ use super::{Model, Request};
 use crate::buffers::Filling;
 use crate::loading::LoadedModel;
 use crate::report::{Tuning, TuningProgress};
+use crate::workers;
 use infermux_runtime::{Domain, Inputs as _, Tensor};
 use infermux_sched::{CandidateId, CandidateSet, State};
 use infermux_types::{ErrorKind, Hint, Result, bail, error};
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -122,7 +124,7 @@ impl Tuner {
         let load = &model.queue.outlets.load;
         load.was_busy.store(false, Relaxed);
         let _unbudgeted = Unbudgeted(model);
-        model.queue.begin_tuning(self.samples.len());
+        model.queue.begin_tuning(self.different_samples());
         let firsts = described.listed().filter(|&id| described.candidates[id].config.competitors.first() == Some(id));
         for first in firsts {
             self.race(first, &mut |on_trial| report(on_trial, "timing"))?;
@@ -136,11 +138,27 @@ impl Tuner {
         Ok(model.queue.tuning())
     }
 
+    fn different_samples(&self) -> usize {
+        let required = self.model.inputs().len();
+        let identity = |sample: &Vec<(usize, Arc<Tensor>)>| {
+            let inputs = sample.iter().filter(|(index, _)| *index < required).map(|(_, tensor)| &**tensor);
+            workers::identity(&Vec::from_iter(inputs))
+        };
+        HashSet::<u64>::from_iter(self.samples.iter().filter_map(identity)).len()
+    }
+
     /// Sends the samples in turn to one piece of hardware, as the hint says that requests will come, until it has a winner.
     fn race(&self, first: CandidateId, report: &mut dyn FnMut(Option<CandidateId>) -> Result<()>) -> Result<()> {
         let model = self.model.loaded();
         let (candidate, is_decided) = (&model.described().candidates[first], Cell::new(false));
-        let samples = self.samples.iter().cycle().take_while(|_| !is_decided.get());
+        // Only some answers are kept for checking, and in a fixed order those could always be the same ones.
+        let mut random = fastrand::Rng::with_seed(0);
+        let shuffled = std::iter::repeat_with(move || {
+            let mut round = Vec::from_iter(&self.samples);
+            random.shuffle(&mut round);
+            round
+        });
+        let samples = shuffled.flatten().take_while(|_| !is_decided.get());
         let fill = |sample: &Vec<_>, request: &mut Request| fill(sample, candidate.config.competitors, request);
         let alone = |sample| {
             let mut request = self.model.request()?;

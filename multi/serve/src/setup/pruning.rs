@@ -1,10 +1,12 @@
 //! The option `outputs`: every device is given a copy of its file that has only those.
 
-use super::files::{check_file, private_folder};
+use super::files::{Files, check_file, private_folder};
 use super::formats::Formats;
 use super::options::{CompileOptions, ModelFiles};
 use infermux_types::{Result, bail, error};
 use std::collections::HashMap;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use tempfile::TempDir;
 
@@ -26,6 +28,11 @@ pub(crate) fn prune(files: &mut ModelFiles, options: &mut CompileOptions, format
                 private_folder().map_err(|why| error!(Exhausted, "outputs needs a temporary folder: {why}"))?;
             let copy = folder.path().join(path.file_name().unwrap_or_default());
             (formats.prune)(path, outputs, &copy)?;
+            // A converted model is cached with the permissions of its source, which this copy now is.
+            let source = Files::new(path, &(formats.read)(path, false).weight_files);
+            let mode = source.hold().then(|| source.mode().ok()).flatten().unwrap_or(0o600);
+            fs::set_permissions(&copy, Permissions::from_mode(mode & 0o444 | 0o600))
+                .map_err(|why| error!(Exhausted, "outputs needs a temporary file: {why}"))?;
             copies.insert(path.clone(), copy);
             folders.push(folder);
         }

@@ -6,7 +6,9 @@ use crate::batching::Part;
 use crate::difference::Values;
 use crate::setup::Interface;
 use infermux_runtime::{Tensor, lock};
+use infermux_sched::RealRequest;
 use infermux_types::DType;
+use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -33,12 +35,13 @@ struct State {
 }
 
 /// Equal for equal inputs. It is `None` for a warm-up, in which each input is one repeated value.
-fn identity(inputs: &[Tensor]) -> Option<u64> {
+pub(crate) fn identity<T: Borrow<Tensor>>(inputs: &[T]) -> Option<u64> {
+    let inputs = || inputs.iter().map(T::borrow);
     let is_flat = |input: &Tensor| input.dtype() != DType::String && Values::of(input).are_all_equal();
-    let has_many = inputs.iter().any(|input| input.bytes().len() > input.dtype().size());
+    let has_many = inputs().any(|input| input.bytes().len() > input.dtype().size());
     let mut hash = Xxh3::new();
-    inputs.iter().for_each(|input| (input.shape(), input.bytes()).hash(&mut hash));
-    (!has_many || !inputs.iter().all(is_flat)).then(|| hash.digest())
+    inputs().for_each(|input| (input.shape(), input.bytes()).hash(&mut hash));
+    (!has_many || !inputs().all(is_flat)).then(|| hash.digest())
 }
 
 impl Calibration {
@@ -50,7 +53,8 @@ impl Calibration {
     #[inline]
     pub(super) fn offer(&self, interface: &Interface, part: &Part) {
         if self.is_open.load(Relaxed)
-            && let Ok(mut inputs) = sample::copy_of(interface, part)
+            && part.rows.start == 0
+            && let Ok(mut inputs) = sample::copy_of(interface, &Part { rows: 0..0, ..part.clone() })
         {
             inputs.truncate(interface.required_inputs().len());
             self.add(inputs);
@@ -74,9 +78,11 @@ impl Calibration {
         }
     }
 
-    /// A request's identity, unless it says nothing of an approximation: it is a warm-up, or it calibrates.
-    pub(super) fn held_out(&self, inputs: &[Tensor]) -> Option<u64> {
-        identity(inputs).filter(|identity| !lock(&self.state).seen.iter().skip(1).step_by(2).any(|it| it == identity))
+    /// `None` for a warm-up, which says nothing of an approximation.
+    pub(super) fn recognise(&self, inputs: &[Tensor]) -> Option<RealRequest> {
+        let identity = identity(inputs)?;
+        let has_calibrated = lock(&self.state).seen.iter().skip(1).step_by(2).any(|&it| it == identity);
+        Some(RealRequest { identity, has_calibrated })
     }
 
     /// Hands over the samples. If there are any, it takes no more.
@@ -106,7 +112,8 @@ mod tests {
         let tags = Vec::from_iter(calibration.samples().iter().map(|sample| sample[0].data::<f32>().unwrap()[1]));
         calibration.add(request(5.0));
         calibration.add(request(6.0));
-        let verifies = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0].map(|tag| calibration.held_out(&request(tag)).is_some());
+        let verifies = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0]
+            .map(|tag| calibration.recognise(&request(tag)).is_some_and(|it| !it.has_calibrated));
         assert_eq!((tags, verifies), (vec![2.0, 4.0], [false, true, false, true, false, true, true]));
     }
 }

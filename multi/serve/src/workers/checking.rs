@@ -27,9 +27,18 @@ fn is_blank(input: &Tensor) -> bool {
 }
 
 /// A device that answers only zeroes would match such an answer. A single number may well say something.
-fn says_nothing(outputs: &[Output]) -> bool {
+fn says_nothing<'a>(outputs: impl IntoIterator<Item = &'a Tensor>) -> bool {
     let is_flat = |output: &Tensor| output.bytes().len() > output.dtype().size() && Values::of(output).are_all_equal();
-    outputs.iter().map(Output::tensor).all(|output| output.bytes().is_empty() || is_flat(output))
+    outputs.into_iter().all(|output| output.bytes().is_empty() || is_flat(output))
+}
+
+fn is_whole(part: &Part) -> bool {
+    part.rows.is_empty() || part.rows.len() == part.inputs.tensor(0).shape()[0]
+}
+
+fn is_out_of_reach(part: &Part, own: &[Output]) -> bool {
+    let given = (0..part.inputs.each.len()).map(|index| part.inputs.tensor(index));
+    given.chain(own.iter().map(Output::tensor)).any(|it| device_tensor::location(it).is_some())
 }
 
 /// A copy, or else noise of its shape.
@@ -56,37 +65,50 @@ impl Worker {
             Load::Batch(parts) => (&parts[0], &outputs.parts[0].1.each),
             Load::Scratch | Load::Check(_) => return,
         };
-        outputs.report = self.copy_answer(state, part, own, keep).ok();
+        let whole = (keep == Keep::ForProof).then(|| self.copy_for_proof(state, part, own).ok()).flatten();
+        outputs.report = whole.or_else(|| self.copy_answer(state, part, own, keep).ok());
         outputs.excused += self.now() - began;
+    }
+
+    /// An approximation may be far off on any row, so it gets the whole request, as that was given.
+    fn copy_for_proof(&self, state: &mut SlotState, part: &Part, own: &[Output]) -> Result<Report> {
+        let interface = self.context.lender.model.interface();
+        let inputs: Arc<[Tensor]> = sample::copy_of(interface, &Part { rows: 0..0, ..part.clone() })?.into();
+        let request = self.context.calibration.recognise(&inputs[..interface.required_inputs().len()]);
+        if request.is_none() || is_out_of_reach(part, own) {
+            bail!(Unsupported, "it is a warm-up, or lies in a device's own memory");
+        }
+        let report = if is_whole(part) {
+            self.report_of(inputs, own.iter().map(|output| copy_to_host(output.tensor())).collect::<Result<_>>()?)
+        } else {
+            self.answer_anew(state, inputs)?
+        };
+        let outputs = &report.answer.contents::<Kept>().outputs;
+        self.context.comparer.learn(self.candidate, outputs);
+        Ok(Report { is_blank: says_nothing(outputs), request, ..report })
     }
 
     fn copy_answer(&self, state: &mut SlotState, part: &Part, own: &[Output], keep: Keep) -> Result<Report> {
         let interface = self.context.lender.model.interface();
         // One row spares a slow device a long run.
         let takes_one_row = !part.rows.is_empty() && !self.context.independence.is_refuted();
-        if !takes_one_row && !part.rows.is_empty() && part.rows.len() != part.inputs.tensor(0).shape()[0] {
+        if !takes_one_row && !is_whole(part) {
             bail!(Unsupported, "it has the answer to only a part of the request");
         }
         let whole = Part { rows: 0..0, ..part.clone() };
         let inputs: Arc<[Tensor]> = sample::copy_of(interface, if takes_one_row { part } else { &whole })?.into();
-        let given = (0..inputs.len()).map(|index| part.inputs.tensor(index));
-        let is_out_of_reach =
-            given.chain(own.iter().map(Output::tensor)).any(|it| device_tensor::location(it).is_some());
+        let is_out_of_reach = is_out_of_reach(part, own);
         let is_empty = inputs[..interface.required_inputs().len()].iter().all(|input| input.bytes().is_empty());
-        let is_flat = !is_out_of_reach && says_nothing(own);
+        let is_flat = !is_out_of_reach && says_nothing(own.iter().map(Output::tensor));
         let is_weak = is_flat || inputs.iter().any(is_blank);
-        let is_of_use = self.context.lender.model.has_approximations() && !is_flat && !is_out_of_reach;
-        let request = is_of_use
-            .then(|| self.context.calibration.held_out(&inputs[..interface.required_inputs().len()]))
-            .flatten();
-        if keep == Keep::AsReference && (is_out_of_reach || is_weak && inputs.iter().any(takes_noise)) {
+        if keep != Keep::ForAudit && (is_out_of_reach || is_weak && inputs.iter().any(takes_noise)) {
             let noise =
                 inputs.iter().map(|input| noise_if(is_flat || is_blank(input), input)).collect::<Result<_>>()?;
             // The model may refuse noise.
             match self.answer_anew(state, noise) {
                 Err(_) if is_out_of_reach => return self.answer_anew(state, inputs),
                 Err(_) => {}
-                Ok(report) => return Ok(Report { request, ..report }),
+                Ok(report) => return Ok(report),
             }
         } else if is_out_of_reach {
             bail!(Unsupported, "its tensors are in the device's own memory");
@@ -99,7 +121,6 @@ impl Worker {
         self.context.comparer.learn(self.candidate, &outputs);
         Ok(Report {
             is_blank: is_empty && is_flat || is_weak && keep == Keep::ForAudit,
-            request,
             ..self.report_of(inputs, outputs)
         })
     }

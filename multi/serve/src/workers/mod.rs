@@ -14,6 +14,7 @@ use crate::setup::Method;
 use answers::Comparer;
 pub(crate) use answers::Kept;
 use calibration::Calibration;
+pub(crate) use calibration::identity;
 use infermux_runtime::spin::Spinner;
 use infermux_sched::{Answer, CandidateId, Keep, RunId};
 use sample::Sample;
