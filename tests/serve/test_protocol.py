@@ -95,7 +95,9 @@ def test_an_answer_has_the_outputs_asked_for_its_id_and_its_device(client):
     assert (response["id"], response["model_name"], response["model_version"]) == ('a"\n1', "pair", "1")
     own = {"device": {"string_param": "ORT"}, "simulated": {"bool_param": False}}
     own["precision"] = {"string_param": "fp32"}
-    assert response["parameters"] == (own if client.plain else {"device": "ORT", "simulated": False, "precision": "fp32"})
+    assert response["parameters"] == (
+        own if client.plain else {"device": "ORT", "simulated": False, "precision": "fp32"}
+    )
     np.testing.assert_array_equal(client.own.infer("pair", client.inputs(a=A, b=B), "1").as_numpy("sum"), A + B)
 
 
