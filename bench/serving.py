@@ -80,7 +80,9 @@ class Subject:
         ]
         lines += [f'output {{ name: "{self.output}" data_type: TYPE_FP32 dims: {list(self.output_dims)} }}']
         lines += [f"instance_group {{ kind: KIND_CPU count: {CORES} }}"]
-        lines += [] if is_identity else ["dynamic_batching { default_queue_policy { allow_timeout_override: true } }"]
+        # A request's own timeout counts only if it is below the model's.
+        policy = "allow_timeout_override: true default_timeout_microseconds: 60000000"
+        lines += [] if is_identity else [f"dynamic_batching {{ default_queue_policy {{ {policy} }} }}"]
         (folder / "config.pbtxt").write_text("\n".join(lines))
         return folder.parent
 
@@ -186,7 +188,8 @@ def offer(server: Server, rate: float) -> tuple[float, float, list[float]]:
             time.sleep(1)
             memory.append(server.status("VmRSS") / 1024)
     latencies = [latency for client in clients for latency in client.result()]
-    return len(latencies) / OVERLOAD_SECONDS, sum(it <= DEADLINE for it in latencies) / OVERLOAD_SECONDS, memory
+    seconds = time.monotonic() - began
+    return len(latencies) / seconds, sum(it <= DEADLINE for it in latencies) / seconds, memory
 
 
 def overload() -> None:
@@ -199,8 +202,11 @@ def overload() -> None:
     )
     for name, start in ("infermux", infermux(RESNET.path, *ENGINE)), ("Triton", triton(RESNET.repository())):
         with start as server:
-            capacity = perf_analyzer(server, RESNET, "http", RESNET.clients, 1200, "Inferences/Second")
+            measure = partial(perf_analyzer, server, RESNET, "http", RESNET.clients, 1200, "Inferences/Second")
+            capacity = measure()
             answered, in_time, memory = offer(server, 2 * capacity)
+            # The machine may have been slow while it was first measured.
+            capacity = max(capacity, measure())
         share = f"{answered / capacity:.2f}, {verdict(answered >= 0.9 * capacity)}"
         row(name, short(capacity), share, f"{in_time / capacity:.2f}", f"{short(memory[3])}, {short(memory[-1])}")
 

@@ -18,12 +18,11 @@ from measuring import INFERMUX, SCRATCH, TARGET
 
 PEER = TARGET / "venv-triton"
 PACKAGES = PEER / f"lib/python{sysconfig.get_python_version()}/site-packages"
-LIBRARIES = [
-    PACKAGES / "nvidia/cuda_runtime/lib",
-    PACKAGES / "nvidia_pytriton.libs",
-    sysconfig.get_config_var("LIBDIR"),
-]
-PEER_ENVIRONMENT = os.environ | {"LD_LIBRARY_PATH": ":".join(map(str, LIBRARIES)), "PYTHONPATH": str(PACKAGES)}
+# Triton's Python back end takes the packages of the first Python on the path.
+PEER_ENVIRONMENT = os.environ | {
+    "LD_LIBRARY_PATH": f"{PACKAGES}/nvidia/cuda_runtime/lib:{sysconfig.get_config_var('LIBDIR')}",
+    "PATH": f"{PEER}/bin:{os.environ['PATH']}",
+}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Health, full queues, deadlines, clients that leave, and shutting down."""
 
 import queue
+import re
 import signal
 import socket
 
@@ -103,6 +104,14 @@ def test_a_request_past_its_timeout_never_runs(serve_moody, tmp_path):
     wait_until(lambda: server.metric("requests_in_flight") == 1)
     (tmp_path / "stuck").unlink()
     assert server.finish(running) == -100 and server.infer("negate", 2) == -2 and not (tmp_path / "ran-1").exists()
+
+
+def test_a_patient_grpc_client_does_not_lengthen_the_models_deadline(serve_moody, tmp_path):
+    server = serve_moody("--deadline-ms", 5)
+    (tmp_path / "stuck").touch()
+    with grpcclient.InferenceServerClient(server.grpc) as client, pytest.raises(InferenceServerException) as caught:
+        client.infer("negate", inputs(1), client_timeout=PATIENCE)
+    assert re.search(r"passed its deadline of [\d.]+[mµn]s", caught.value.message())
 
 
 def test_a_client_that_leaves_cancels_its_request(serve_moody, tmp_path):

@@ -3,6 +3,7 @@
 use infermux::{CompileOptions, ModelFiles};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// How many unanswered requests a model holds, unless the user or its `config.pbtxt` says.
 pub(crate) const DEFAULT_MAX_QUEUE: usize = 1024;
@@ -23,6 +24,8 @@ pub struct Settings {
     pub options: Box<dyn Fn(CompileOptions) -> CompileOptions + Send + Sync>,
     /// Whether those options turn batching on, which clients may ask.
     pub batching: bool,
+    /// The deadline that they set, which a gRPC call's own may shorten.
+    pub deadline: Option<Duration>,
     /// How many unanswered requests a model may hold.
     pub max_queue: Option<usize>,
     /// The most bytes that one request may have.

@@ -122,8 +122,7 @@ async fn manage(service: &Service, method: &str, message: Bytes) -> Result<Respo
 
 async fn infer(service: &Service, request: InferRequest, charge: Charge, deadline: Option<Instant>) -> Result<Answer> {
     let InferRequest { model, version, mut call } = request;
-    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-    call.timeout = call.timeout.into_iter().chain(left).min();
+    call.patience = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
     service.infer(&service.repository.find(&model)?, &version, call, charge).await
 }
 

@@ -160,6 +160,7 @@ pub(crate) fn parse(mut json: Bytes, json_length: Option<&[u8]>) -> Result<Call>
     Ok(Call {
         id: call::name(&request.id.unwrap_or_default())?,
         timeout: parameters.timeout.and_then(call::timeout),
+        patience: None,
         inputs,
         outputs: request.outputs.into_iter().flat_map(|outputs| outputs.0).map(wanted).collect::<Result<_>>()?,
         is_binary: parameters.binary_data_output.unwrap_or(false),

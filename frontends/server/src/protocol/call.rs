@@ -15,7 +15,10 @@ const LONGEST_NAME: usize = 4096;
 #[derive(Debug, Default)]
 pub(crate) struct Call {
     pub(crate) id: String,
+    /// It takes the place of the model's deadline.
     pub(crate) timeout: Option<Duration>,
+    /// How much longer the client will wait, which is no reason to wait longer than the model's deadline.
+    pub(crate) patience: Option<Duration>,
     pub(crate) inputs: Vec<Input>,
     /// Empty for all of them.
     pub(crate) outputs: Vec<Wanted>,

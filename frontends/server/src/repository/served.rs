@@ -27,6 +27,7 @@ pub(crate) struct Served {
     pub(crate) backend: &'static str,
     pub(crate) platform: &'static str,
     pub(crate) is_batching: bool,
+    pub(crate) deadline: Option<Duration>,
     pub(crate) parameters: BTreeMap<String, String>,
     /// Requests with fewer bytes of inputs than this are expected to take next to no time.
     pub(crate) quick_below: AtomicUsize,
@@ -71,6 +72,7 @@ impl Served {
             backend,
             platform,
             is_batching: config.batching || settings.batching,
+            deadline: settings.deadline.or(config.deadline),
             parameters,
             quick_below: 0.into(),
             max_queue: settings.max_queue.or(stated).unwrap_or(DEFAULT_MAX_QUEUE),

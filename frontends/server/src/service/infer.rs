@@ -132,8 +132,8 @@ impl Service {
     pub(crate) async fn infer(&self, entry: &Arc<Entry>, version: &str, call: Call, charge: Charge) -> Result<Answer> {
         let began = Instant::now();
         let _admission = entry.admit()?;
-        let versions =
-            tokio::time::timeout(call.timeout.unwrap_or(Duration::MAX), self.repository.versions(entry)).await;
+        let longest_wait = call.timeout.into_iter().chain(call.patience).min().unwrap_or(Duration::MAX);
+        let versions = tokio::time::timeout(longest_wait, self.repository.versions(entry)).await;
         let versions =
             versions.map_err(|_| refusal!(Expired, "the request passed its deadline while the model was loading"))?;
         let served = entry.pick(&versions?, version)?;
@@ -151,7 +151,7 @@ impl Service {
     ) -> Result<Answer> {
         let signature = &served.signature;
         check(signature, &mut call)?;
-        let Call { id, timeout, inputs, outputs, is_binary } = call;
+        let Call { id, timeout, patience, inputs, outputs, is_binary } = call;
         let bytes: usize = inputs.iter().map(|input| input.bytes).sum();
         if bytes > self.settings.max_request_bytes {
             return Err(too_large(self.settings.max_request_bytes).about("with its tensors decoded"));
@@ -167,6 +167,7 @@ impl Service {
         working_on(cost, || inputs.into_iter().try_for_each(|input| fill(&mut request, &input)))?;
         charge.set(bytes);
         let options = RequestOptions::new().on_calling_thread(bytes < served.quick_below.load(Relaxed));
+        let timeout = timeout.or(served.deadline).into_iter().chain(patience).min();
         let left = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
         request.set_options(&left.into_iter().fold(options, RequestOptions::deadline))?;
 
