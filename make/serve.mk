@@ -10,7 +10,7 @@ KSERVE_VENV := target/venv-kserve
 serve-test: $(VENV)/.installed test-build
 	$(VENV)/bin/python -m pytest -q -rs --numprocesses 2 tests/serve/test_waiting.py
 
-serve-fuzz: ## Feed the server's parsers a million damaged requests each
+serve-fuzz: ## Feed the server's parsers a million damaged requests each, in about 2 minutes
 	FUZZ_CASES=1000000 cargo test --locked -p infermux-server fuzz
 
 serve-soak: $(VENV)/.installed ## Check the server's answers for ten minutes under simulated faults
