@@ -14,8 +14,8 @@ TEST_STEPS :=
 LINT_STEPS :=
 MORE_STEPS :=
 # The folders of tests/ that `make test` gives to one run of pytest, and the parts that it leaves to `make check-more`.
-TEST_FOLDERS := engines python cli abi nvidia dpu c
-SLOW_TESTS := engines/test_real_work.py python/ray_cluster
+TEST_FOLDERS := engines python cli abi devices nvidia dpu c
+SLOW_TESTS := engines/test_real_work.py python/ray_cluster devices/test_torch.py
 include $(wildcard make/*.mk)
 
 .DEFAULT_GOAL := help

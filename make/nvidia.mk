@@ -101,4 +101,5 @@ nvidia-versions: nvidia-fake-8 nvidia-fake-11 $(NVIDIA_BUILT)/misuse gpu-check
 gpu-check: nvidia-fake-10 nvidia-for-wheel $(VENV)/.installed ## Prepare target/gpu-check, to run on a machine with a GPU
 	$(NVIDIA_FAKE_CXX) -O2 $(NVIDIA_FAKE)/gpu-check/bus.cpp $(NVIDIA_BUILT)/cuda/libcuda.so.1 -o $(NVIDIA_BUILT)/bus
 	$(FETCH) engines
+	cargo build --profile $(PROFILE) --locked $(if $(filter dev,$(PROFILE)),--workspace,-p infermux-python -p infermux-cli)
 	$(VENV)/bin/python -m scripts.gpu_check $(OUT) $(NVIDIA_BUILT) target/gpu-check

@@ -44,6 +44,9 @@ def write_models(folder: Path) -> None:
 def main(build: Path, stand_ins: Path, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     binaries = {"infermux": build / "infermux", "bus": stand_ins / "bus"}
+    package = Path(__file__).parents[1] / "frontends/python/infermux"
+    shutil.copytree(package, folder / "python/infermux", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    binaries["python/infermux/_native.abi3.so"] = build / "libinfermux_python.so"
     binaries[f"plugin/{PLUGIN}"] = build / "wheel" / PLUGIN
     # Laid out as pip does, so that it comes before a TensorRT of the system's.
     binaries |= {
@@ -54,7 +57,7 @@ def main(build: Path, stand_ins: Path, folder: Path) -> None:
         subprocess.run(["strip", "-o", folder / name, source], check=True)
     shutil.copy(Path(__file__).with_suffix(".sh"), folder / "run.sh")
     (folder / "built-for").write_text(platform.machine())
-    for script in ("gpu_check_providers.py", "seeded_models.py", "export_resnet.py"):
+    for script in ("gpu_check_providers.py", "gpu_check_torch.py", "seeded_models.py", "export_resnet.py"):
         shutil.copy(Path(__file__).with_name(script), folder)
     shutil.copy(folder.parent / "engines/onnxruntime_ep_webgpu/libonnxruntime_providers_webgpu.so", folder)
     # For a machine that has a GPU's driver but not Vulkan's loader, as containers often do.

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Checks the NVIDIA plugin, Vulkan and CUDA on this machine's drivers, and measures them. It needs no Rust, TensorRT or network.
 # usage: run.sh [SECONDS for each measurement] [MODEL.onnx for the real TensorRT]
-# PYTHON names an interpreter that has onnxruntime, and MODELS which of resnet18, resnet50 and encoder the providers get.
+# PYTHON names an interpreter that has onnxruntime or torch, and MODELS which of resnet18, resnet50 and encoder the providers get.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 seconds=${1:-3}
@@ -59,6 +59,12 @@ finish() {
         "${PYTHON:-python3}" "$here/gpu_check_providers.py" "$seconds" ${MODELS:-} || failures=$((failures + $?))
     else
         echo "skipped: ${PYTHON:-python3} lacks numpy, onnx or onnxruntime"
+    fi
+    echo "== PyTorch"
+    if "${PYTHON:-python3}" -c 'import numpy, torch' 2>/dev/null; then
+        PYTHONPATH=$here/python "${PYTHON:-python3}" "$here/gpu_check_torch.py" "$seconds" || failures=$((failures + $?))
+    else
+        echo "skipped: ${PYTHON:-python3} lacks numpy or torch"
     fi
     echo "== $failures checks failed"
     exit $((failures > 0))

@@ -70,7 +70,7 @@ fn an_endless_run_is_stopped_and_the_slot_then_runs_as_before() {
     let libraries = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/lib/infermux");
     let simulated = |more| format!("[[device]]\nname = 'GPU'\n{more}");
     for (name, config) in [("RTEN", ""), ("ORT", libraries), ("SIM", &simulated("service_ms = 1"))] {
-        for isolator in [None, Some(Isolator::new().unwrap())] {
+        for isolator in [None, Some(Isolator::new(&Origin::Library("".into())).unwrap())] {
             let mut slot = slot_on(name, config, isolator.as_ref());
             let stopper = slot.stopper().unwrap();
             for _ in 0..2 {

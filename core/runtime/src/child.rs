@@ -23,12 +23,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Starts a built-in plugin from the name and configuration of its [`Origin`].
-type Link = fn(&str, &str) -> Result<Arc<Plugin>>;
+/// Starts the plugin that the host asks for.
+type Start = Box<dyn Fn(&Origin) -> Result<Arc<Plugin>> + Send + Sync>;
 
 struct Server {
     arena: OwnedFd,
-    link: Link,
+    start: Start,
     /// One instance serves the whole fault domain.
     plugin: OnceLock<Result<Arc<Plugin>>>,
     /// Each blob that has been mapped, by its offset.
@@ -46,9 +46,9 @@ enum Role {
 }
 
 /// Serves the host at the other end of standard input, and exits when it has gone.
-pub fn serve(protocol: &str, link: Link) -> ! {
+pub fn serve(protocol: &str, start: Start) -> ! {
     if protocol == PROTOCOL {
-        let _ = accept_models(link);
+        let _ = accept_models(start);
     } else {
         tracing::error!("this infermux command is of another version than the program that started it");
     }
@@ -56,12 +56,12 @@ pub fn serve(protocol: &str, link: Link) -> ! {
     unsafe { libc::_exit(i32::from(protocol != PROTOCOL)) }
 }
 
-fn accept_models(link: Link) -> io::Result<()> {
+fn accept_models(start: Start) -> io::Result<()> {
     let host = std::os::unix::process::parent_id();
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let arena = wire::receive_descriptor(&socket)?;
     let server =
-        Arc::new(Server { arena, link, plugin: OnceLock::new(), blobs: Mutex::default(), stops: Stops::default() });
+        Arc::new(Server { arena, start, plugin: OnceLock::new(), blobs: Mutex::default(), stops: Stops::default() });
     // A process that the host forked may keep the socket open after the host has died.
     socket.set_read_timeout(Some(Duration::from_secs(1)))?;
     while std::os::unix::process::parent_id() == host {
@@ -81,11 +81,7 @@ fn accept_models(link: Link) -> io::Result<()> {
 
 impl Server {
     fn devices(&self, origin: &Origin, family: &str) -> Result<Vec<Arc<Device>>> {
-        let start = || match origin {
-            Origin::Library(path) => Plugin::load(path.as_ref()),
-            Origin::Linked { name, config } => (self.link)(name, config),
-        };
-        Device::list(&self.plugin.get_or_init(start).clone()?, family)
+        Device::list(&self.plugin.get_or_init(|| (self.start)(origin)).clone()?, family)
     }
 
     fn device(&self, origin: &Origin, name: &DeviceName) -> Result<Arc<Device>> {

@@ -149,12 +149,19 @@ impl Device {
         Arc::new(Self { listed, domain: Domain::HOST, must_be_isolated: true, plugin: plugin.clone() })
     }
 
+    /// Where its plugin came from.
+    pub fn origin(&self) -> &Origin {
+        &self.plugin.origin
+    }
+
     /// Differs once it, its engine's version or its plugin's file is another.
     pub fn identity(&self) -> String {
         let file = match &self.plugin.origin {
-            Origin::Library(path) => std::fs::metadata(path).ok().map(|file| (file.len(), file.modified().ok())),
+            Origin::Library(path) => std::fs::metadata(path).ok(),
+            Origin::Python(plugin) => std::fs::metadata(&plugin.source).ok(),
             Origin::Linked { .. } => None,
         };
+        let file = file.map(|file| (file.len(), file.modified().ok()));
         format!("{} {} {} {file:?}", self.name, self.hardware_name(), self.description)
     }
 

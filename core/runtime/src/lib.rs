@@ -6,14 +6,14 @@
 //!
 //! | modules | what they are for |
 //! |---|---|
-//! | `registry` | the families of devices that a program knows |
+//! | `registry`, `on_demand` | the families of devices that a program knows |
 //! | `trial`, `child` | trying a step in a child process, and being that process |
 //! | `model`, `slot` | a compiled model and its workers, wherever they are |
 //! | `native`, `remote` | the same in this process, and in a child |
 //! | `rows`, `wiring`, `convert` | the tensors of a run |
 //! | `device`, `capabilities`, `compiling` | what a plugin offers, and is asked for |
 //! | `memory` | domains, blobs and tensors |
-//! | `plugin`, `host`, `search`, `ffi`, `fork` | finding, loading and calling plugins |
+//! | `plugin`, `python`, `host`, `search`, `ffi`, `fork` | finding, loading and calling plugins |
 //! | `stop`, `spin` | ending a run from another thread, and waiting awake for a short one |
 
 #![allow(unsafe_code, reason = "this crate is the host's side of the ABI")]
@@ -29,7 +29,9 @@ mod host;
 mod memory;
 mod model;
 mod native;
+mod on_demand;
 mod plugin;
+mod python;
 mod registry;
 mod remote;
 mod rows;
@@ -51,7 +53,9 @@ pub use memory::device_tensor::{self, DeviceTensor};
 pub use memory::domain::Domain;
 pub use memory::tensor::Tensor;
 pub use model::Model;
+pub use on_demand::{Glance, OnDemand};
 pub use plugin::{Origin, Plugin};
+pub use python::{Interpreter, PythonPlugin};
 pub use registry::{Discovered, Opening, Registry};
 pub use remote::Isolator;
 pub use remote::wire::CHILD_ARGUMENT;

@@ -1,6 +1,7 @@
 use crate::ffi;
 use crate::fork::NoFork;
 use crate::host::HOST;
+use crate::python::PythonPlugin;
 use abi_stable::abi_stability::check_layout_compatibility;
 use infermux_abi::{self as abi, ErrorText, Opaque, Status, layout};
 use infermux_types::{DeviceName, Result, bail, elf, error};
@@ -25,6 +26,8 @@ pub enum Origin {
         /// What it was made from, in a form of its own.
         config: String,
     },
+    /// A plugin in Python, whose child is an interpreter.
+    Python(PythonPlugin),
 }
 
 impl fmt::Display for Origin {
@@ -32,6 +35,7 @@ impl fmt::Display for Origin {
         match self {
             Self::Library(path) => path.display().fmt(f),
             Self::Linked { name, .. } => write!(f, "the built-in {name} plugin"),
+            Self::Python(plugin) => plugin.source.fmt(f),
         }
     }
 }

@@ -1,16 +1,18 @@
 use crate::device::Device;
 use crate::fork::{NoFork, was_forked_while_compiling};
+use crate::on_demand::{Glance, OnDemand};
 use crate::plugin::Plugin;
 use crate::{lock, trial};
 use infermux_types::{DeviceKind, DeviceName, Error, ErrorKind, Hardware, Result, bail, error, text};
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 /// Names that mean every device of their kind, unless a plugin offers devices under them.
 const KIND_NAMES: [&str; 3] = [DeviceName::PROCESSOR, "GPU", "NPU"];
 
-/// Each family's name, with its plugin or the reason that it has none.
-pub type Discovered = Vec<(String, Result<Arc<Plugin>>)>;
+/// Each family's name, how it is opened, and its plugin or the reason that it has none.
+pub type Discovered = Vec<(String, Opening, Result<Arc<Plugin>>)>;
 
 /// The families of devices that a program knows. A family is asked for its devices once, when they are first wanted.
 #[derive(Default)]
@@ -25,7 +27,7 @@ pub struct Registry {
 }
 
 /// In which process a family's engine is opened.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone)]
 pub enum Opening {
     /// The application's.
     Here,
@@ -33,6 +35,8 @@ pub enum Opening {
     AfterTrial,
     /// Only ever a child.
     InChild,
+    /// The same, and only once it is needed. `CPU`, `GPU` and `NPU` do not mean its devices.
+    OnDemand(OnDemand),
 }
 
 struct Family {
@@ -54,7 +58,7 @@ impl Family {
         let list = || {
             let plugin = self.plugin.as_ref().map_err(Error::clone)?;
             match self.opening {
-                Opening::InChild => return trial::list_in_child(plugin, &self.name),
+                Opening::InChild | Opening::OnDemand(_) => return trial::list_in_child(plugin, &self.name),
                 Opening::AfterTrial => trial::survive_listing(&plugin.origin, &self.name)?,
                 Opening::Here if plugin.may_abort() => trial::try_listing(plugin, &self.name)?,
                 Opening::Here => {}
@@ -160,6 +164,11 @@ impl Registry {
         families.filter_map(|family| family.failure.try_lock().ok()).for_each(|mut failure| *failure = None);
     }
 
+    /// The families that are known without discovering any.
+    pub fn added_families(&self) -> impl Iterator<Item = &str> {
+        self.families.iter().map(|family| family.name.as_str())
+    }
+
     fn added(&self, name: &str) -> Option<&Family> {
         self.families.iter().find(|family| family.name == name)
     }
@@ -168,14 +177,14 @@ impl Registry {
         let discover = || {
             let mut families = Vec::<Family>::new();
             let _no_fork = NoFork::begin();
-            for (name, plugin) in
+            for (name, opening, plugin) in
                 self.discover.iter().filter(|_| !was_forked_while_compiling()).flat_map(|discover| discover())
             {
                 let is_taken = self.families.iter().chain(&families).any(|family| family.name == name);
                 if is_taken || self.reserved.contains(&name) {
                     tracing::warn!("a second family named {name} is left out");
                 } else {
-                    families.push(Family::new(&name, plugin, Opening::Here));
+                    families.push(Family::new(&name, plugin, opening));
                 }
             }
             families
@@ -223,6 +232,26 @@ impl Registry {
     /// At least one of a family's own devices, or the reason that it has none.
     pub fn devices(&self, name: &str) -> Result<&[Arc<Device>]> {
         self.family(name)?.devices()
+    }
+
+    /// Whether a family is worth opening for a model with these files, though nobody has named it.
+    pub fn may_take<'a>(&self, name: &str, mut files: impl Iterator<Item = &'a Path>) -> bool {
+        match self.family(name).map(|family| &family.opening) {
+            Ok(Opening::OnDemand(family)) => files.any(|file| family.takes(file)),
+            _ => true,
+        }
+    }
+
+    /// What to say of a family in a list of them all. It opens none.
+    pub fn glance(&self, name: &str) -> Glance {
+        match self.family(name) {
+            Ok(Family { opening: Opening::OnDemand(family), plugin: Ok(_), devices, failure, .. })
+                if devices.get().is_none() && lock(failure).is_none() =>
+            {
+                family.glance()
+            }
+            _ => Glance::Quick,
+        }
     }
 
     /// Lists these families ahead of need: each vendor's library takes tens of milliseconds to open.
@@ -294,6 +323,7 @@ impl Registry {
         let Some(kind) = kind_named(name) else { return Vec::new() };
         let may_have_one = |family: &&Family| {
             DeviceKind::of_family(&family.name).is_none_or(|known| known == kind)
+                && !matches!(family.opening, Opening::OnDemand(_))
                 && family.plugin.as_ref().is_ok_and(|plugin| plugin.hardware.is_some())
         };
         let devices = self.all().filter(may_have_one).flat_map(|family| family.devices().unwrap_or_default());

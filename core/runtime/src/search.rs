@@ -1,5 +1,6 @@
 //! Where plugins, and the files installed with them, are looked for. Never in the current folder.
 
+use infermux_types::text;
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -57,22 +58,40 @@ pub fn engine_folders(extra: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 fn libraries_in(folder: &Path, prefix: &str) -> Vec<PathBuf> {
-    let wanted = |name: &str| name.starts_with(prefix) && name.ends_with(".so") && !name.starts_with('.');
+    files_in(folder, prefix, ".so")
+}
+
+/// A folder may hold the application's own scripts too, which must not be run.
+fn scripts_in(folder: &Path) -> Vec<PathBuf> {
+    let declares_class = |line: &str| line.starts_with("class ") && line.contains("Plugin");
+    let is_plugin = |text: String| text.contains("infermux") && text.lines().any(declares_class);
+    let scripts = files_in(folder, "", ".py").into_iter();
+    scripts.filter(|path| std::fs::read(path).is_ok_and(|bytes| is_plugin(text::decode(&bytes)))).collect()
+}
+
+/// Whether a plugin's file is in Python.
+pub fn is_script(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "py")
+}
+
+fn files_in(folder: &Path, prefix: &str, suffix: &str) -> Vec<PathBuf> {
+    let wanted = |name: &str| name.starts_with(prefix) && name.ends_with(suffix) && !name.starts_with('.');
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.filter(|e| wanted(&e.file_name().to_string_lossy())).map(|e| e.path()).collect();
     paths.sort();
     paths
 }
 
-/// The libraries to load, best first and each once. `extra` holds files or folders that come before the rest.
+/// The libraries and scripts to load, best first and each once. `extra` holds files or folders that come before the rest.
 pub fn plugins(extra: &[PathBuf]) -> Vec<PathBuf> {
+    let all_in = |folder: &Path| [libraries_in(folder, ""), scripts_in(folder)].concat();
     let named = extra.iter().cloned().chain(named_by_user());
     let found = named
-        .flat_map(|path| if path.is_dir() { libraries_in(&path, "") } else { vec![path] })
+        .flat_map(|path| if path.is_dir() { all_in(&path) } else { vec![path] })
         .chain(own_folders().into_iter().flat_map(|folder| libraries_in(&folder, PREFIX_BESIDE_EXECUTABLE)))
-        .chain(installed().flat_map(|folder| libraries_in(&folder, "")));
+        .chain(installed().flat_map(|folder| all_in(&folder)));
     let mut paths = Vec::new();
-    for path in found.map(|path| path.canonicalize().unwrap_or(path)) {
+    for path in found.map(|path| path.canonicalize().or_else(|_| std::path::absolute(&path)).unwrap_or(path)) {
         if !paths.contains(&path) {
             paths.push(path);
         }

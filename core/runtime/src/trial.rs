@@ -1,7 +1,7 @@
 //! Tries a step in a throwaway child first, for plugins whose vendor runtime aborts where others return an error.
 
 use crate::compiling::{CompileArgs, Progress};
-use crate::device::{Device, Listed};
+use crate::device::Device;
 use crate::memory::tensor::Tensor;
 use crate::model::Model;
 use crate::plugin::{Origin, Plugin};
@@ -25,7 +25,9 @@ const TRANSCRIPT_TAIL: u64 = 16 << 10;
 const LISTING: &str = "looking for devices";
 
 pub(crate) fn try_listing(plugin: &Plugin, family: &str) -> Result<()> {
-    in_child(ErrorKind::Lost, LISTING, |isolator, _| isolator.ask(&Order::List(plugin.origin.clone(), family.into())))
+    in_child(&plugin.origin, ErrorKind::Lost, LISTING, |isolator, _| {
+        isolator.ask(&Order::List(plugin.origin.clone(), family.into()))
+    })
 }
 
 /// Fails only if starting the plugin, or listing the family, ends or hangs a child. A program that was installed without
@@ -34,18 +36,14 @@ pub fn survive_listing(origin: &Origin, family: &str) -> Result<()> {
     if find_command().is_err() {
         return Ok(());
     }
-    in_child(ErrorKind::Lost, LISTING, |isolator, _| {
+    in_child(origin, ErrorKind::Lost, LISTING, |isolator, _| {
         let listed = isolator.ask(&Order::List(origin.clone(), family.into()));
         if isolator.child_has_ended() { listed } else { Ok(()) }
     })
 }
 
 pub(crate) fn list_in_child(plugin: &Arc<Plugin>, family: &str) -> Result<Vec<Arc<Device>>> {
-    let order = Order::Describe(plugin.origin.clone(), family.into());
-    let (mut listed, stated): (Vec<Listed>, Vec<_>) =
-        in_child(ErrorKind::Lost, LISTING, |isolator, _| isolator.ask_with_appendix(&order))?;
-    listed.iter_mut().zip(stated).for_each(|(listed, stated)| listed.stated = stated);
-    Ok(listed.into_iter().map(|listed| Device::of_child(plugin, listed)).collect())
+    in_child(&plugin.origin, ErrorKind::Lost, LISTING, |isolator, _| isolator.list(plugin, family))
 }
 
 /// Compiles in this process, or in the isolator's child, and after a trial if the plugin or that child needs one.
@@ -65,7 +63,7 @@ pub fn compile(
 
 /// Fails only if compiling ends a child. It may take any time.
 fn survive_compiling(device: &Device, args: &CompileArgs, progress: Progress) -> Result<()> {
-    let isolator = Isolator::new()?.quiet();
+    let isolator = Isolator::new(device.origin())?.quiet();
     match Model::compile_untried(device, args, Some(&isolator), progress) {
         Err(why) if isolator.child_has_ended() => {
             Err(error!(Unsupported, "the vendor's runtime crashed while loading it, in a child process: {why}"))
@@ -75,7 +73,7 @@ fn survive_compiling(device: &Device, args: &CompileArgs, progress: Progress) ->
 }
 
 fn try_model(device: &Device, args: &CompileArgs, progress: Progress) -> Result<()> {
-    in_child(ErrorKind::Unsupported, "loading and running it", |isolator, still_alive| {
+    in_child(device.origin(), ErrorKind::Unsupported, "loading and running it", |isolator, still_alive| {
         let progress = |step: &str, done| still_alive.send(()).is_ok() && progress(step, done);
         let model = Model::compile_untried(device, args, Some(isolator), &progress)?;
         let signature = &model.info.signature;
@@ -89,12 +87,13 @@ fn try_model(device: &Device, args: &CompileArgs, progress: Progress) -> Result<
 
 /// `kind` is that of the error if the child dies.
 fn in_child<T>(
+    origin: &Origin,
     kind: ErrorKind,
     doing: &str,
     step: impl FnOnce(&Isolator, &mpsc::Sender<()>) -> Result<T>,
 ) -> Result<T> {
     let no_resources = |why: std::io::Error| error!(Exhausted, "cannot try it in a child process: {why}");
-    let mut isolator = Isolator::new()?;
+    let mut isolator = Isolator::new(origin)?;
     let transcript =
         rustix::fs::memfd_create("infermux-trial", MemfdFlags::CLOEXEC).map_err(|why| no_resources(why.into()))?;
     let transcript = File::from(transcript);

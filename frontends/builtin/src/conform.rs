@@ -1,8 +1,9 @@
 //! How `infermux conform` reaches a plugin, built in or not, without going through MULTI.
 
-use crate::{Sources, linked};
-use infermux_runtime::{Origin, Plugin, Registry};
+use crate::{Sources, linked, python};
+use infermux_runtime::{Origin, Plugin, Registry, search};
 use infermux_types::{DeviceName, Result, bail};
+use std::path::Path;
 use std::sync::Arc;
 
 /// Where the plugin that offers a device came from, and what that plugin calls the device.
@@ -20,10 +21,16 @@ pub fn locate_plugin(sources: &Sources, device: &str) -> Result<(Origin, String)
     Ok((plugin.origin.clone(), name.to_string()))
 }
 
+/// The plugin in a library, or in a file of Python.
+pub fn locate_file(path: &Path) -> Result<Origin> {
+    if search::is_script(path) { python::in_file(path).map(Origin::Python) } else { Ok(Origin::Library(path.into())) }
+}
+
 /// Starts a new instance, in a process that `conform` has to itself. A library fails if it has a name that every `Core` would refuse.
 pub fn start_plugin(origin: &Origin) -> Result<Arc<Plugin>> {
     match origin {
         Origin::Linked { name, config } => linked::link_in_child(name, config),
+        Origin::Python(plugin) => python::start(plugin),
         Origin::Library(path) => {
             let (plugin, mut registry) = (Plugin::load(path.as_ref())?, Registry::default());
             let built_in = [DeviceName::PROCESSOR, linked::RTEN, linked::ORT];

@@ -1,9 +1,10 @@
 //! The plugins that are linked in, so that `cargo add infermux` gives a working product.
 
+use crate::python;
 use infermux_openvino::OpenVino;
 use infermux_ort::{AnyProvider, Cuda, Ort, Vulkan};
 use infermux_rten::Rten;
-use infermux_runtime::{Discovered, Opening, Origin, Plugin, Registry, search, survive_listing};
+use infermux_runtime::{Discovered, Interpreter, Opening, Origin, Plugin, Registry, search, survive_listing};
 use infermux_sim::{Profile, Sim};
 use infermux_types::{Result, bail, error};
 use std::path::{Path, PathBuf};
@@ -33,7 +34,12 @@ const LOADABLE: [(&str, &str); 3] = [
 ];
 
 /// Adds the families that give way to a loaded plugin's. Where several offer one GPU, `GPU` alone means the first.
-pub(crate) fn offer_the_rest(registry: &mut Registry, folders: String) {
+pub(crate) fn offer_the_rest(
+    registry: &mut Registry,
+    folders: String,
+    interpreter: Interpreter,
+    scripts: Vec<PathBuf>,
+) {
     for (family, reason) in LOADABLE {
         registry.offer(family, Opening::Here, Err(error!(Lost, "{reason}")));
     }
@@ -46,7 +52,11 @@ pub(crate) fn offer_the_rest(registry: &mut Registry, folders: String) {
     registry.offer("NPU", Opening::Here, Err(error!(Lost, "no other family offers an NPU")));
     let libraries = search::paths_in("INFERMUX_ORT_PROVIDERS").into_iter().flat_map(std::path::absolute);
     let libraries: Vec<_> = libraries.collect();
-    registry.offer_later(move || libraries.iter().flat_map(|library| discover(library, &folders)).collect());
+    let in_python =
+        python::Search { interpreter, files: scripts, taken: registry.added_families().map(Into::into).collect() };
+    registry.offer_later(move || {
+        libraries.iter().flat_map(|library| discover(library, &folders)).chain(in_python.discover()).collect()
+    });
 }
 
 /// A provider that gives no name is listed under its file's.
@@ -55,10 +65,12 @@ fn discover(library: &Path, folders: &str) -> Discovered {
     let origin = Origin::Linked { name: PROVIDER.into(), config: config.clone() };
     let tried = survive_listing(&origin, "").map_err(|why| why.about(library.display()));
     match tried.and_then(|()| link(PROVIDER, &config)) {
-        Ok(plugin) => plugin.families.iter().map(|family| (family.clone(), Ok(plugin.clone()))).collect(),
+        Ok(plugin) => {
+            plugin.families.iter().map(|family| (family.clone(), Opening::Here, Ok(plugin.clone()))).collect()
+        }
         Err(why) => {
             let name = library.file_prefix().unwrap_or_default().to_string_lossy();
-            vec![(AnyProvider::family_for(name.trim_start_matches("lib")), Err(why))]
+            vec![(AnyProvider::family_for(name.trim_start_matches("lib")), Opening::Here, Err(why))]
         }
     }
 }
@@ -94,7 +106,7 @@ pub(crate) fn link_in_child(name: &str, config: &str) -> Result<Arc<Plugin>> {
 }
 
 #[allow(unsafe_code, reason = "this joins the two sides of the ABI")]
-fn start(origin: Origin, plugin: impl infermux_sdk::Plugin) -> Result<Arc<Plugin>> {
+pub(crate) fn start(origin: Origin, plugin: impl infermux_sdk::Plugin) -> Result<Arc<Plugin>> {
     // SAFETY: the SDK's tables keep the ABI's rules.
     unsafe { Plugin::link(origin, |table, error| infermux_sdk::glue::enter_linked(|| Ok(plugin), table, error)) }
 }

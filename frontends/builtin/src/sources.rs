@@ -1,5 +1,5 @@
-use crate::linked;
-use infermux_runtime::{Opening, Plugin, Registry, search};
+use crate::{linked, python};
+use infermux_runtime::{Interpreter, Opening, Plugin, Registry, search};
 use infermux_sim::Profile;
 use infermux_types::{DeviceName, Result, error};
 use std::path::PathBuf;
@@ -13,6 +13,8 @@ pub struct Sources {
     pub engine_folders: Vec<PathBuf>,
     /// A simulation profile, in the place of the one in `INFERMUX_SIMULATE`.
     pub profile: Option<PathBuf>,
+    /// The application's own, if it is in Python.
+    pub interpreter: Option<Interpreter>,
 }
 
 impl Sources {
@@ -36,8 +38,10 @@ impl Sources {
         registry.offer(DeviceName::PROCESSOR, Opening::Here, Err(error!(Lost, "the processor has no engine")));
         registry.add(linked::link(linked::ORT, &folders));
         registry.add(linked::link(linked::RTEN, ""));
-        search::plugins(&self.plugins).iter().for_each(|path| registry.add(Plugin::load(path)));
-        linked::offer_the_rest(&mut registry, folders);
+        let (scripts, libraries): (_, Vec<_>) =
+            search::plugins(&self.plugins).into_iter().partition(|it| search::is_script(it));
+        libraries.iter().for_each(|path| registry.add(Plugin::load(path)));
+        linked::offer_the_rest(&mut registry, folders, python::interpreter(self.interpreter.as_ref()), scripts);
         if let Some((path, text)) = self.read_profile() {
             text.and_then(|text| registry.replace(&linked::link(linked::SIM, &text)?))
                 .map_err(|why| why.about(format_args!("the profile {}", path.display())))?;

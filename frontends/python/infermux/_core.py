@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _events, _log, _native, _options
-from ._engines import interpreter, package_folders, show_tensorrt
+from ._engines import interpreter, module_folders, package_folders, show_tensorrt
 from ._errors import BadConfigError
 from ._events import DeviceEvent
 from ._frames import Preprocess
@@ -64,7 +64,8 @@ class Core:
         plugins = [plugin_paths] if isinstance(plugin_paths, (str, os.PathLike)) else list(plugin_paths)
         packages = package_folders()
         show_tensorrt(packages)
-        self._handle = _native.Core(plugins, simulate, packages, is_shared)
+        python = (program, module_folders()) if (program := interpreter()) else None
+        self._handle = _native.Core(plugins, simulate, packages, python, is_shared)
         _log.flush()
 
     @property

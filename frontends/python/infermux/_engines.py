@@ -34,6 +34,13 @@ def interpreter() -> str | None:
     return sys.executable if is_python else None
 
 
+def module_folders() -> list[str]:
+    """Where a device in Python finds its modules: where this program does, but for the current folder."""
+    folders = (it for it in sys.path if isinstance(it, str) and os.path.isabs(it) and os.path.exists(it))
+    elsewhere = [folder for folder in folders if not os.path.samefile(folder, os.curdir)]
+    return list(dict.fromkeys([*elsewhere, str(Path(__file__).parents[1])]))
+
+
 def show_tensorrt(folders: list[Path]) -> None:
     """The NVIDIA plugin looks only beside this package, and where this variable says."""
     named = list(filter(None, os.environ.get("INFERMUX_ENGINE_PATH", "").split(os.pathsep)))

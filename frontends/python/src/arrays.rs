@@ -2,9 +2,10 @@
 #![allow(unsafe_code, reason = "this is the edge to NumPy")]
 
 use infermux::{DType, Plane, Tensor};
-use numpy::npyffi::{self, NPY_ARRAY_CARRAY, NPY_ARRAY_OWNDATA, NpyTypes, PY_ARRAY_API, npy_intp};
+use numpy::npyffi::{self, NPY_ARRAY_CARRAY, NPY_ARRAY_CARRAY_RO, NPY_ARRAY_OWNDATA, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArray3, PyArrayDescr, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 
 /// From this size, to use memory where it lies is quicker than to copy it, and other threads run during a copy.
@@ -91,8 +92,9 @@ unsafe fn new_array<'py>(
     dtype: &Bound<'py, PyArrayDescr>,
     shape: &[usize],
     start: *mut u8,
+    flags: c_int,
 ) -> PyResult<Bound<'py, PyUntypedArray>> {
-    let (py, flags) = (dtype.py(), if start.is_null() { 0 } else { NPY_ARRAY_CARRAY });
+    let py = dtype.py();
     // SAFETY: the caller's promise. The call takes over the reference to the type, and only reads the dimensions.
     unsafe {
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
@@ -113,7 +115,7 @@ unsafe fn new_array<'py>(
 /// `dtype` is the tensor's.
 pub fn copy_of<'py>(tensor: &Tensor, dtype: &Bound<'py, PyArrayDescr>) -> PyResult<Bound<'py, PyAny>> {
     // SAFETY: NumPy allocates it.
-    let array = unsafe { new_array(dtype, tensor.shape(), ptr::null_mut())? };
+    let array = unsafe { new_array(dtype, tensor.shape(), ptr::null_mut(), 0)? };
     let bytes = tensor.bytes();
     assert_eq!(array.len() * dtype.itemsize(), bytes.len());
     // SAFETY: the new array has as many bytes, and nobody else has it yet.
@@ -137,11 +139,30 @@ pub fn over<'py, T: Send + Sync + 'static>(
     assert_eq!(tensor.shape().iter().product::<usize>() * dtype.itemsize(), tensor.bytes().len());
     // SAFETY: a tensor's bytes lie outside it and do not move with it, and the array keeps their owner from here on.
     unsafe {
-        let array = new_array(dtype, tensor.shape(), tensor.bytes().as_ptr().cast_mut())?;
+        let array = new_array(dtype, tensor.shape(), tensor.bytes().as_ptr().cast_mut(), NPY_ARRAY_CARRAY)?;
         let memory = Bound::new(py, Memory(Box::new(owner)))?;
         match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), memory.into_ptr()) {
             0 => Ok(array.into_any()),
             _ => Err(PyErr::fetch(py)),
         }
     }
+}
+
+/// A read-only array over an input of a device in Python. `dtype` is the input's.
+pub fn lend<'py>(
+    input: &infermux_sdk::Input,
+    dtype: &Bound<'py, PyArrayDescr>,
+) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let (shape, bytes) = (input.shape(), input.bytes());
+    assert_eq!(shape.iter().product::<usize>() * dtype.itemsize(), bytes.len());
+    // SAFETY: the memory lasts for the run, and plugins are told not to keep the array. One that does can crash only its
+    // own process, in which the memory is mapped for reading.
+    unsafe { new_array(dtype, &shape, bytes.as_ptr().cast_mut(), NPY_ARRAY_CARRAY_RO) }
+}
+
+/// Copies a dense array to as many bytes.
+pub fn copy_into(array: &Bound<'_, PyUntypedArray>, target: &mut [u8]) {
+    assert!(array.is_c_contiguous() && array.len() * array.dtype().itemsize() == target.len());
+    // SAFETY: the array has that many bytes, and the GIL is held.
+    target.copy_from_slice(unsafe { std::slice::from_raw_parts(start_of(array), target.len()) });
 }

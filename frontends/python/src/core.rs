@@ -29,11 +29,13 @@ impl Core {
         plugins: Vec<PathBuf>,
         profile: Option<PathBuf>,
         packages: Vec<PathBuf>,
+        python: Option<(PathBuf, Vec<PathBuf>)>,
         is_shared: bool,
     ) -> PyResult<Self> {
         let mut builder = plugins.iter().fold(infermux::Core::builder(), infermux::CoreBuilder::plugin_path);
         builder = profile.iter().fold(builder, infermux::CoreBuilder::simulate);
         builder = packages.iter().fold(builder, infermux::CoreBuilder::engine_folder);
+        builder = python.iter().fold(builder, |builder, (interpreter, folders)| builder.python(interpreter, folders));
         py.detach(|| if is_shared { builder.shared() } else { builder.build() }).map(Self).map_err(raise)
     }
 

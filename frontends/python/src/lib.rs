@@ -1,11 +1,12 @@
 //! `infermux._native`: the handles under the Python package, whose own classes are the public ones.
 //!
-//! No thread of infermux ever takes the GIL. Completions and logs go to Python through sockets, so a device cannot be
+//! In an application, no thread of infermux ever takes the GIL. Completions and logs go to Python through sockets, so a device cannot be
 //! stalled by the interpreter, and the interpreter can exit at any time.
 
 mod answer;
 mod arrays;
 mod core;
+mod device;
 mod dlpack;
 mod events;
 mod exit;
@@ -73,6 +74,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<session::Session>()?;
     module.add_class::<stream::Stream>()?;
     module.add_class::<tuner::Tuner>()?;
+    module.add_function(wrap_pyfunction!(device::serve_device, module)?)?;
     module.add_function(wrap_pyfunction!(exit::prepare_exit, module)?)?;
     module.add_function(wrap_pyfunction!(metadata::read_metadata, module)?)?;
     module.add_function(wrap_pyfunction!(options::declared_options, module)?)?;

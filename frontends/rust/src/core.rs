@@ -3,7 +3,7 @@ use crate::stated::stated_by;
 use crate::{CompileOptions, CoreStats, DeviceKind, Error, Model, ModelFiles, Result, shared};
 use infermux_builtin::Sources;
 use infermux_multi::{Formats, Machine};
-use infermux_runtime::{Device, Process, Registry};
+use infermux_runtime::{Device, Glance, Interpreter, Process, Registry};
 use infermux_types::{DeviceName, text};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -80,6 +80,14 @@ impl CoreBuilder {
         self
     }
 
+    /// Names the Python that devices in Python run in, unless `INFERMUX_PYTHON` does. Otherwise it is `python3`.
+    ///
+    /// It searches `module_folders` before its own. They are for an application that has a `sys.path` to pass on.
+    pub fn python(self, interpreter: impl AsRef<Path>, module_folders: &[PathBuf]) -> Self {
+        let interpreter = Interpreter { program: interpreter.as_ref().into(), module_folders: module_folders.into() };
+        Self(Sources { interpreter: Some(interpreter), ..self.0 })
+    }
+
     /// Fails only for a bad profile. A plugin that does not load costs only its own devices.
     pub fn build(self) -> Result<Core> {
         Ok(Core { machine: self.machine()?, process: Process::current() })
@@ -116,35 +124,21 @@ impl Core {
         CoreBuilder::default()
     }
 
-    /// What is here, what is not, and why.
+    /// What is here, what is not, and why. A family in Python that would import an SDK is listed by its name alone.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         self.process.check()?;
-        self.machine.registry().list_at_once(self.machine.registry().families());
-        let of_family = |family: &str| match self.machine.registry().devices(family) {
-            Ok(devices) => Vec::from_iter(devices.iter().map(describe)),
-            Err(_) if family == DeviceName::PROCESSOR => Vec::from_iter(describe_processor(self.machine.registry())),
-            Err(why) => vec![DeviceInfo {
-                name: family.into(),
-                available: false,
-                simulated: false,
-                description: match family.parse().and_then(|name| self.machine.registry().resolve(&name)) {
-                    Ok(meant) => {
-                        let own = (family == "GPU").then(|| format!(", and not TensorRT: {why}"));
-                        format!(
-                            "it means {} here{}",
-                            text::list(meant.iter().map(|it| &it.name)),
-                            own.unwrap_or_default()
-                        )
-                    }
-                    Err(_) => why.to_string(),
-                },
-                engine: None,
-                kind: None,
-                hardware: None,
-                settings: Vec::new(),
-            }],
+        let registry = self.machine.registry();
+        let glances = Vec::from_iter(registry.families().map(|family| (family, registry.glance(family))));
+        let quick = glances.iter().filter(|(_, glance)| matches!(glance, Glance::Quick));
+        registry.list_at_once(quick.map(|(family, _)| *family));
+        let of_family = |(family, glance)| match glance {
+            Glance::Quick => describe_family(registry, family),
+            Glance::Installed(description) => {
+                vec![DeviceInfo { available: true, hardware: Some(family.into()), ..absent(family, description) }]
+            }
+            Glance::Absent(why) => vec![absent(family, why.to_string())],
         };
-        Ok(self.machine.registry().families().flat_map(of_family).collect())
+        Ok(glances.into_iter().flat_map(of_family).collect())
     }
 
     /// The available devices of these families. Unlike [`devices`](Self::devices), it opens no other engine.
@@ -182,6 +176,34 @@ impl Core {
             options,
             Formats { read: stated_by, prune, convert },
         )
+    }
+}
+
+fn describe_family(registry: &Registry, family: &str) -> Vec<DeviceInfo> {
+    match registry.devices(family) {
+        Ok(devices) => devices.iter().map(describe).collect(),
+        Err(_) if family == DeviceName::PROCESSOR => Vec::from_iter(describe_processor(registry)),
+        Err(why) => {
+            let meaning = family.parse().and_then(|name| registry.resolve(&name)).map(|meant| {
+                let own = (family == "GPU").then(|| format!(", and not TensorRT: {why}"));
+                format!("it means {} here{}", text::list(meant.iter().map(|it| &it.name)), own.unwrap_or_default())
+            });
+            vec![absent(family, meaning.unwrap_or_else(|_| why.to_string()))]
+        }
+    }
+}
+
+fn absent(family: &str, description: String) -> DeviceInfo {
+    let (engine, kind, hardware, settings) = Default::default();
+    DeviceInfo {
+        name: family.into(),
+        available: false,
+        simulated: false,
+        description,
+        engine,
+        kind,
+        hardware,
+        settings,
     }
 }
 

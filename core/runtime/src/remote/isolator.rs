@@ -1,18 +1,18 @@
 //! Compiles in a fault domain's child, whichever that is by now.
 
-use super::process::{Chatter, Child, find_command};
+use super::process::{Chatter, Child, Program};
 use super::slot::RemoteSlot;
 use super::wire::{self, Channel, Compiling, Order};
 use crate::compiling::{CompileArgs, ModelInfo, Progress};
-use crate::device::Device;
+use crate::device::{Device, Listed};
 use crate::lock;
 use crate::memory::arena::Arena;
 use crate::memory::domain::{Domain, Kind};
+use crate::plugin::{Origin, Plugin};
 use infermux_types::{ErrorKind, Result, bail, error};
 use serde::de::DeserializeOwned;
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -42,7 +42,7 @@ struct History {
 
 /// Keeps one child process for a fault domain, and starts another when that one has gone.
 pub struct Isolator {
-    command: PathBuf,
+    program: Program,
     arena: Arc<Arena>,
     child: Mutex<Option<Arc<Child>>>,
     closed: AtomicBool,
@@ -51,10 +51,10 @@ pub struct Isolator {
 }
 
 impl Isolator {
-    /// Starts nothing yet.
-    pub fn new() -> Result<Self> {
+    /// For the devices of this plugin. It starts nothing yet.
+    pub fn new(origin: &Origin) -> Result<Self> {
         Ok(Self {
-            command: find_command()?,
+            program: Program::of(origin)?,
             arena: Arena::new()?,
             child: Mutex::default(),
             closed: false.into(),
@@ -95,8 +95,9 @@ impl Isolator {
         if self.closed.load(Ordering::Relaxed) {
             bail!(Cancelled, "the model has been shut down");
         }
-        let started = Child::spawn(&self.command, &self.arena, &self.chatter)
-            .map_err(|why| error!(Lost, "cannot start {}: {why}", self.command.display()))?;
+        let mut command = self.program.command();
+        let started = Child::spawn(&mut command, &self.arena, &self.chatter)
+            .map_err(|why| error!(Lost, "cannot start {}: {why}", command.get_program().display()))?;
         Ok(child.insert(Arc::new(started)).clone())
     }
 
@@ -105,16 +106,21 @@ impl Isolator {
         lock(&self.child).as_ref().is_some_and(|child| !child.is_alive())
     }
 
+    /// A family's devices, as the child lists them.
+    pub fn list(&self, plugin: &Arc<Plugin>, family: &str) -> Result<Vec<Arc<Device>>> {
+        let order = Order::Describe(plugin.origin.clone(), family.into());
+        let (mut listed, stated): (Vec<Listed>, Vec<_>) = self.ask_with_appendix(&order)?;
+        listed.iter_mut().zip(stated).for_each(|(listed, stated)| listed.stated = stated);
+        Ok(listed.into_iter().map(|listed| Device::of_child(plugin, listed)).collect())
+    }
+
     /// Gives an order that has one answer.
     pub(crate) fn ask(&self, order: &Order) -> Result<()> {
         self.ask_with_appendix(order).map(|((), ())| ())
     }
 
     /// The same, for an answer that holds something, and to which a newer child may append more.
-    pub(crate) fn ask_with_appendix<T: DeserializeOwned, A: DeserializeOwned + Default>(
-        &self,
-        order: &Order,
-    ) -> Result<(T, A)> {
+    fn ask_with_appendix<T: DeserializeOwned, A: DeserializeOwned + Default>(&self, order: &Order) -> Result<(T, A)> {
         let child = self.child()?;
         let gone = |why| child.gone(why);
         let mut channel = wire::open_channel(&child.socket)?.map_err(gone)?;

@@ -2,6 +2,8 @@
 
 use super::wire::{self, CHILD_ARGUMENT, PROTOCOL};
 use crate::memory::arena::Arena;
+use crate::plugin::Origin;
+use crate::python::PythonPlugin;
 use crate::{lock, search};
 use infermux_types::{Error, Result, error};
 use rustix::process::{Pid, Resource, Rlimit};
@@ -10,7 +12,7 @@ use std::io::{BufRead, BufReader, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::{env, io};
@@ -25,12 +27,19 @@ pub(crate) enum Chatter {
     Transcript(File),
 }
 
+/// A plugin in Python writes a traceback as one line that starts with this.
+const WARNING: &str = "infermux: ";
+
 /// A pipe whose lines reach the log, until its last writer has gone.
 fn log_pipe() -> io::Result<PipeWriter> {
     let (reader, writer) = io::pipe()?;
     std::thread::Builder::new().name("infermux-child".into()).spawn(|| {
         for line in BufReader::new(reader).split(b'\n').map_while(io::Result::ok) {
-            tracing::debug!("a device's process wrote: {}", String::from_utf8_lossy(&line));
+            let line = String::from_utf8_lossy(&line);
+            match line.strip_prefix(WARNING) {
+                Some(warning) => tracing::warn!("{}", warning.replace('\r', "\n")),
+                None => tracing::debug!("a device's process wrote: {line}"),
+            }
         }
     })?;
     Ok(writer)
@@ -53,6 +62,28 @@ pub(crate) fn find_command() -> Result<PathBuf> {
     })
 }
 
+/// What a plugin's children run.
+pub(super) enum Program {
+    Infermux(PathBuf),
+    Python(PythonPlugin),
+}
+
+impl Program {
+    pub(super) fn of(origin: &Origin) -> Result<Self> {
+        match origin {
+            Origin::Python(plugin) => Ok(Self::Python(plugin.clone())),
+            _ => find_command().map(Self::Infermux),
+        }
+    }
+
+    pub(super) fn command(&self) -> Command {
+        match self {
+            Self::Infermux(path) => Command::new(path),
+            Self::Python(plugin) => plugin.command(),
+        }
+    }
+}
+
 pub(super) struct Child {
     pub(super) id: u32,
     process: Mutex<process::Child>,
@@ -60,7 +91,7 @@ pub(super) struct Child {
 }
 
 impl Child {
-    pub(super) fn spawn(command: &Path, arena: &Arena, chatter: &Chatter) -> io::Result<Self> {
+    pub(super) fn spawn(command: &mut Command, arena: &Arena, chatter: &Chatter) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         wire::send_descriptor(&socket, arena.file.as_fd())?;
         let is_trial = matches!(chatter, Chatter::Transcript(_));
@@ -70,7 +101,7 @@ impl Child {
             Chatter::Transcript(file) => Some(file.try_clone()?.into()),
         };
         let log = || chatter.as_ref().map_or_else(|| Ok(io::stderr().into()), |to| to.try_clone().map(Stdio::from));
-        let process = Command::new(command)
+        let process = command
             .args([CHILD_ARGUMENT, PROTOCOL])
             // A plugin may rehearse there without its device, which the application may be holding.
             .envs(is_trial.then_some(("INFERMUX_TRIAL", "1")))

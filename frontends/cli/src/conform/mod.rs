@@ -3,7 +3,7 @@ mod child;
 use crate::flags::{names_processor, parse_setting, split_model};
 use crate::{Global, Outcome, Stop, console};
 use infermux::DeviceKind;
-use infermux_builtin::start_plugin;
+use infermux_builtin::{locate_file, start_plugin};
 use infermux_conform::{Finding, Report, Suite, Verdict, internal};
 use infermux_runtime::Origin;
 use infermux_types::NamedShapes;
@@ -50,7 +50,10 @@ struct Located {
 impl Args {
     /// The device's name, unless the subject is a library.
     fn device(&self) -> Option<&str> {
-        self.subject.as_ref()?.to_str().filter(|text| !text.contains('/') && !text.contains(".so"))
+        self.subject
+            .as_ref()?
+            .to_str()
+            .filter(|text| !text.contains('/') && !text.contains(".so") && !text.ends_with(".py"))
     }
 
     fn timeout(&self) -> Duration {
@@ -119,8 +122,10 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     let subject = args.subject.clone().unwrap_or_default();
     let located = match args.device() {
         Some(_) => child::locate(global, args)?,
-        None => check_file("plugin", subject.as_ref())
-            .map(|()| Located { origin: Origin::Library(subject), device: None })?,
+        None => {
+            check_file("plugin", subject.as_ref())?;
+            Located { origin: locate_file(subject.as_ref())?, device: None }
+        }
     };
     let mut printed = Ok(());
     let report = args.suite(&located).run_with(

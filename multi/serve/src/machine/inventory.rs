@@ -83,8 +83,10 @@ impl Inventory {
         if is_isolated {
             let supervisor = match &mut self.domains[domain.index()].supervisor {
                 Some(supervisor) => supervisor,
-                none if device.must_be_isolated => none.insert(Arc::new(Supervisor::new(Isolator::new()?.quiet()))),
-                none => none.insert(Arc::new(Supervisor::new(Isolator::new()?))),
+                none if device.must_be_isolated => {
+                    none.insert(Arc::new(Supervisor::new(Isolator::new(device.origin())?.quiet())))
+                }
+                none => none.insert(Arc::new(Supervisor::new(Isolator::new(device.origin())?))),
             };
             candidate.domain = supervisor.isolator.domain();
             candidate.supervisor = Some(supervisor.clone());

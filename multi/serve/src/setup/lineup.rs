@@ -88,7 +88,7 @@ impl Lineup {
         let mut lineup = Self { candidates, absent, stated, recalled, records, formats };
         let is_plain = list.items.iter().all(|item| item.excluded);
         let mut chosen = match is_plain {
-            true => every_able_device(registry, &list, options, &file_of),
+            true => every_able_device(registry, &list, options, files, &file_of),
             false => list
                 .items
                 .iter()
@@ -207,13 +207,20 @@ impl Lineup {
 }
 
 /// What a bare `MULTI` means: accelerators first.
-fn every_able_device(registry: &Registry, list: &DeviceList, options: &CompileOptions, file_of: FileOf) -> Vec<Choice> {
+fn every_able_device(
+    registry: &Registry,
+    list: &DeviceList,
+    options: &CompileOptions,
+    files: &ModelFiles,
+    file_of: FileOf,
+) -> Vec<Choice> {
     let is_excluded = |family: &&str| {
         let is_of_processor = DeviceKind::of_family(family) == Some(DeviceKind::Cpu);
         let names_it = |name: &DeviceName| name.family == *family || is_of_processor && name.is_processor();
         list.items.iter().any(|item| names_it(&item.name) && item.name.index.is_none())
     };
-    let families = || registry.families().filter(|family| !is_excluded(family));
+    let paths = || files.common.iter().chain(files.by_device.iter().map(|(_, path)| path)).map(PathBuf::as_path);
+    let families = || registry.families().filter(|family| !is_excluded(family) && registry.may_take(family, paths()));
     registry.list_at_once(families());
     let here = families().flat_map(|family| registry.devices(family).unwrap_or_default());
     let here = here.filter(|device| options.timing_only || !device.timing_only);

@@ -1,0 +1,1 @@
+"""The devices that come with the package. Each is written with `infermux.plugin` alone."""
