@@ -86,9 +86,8 @@ def check(path: Path, devices: str, right: list[Any], seconds: float, peer: floa
 
         (_, cold), (rate, warm), (_, after_a_kill) = run(), run(), run(kill_at=1)
     is_right = all(difference <= TOLERANCE for difference in (cold, warm, after_a_kill))
-    print(
-        f"{'ok' if is_right else 'FAILED':8}{devices} differs by {warm:.1e}, and by {after_a_kill:.1e} with a child killed"
-    )
+    verdict = "ok" if is_right else "FAILED"
+    print(f"{verdict:8}{devices} differs by {warm:.1e}, and by {after_a_kill:.1e} with a child killed")
     print(f"{'':8}{rate:.1f}/s, {rate / peer:.2f} of a plain PyTorch loop")
     return is_right
 

@@ -129,7 +129,7 @@ def test_a_device_that_is_lost_or_hangs_comes_back_in_a_new_process(write_plugin
 
 
 def test_no_tagged_request_is_wrong_or_lost_though_children_are_killed(write_plugin, negate, tmp_path):
-    """`make devices-soak` makes it 100 kills and 100,000 requests. Each child that has answered leaves its number in a folder."""
+    """`make devices-soak` makes it 100 kills and 100,000 requests. A child that serves leaves its id in a folder."""
     kills, requests = int(os.environ.get("KILLS", 3)), int(os.environ.get("KILLED_REQUESTS", 1000))
     (children := tmp_path / "children").mkdir()
     body = f"runs.append(0)\nif len(runs) == 20:\n    open(f'{children}/{{os.getpid()}}', 'w').close()\nreturn [-x]"

@@ -1,4 +1,4 @@
-"""Writes a convolutional ONNX model as a `.tflite` file, in NHWC, and in INT8 if it is given an input to calibrate on."""
+"""Writes a convolutional ONNX model as a `.tflite` file in NHWC, and in INT8 if it has an input to calibrate on."""
 
 from pathlib import Path
 from typing import Any

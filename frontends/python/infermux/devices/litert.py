@@ -73,8 +73,8 @@ def ports(interpreter: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         runner = interpreter.get_signature_runner()
         sides = runner.get_input_details(), runner.get_output_details()
         names = [{details["index"]: name for name, details in side.items()} for side in sides]
-    sides = zip(names, (interpreter.get_input_details(), interpreter.get_output_details()), strict=True)
-    inputs, outputs = ({known.get(it["index"], it["name"]): it for it in side} for known, side in sides)
+    named = zip(names, (interpreter.get_input_details(), interpreter.get_output_details()), strict=True)
+    inputs, outputs = ({known.get(it["index"], it["name"]): it for it in side} for known, side in named)
     return inputs, outputs
 
 

@@ -1,4 +1,4 @@
-"""What a plugin says of its devices and models. Each class checks itself, so that a mistake is raised on its own line."""
+"""What a plugin says of its devices and models. Each class checks itself, so a mistake is raised on its own line."""
 
 import math
 import operator
@@ -23,7 +23,7 @@ MOST_WORKERS = 1024
 Run = Callable[..., Sequence[Any]]
 
 
-def expect_among(what: str, value: object, known: Iterable[str]) -> None:
+def expect_among(what: str, value: str | None, known: Iterable[str]) -> None:
     if value is not None and value not in known:
         raise ValueError(f"{what} cannot be {value!r}: it is one of {', '.join(known)}")
 

@@ -144,7 +144,7 @@ def scan(source: str) -> list[Found]:
 
 
 def entry_points() -> list[str]:
-    """The modules that packages name. Importing `importlib.metadata` takes longer than looking whether there are any."""
+    """The modules that packages name. Importing `importlib.metadata` is slow, so it first looks for any."""
 
     def has_group(path: str) -> bool:
         with open(path, "rb") as file:
