@@ -25,11 +25,12 @@ def listed(**options):
 def test_it_runs_in_a_child_on_the_lent_buffer_with_open_shapes_and_each_kind_of_error(write_plugin, negate, caplog):
     path = write_plugin(
         """
-        print("chatter")
+        print("chatter", sys.stdin.read())
         if x.shape[0] == 2:
             raise {1: infermux.BadRequestError, 2: infermux.UnsupportedError, 3: KeyError}[int(x[0, 0])]("no")
         return [np.full(x.shape, os.getpid() + x.flags.writeable + x.flags.owndata, np.float64)]
         """,
+        top="import sys; sys.stdin.read()",
         shape="[None, 8]",
     )
     with caplog.at_level(logging.WARNING), infermux.compile_model(negate, "MINE", plugin_paths=[path]) as model:
@@ -65,6 +66,7 @@ def test_a_mistake_in_an_answer_is_named_with_its_file_and_line(write_plugin, ne
         ({"shape": "[-1, 8]"}, r"mine.py, line 15: 'x' cannot have the shape \[-1, 8\]"),
         ({"top": "import absent_sdk.runtime"}, "cannot import absent_sdk: pip install absent_sdk"),
         ({"top": "def"}, "mine.py, line 5: invalid syntax"),
+        ({"top": "infermux.Core(plugin_paths=[__file__]).compile_model(__file__, 'MINE')"}, "uses its own device"),
         ({"top": "os.abort()"}, "crashed while looking for devices"),
     ],
 )
@@ -77,7 +79,9 @@ def test_a_plugin_that_cannot_start_says_why_and_costs_only_itself(write_plugin,
 
 def test_an_sdk_is_imported_only_for_its_name_or_its_format_and_other_scripts_never(write_plugin, negate, tmp_path):
     (tmp_path / "some_sdk.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w')")
-    (tmp_path / "app.py").write_text(f"import infermux\nopen({str(tmp_path / 'ran')!r}, 'w')")
+    (tmp_path / "app.py").write_text(
+        f"import infermux\nclass PluginManager: pass\nopen({str(tmp_path / 'ran')!r}, 'w')"
+    )
     write_plugin(top="import some_sdk")
     core = infermux.Core(plugin_paths=[tmp_path])
     assert "MINE" in core.available_devices
@@ -91,7 +95,10 @@ def test_an_sdk_is_imported_only_for_its_name_or_its_format_and_other_scripts_ne
 
 
 def test_an_entry_point_is_found_but_not_in_the_current_folder(write_plugin, tmp_path, monkeypatch):
-    write_plugin(top="import absent_sdk")
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/__init__.py").write_text("from .device import Mine")
+    write_plugin(top="import absent_sdk", name="mine/device.py")
+    monkeypatch.setenv("PYTHONPATH", ":")
     (package := tmp_path / "mine-1.dist-info").mkdir()
     (package / "METADATA").write_text("Name: mine\nVersion: 1\n")
     (package / "entry_points.txt").write_text("[infermux.plugins]\nanything = mine:Mine\n")

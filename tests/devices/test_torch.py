@@ -20,6 +20,18 @@ class Net(torch.nn.Module):
         return {"sum": embedded * scale, "best": embedded.argmax(1)}
 
 
+class Counter(torch.nn.Module):
+    def __init__(self, is_parameter):
+        super().__init__()
+        self.count = torch.nn.Parameter(torch.ones(1), False) if is_parameter else torch.nn.Buffer(torch.ones(1))
+
+    def forward(self, ids, *, scale):
+        with torch.no_grad():
+            self.count.add_(1)
+            scale.mul_(2)
+        return scale * self.count + ids[:, None]
+
+
 def export(module, path):
     example = (torch.tensor([1, 2]),), {"scale": torch.ones(2, 8)}
     torch.export.save(
@@ -43,8 +55,10 @@ def test_open_shapes_keywords_and_an_input_that_is_written_to(tmp_path):
 
 
 def test_a_program_with_state_and_a_file_of_another_kind_are_refused(tmp_path):
-    with pytest.raises(infermux.UnsupportedError, match="eval mode"):
-        infermux.compile_model(export(Net().train(), tmp_path / "training.pt2"), "TORCH")
+    for net in [Net().train(), Counter(is_parameter=False), Counter(is_parameter=True)]:
+        model = infermux.compile_model(export(net, tmp_path / "state.pt2"), "TORCH")
+        with model, pytest.raises(infermux.UnsupportedError, match="eval mode"):
+            model([np.arange(2), np.ones((2, 8))])
     torch.save(Net().state_dict(), tmp_path / "weights.pt2")
     with pytest.raises(infermux.BadModelError, match="no file of torch.export"):
         infermux.compile_model(tmp_path / "weights.pt2", "TORCH")

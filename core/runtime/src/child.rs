@@ -59,6 +59,8 @@ pub fn serve(protocol: &str, start: Start) -> ! {
 fn accept_models(start: Start) -> io::Result<()> {
     let host = std::os::unix::process::parent_id();
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // A plugin that read standard input would take the host's orders.
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     let arena = wire::receive_descriptor(&socket)?;
     let server =
         Arc::new(Server { arena, start, plugin: OnceLock::new(), blobs: Mutex::default(), stops: Stops::default() });

@@ -6,10 +6,11 @@ use std::process::Command;
 
 /// Runs a file of that package without importing the package, which is slow. Python would search the current folder.
 const START: &str = r#"
-import sys
+import os, sys
 first = sys.argv[1].splitlines()
-sys.path[:] = first + [folder for folder in sys.path if folder and folder not in first]
-import importlib.util, os, runpy
+own = [it for it in sys.path if it not in first and os.path.exists(it) and not os.path.samefile(it, os.curdir)]
+sys.path[:] = first + own
+import importlib.util, runpy
 package = importlib.util.find_spec("infermux")
 if not (package and package.origin):
     sys.exit(f"{sys.executable} lacks the package infermux: install it, or name another Python in INFERMUX_PYTHON")

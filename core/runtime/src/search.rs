@@ -63,7 +63,8 @@ fn libraries_in(folder: &Path, prefix: &str) -> Vec<PathBuf> {
 
 /// A folder may hold the application's own scripts too, which must not be run.
 fn scripts_in(folder: &Path) -> Vec<PathBuf> {
-    let declares_class = |line: &str| line.starts_with("class ") && line.contains("Plugin");
+    let is_base = |word: &str| word.trim().rsplit('.').next() == Some("Plugin");
+    let declares_class = |line: &str| line.starts_with("class ") && line.split(['(', ',', ')']).skip(1).any(is_base);
     let is_plugin = |text: String| text.contains("infermux") && text.lines().any(declares_class);
     let scripts = files_in(folder, "", ".py").into_iter();
     scripts.filter(|path| std::fs::read(path).is_ok_and(|bytes| is_plugin(text::decode(&bytes)))).collect()

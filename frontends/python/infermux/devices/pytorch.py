@@ -39,43 +39,33 @@ class Program:
         self.precision = precision({value.dtype for value in values.values() if isinstance(value, torch.Tensor)})
         self._structure = program.call_spec.in_spec
         self._module = passes.move_to_device_pass(program, device).module()
-        self.writes_inputs = self._check_writes(program)
-
-    def _check_writes(self, program: Any) -> bool:
-        """Whether it may write to an input. One that keeps state would answer each request from the last one's."""
-        written = set()
-        for node in program.graph.nodes:
-            if getattr(getattr(node.target, "_schema", None), "is_mutable", False):
-                written |= set(origins(node))
-        signature = program.graph_signature
-        if state := [name for node, name in signature.inputs_to_buffers.items() if node in written]:
-            raise infermux.UnsupportedError(f"it changes {state[0]} as it runs: export it in eval mode, with no state")
-        if signature.buffers_to_mutate:
-            raise infermux.UnsupportedError("it changes its buffers as it runs: export it in eval mode, with no state")
-        return bool(signature.user_inputs_to_mutate or written & set(signature.user_inputs))
+        self.may_write = any(map(writes, self._module.modules())) or bool(signature.user_inputs_to_mutate)
+        constants = (it for module in self._module.modules() for it in vars(module).values())
+        state = (*self._module.parameters(), *self._module.buffers(), *constants)
+        self._versions = [(it, it._version) for it in state if self.may_write and isinstance(it, torch.Tensor)]
 
     def __call__(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         arguments, keywords = pytree.tree_unflatten(tensors, self._structure)
         try:
             with torch.inference_mode():
-                return list(pytree.tree_leaves(self._module(*arguments, **keywords)))
+                outputs = [it.detach() for it in pytree.tree_leaves(self._module(*arguments, **keywords))]
         except torch.OutOfMemoryError as why:
             raise infermux.ExhaustedError(str(why)) from why
         except (AssertionError, IndexError) as why:
             # A size beyond those that it was exported for, or an index beyond a table.
             raise infermux.UnsupportedError(f"PyTorch refuses the request: {why}") from why
+        # It would answer each request from the last one's.
+        if any(it._version != version for it, version in self._versions):
+            raise infermux.UnsupportedError(
+                "it changes its own tensors as it runs: export it in eval mode, with no state"
+            )
+        return outputs
 
 
-def origins(node: Any) -> list[str]:
-    """The placeholders whose memory a node's result, or the arguments that it writes, may share."""
-    if node.op == "placeholder":
-        return [node.name]
-    schema = getattr(node.target, "_schema", None)
-    # An operator with no schema picks from a list of tensors, which may be views.
-    given = [(it, each.alias_info) for it, each in zip(node.args, schema.arguments, strict=False)] if schema else []
-    given += [(node.kwargs.get(each.name), each.alias_info) for each in schema.arguments] if schema else []
-    shared = [it for it, alias in given if alias] if schema else node.args
-    return [name for it in pytree.tree_leaves(shared) if isinstance(it, torch.fx.Node) for name in origins(it)]
+def writes(module: Any) -> bool:
+    """Whether any of its operators works in place."""
+    nodes = module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
+    return any(getattr(getattr(node.target, "_schema", None), "is_mutable", False) for node in nodes)
 
 
 def tensor(name: str, value: Any) -> plugin.Tensor:
@@ -110,7 +100,7 @@ class Torch(plugin.Plugin):
         program = Program(path, torch.device("cpu"))
 
         def run(*arrays: Any) -> list[Any]:
-            tensors = [torch.from_numpy(array.copy() if program.writes_inputs else array) for array in arrays]
+            tensors = [torch.from_numpy(array.copy() if program.may_write else array) for array in arrays]
             return [output.numpy() for output in program(tensors)]
 
         def create_worker() -> Callable[..., list[Any]]:
@@ -213,5 +203,5 @@ class Tf32Switch:
             yield
 
 
-# The inputs are read-only, and a program that writes to them is given copies.
+# The inputs are read-only, and a program that may write to them is given copies.
 warnings.filterwarnings("ignore", "The given NumPy array is not writable")

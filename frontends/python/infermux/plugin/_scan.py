@@ -4,12 +4,14 @@ usage: _scan.py (FILE | MODULE | [infermux.plugins])...
 """
 
 import ast
+import contextlib
 import glob
 import importlib
 import importlib.machinery
 import importlib.util
 import json
 import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,6 +21,10 @@ DECLARED = ("family", "formats", "requires", "device_files")
 # They are imported in every child anyway.
 NO_SDKS = {"infermux", "numpy", *sys.stdlib_module_names}
 PACKAGES = {"cv2": "opencv-python", "PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}
+
+# A file that has to be imported gets this long.
+SECONDS_TO_IMPORT = 20
+IMPORTING = "INFERMUX_IMPORTING"
 
 Found = dict[str, Any]
 
@@ -50,6 +56,12 @@ def import_plugins(source: str) -> list[Any]:
     """The classes in a file or a module that can be made, and that name a family."""
     from infermux.plugin import Plugin
 
+    # Each child would start another.
+    if os.environ.get(IMPORTING) == source:
+        raise RecursionError(
+            f'{source} uses its own device as it is imported: put that under `if __name__ == "__main__"`'
+        )
+    os.environ[IMPORTING] = source
     if is_file(source):
         # Last, and under another name, so that a plugin which is called after its SDK can still import that.
         sys.path.append(os.path.dirname(source))
@@ -76,13 +88,14 @@ def file_of(source: str) -> str:
 
 
 def imports(node: ast.AST, is_needed: bool = True) -> Iterator[tuple[str, bool]]:
-    """Each module that it imports, and whether that is surely needed. One in a `try` or an `if` may not be."""
+    """Each module that it imports, and whether that is surely needed. One in a branch or a helper may not be."""
     if isinstance(node, ast.Import):
         yield from ((alias.name.partition(".")[0], is_needed) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         yield ("", False) if node.level else (str(node.module).partition(".")[0], is_needed)
+    is_helper = isinstance(node, ast.FunctionDef) and node.name not in ("__init__", "devices", "compile")
     for child in ast.iter_child_nodes(node):
-        yield from imports(child, is_needed and not isinstance(node, (ast.Try, ast.If)))
+        yield from imports(child, is_needed and not is_helper and not isinstance(node, (ast.Try, ast.If)))
 
 
 def declarations(tree: ast.Module) -> list[Found] | None:
@@ -105,9 +118,26 @@ def declarations(tree: ast.Module) -> list[Found] | None:
     return list({each["family"]: each for each in classes.values() if "family" in each}.values()) or None
 
 
-def read(source: str) -> list[Found]:
+def parse(source: str) -> tuple[str, ast.Module]:
     with open(path := file_of(source), "rb") as file:
-        tree = ast.parse(file.read(), path)
+        return path, ast.parse(file.read(), path)
+
+
+def defining(module: str, name: str) -> str:
+    """The module that a class comes from, which a package's `__init__.py` often only passes on."""
+    with contextlib.suppress(Exception):
+        path, tree = parse(module)
+        package = module if os.path.basename(path) == "__init__.py" else module.rpartition(".")[0]
+        for node in (node for node in tree.body if isinstance(node, ast.ImportFrom)):
+            for alias in (alias for alias in node.names if (alias.asname or alias.name) == name):
+                return defining(
+                    importlib.util.resolve_name("." * node.level + (node.module or ""), package), alias.name
+                )
+    return module
+
+
+def read(source: str) -> list[Found]:
+    path, tree = parse(source)
     declared = declarations(tree) or [
         {key: getattr(each, key) for key in DECLARED} | {"description": ""} for each in import_plugins(source)
     ]
@@ -143,6 +173,15 @@ def scan(source: str) -> list[Found]:
         return [{"source": source, "family": name, "error": why}]
 
 
+def scan_in_time(source: str) -> list[Found]:
+    def give_up(*_: object) -> None:
+        raise TimeoutError(f"importing it took over {SECONDS_TO_IMPORT} s")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(SECONDS_TO_IMPORT)
+    return scan(source)
+
+
 def entry_points() -> list[str]:
     """The modules that packages name. Importing `importlib.metadata` is slow, so it first looks for any."""
 
@@ -155,11 +194,11 @@ def entry_points() -> list[str]:
         return []
     from importlib import metadata
 
-    return sorted({entry.module for entry in metadata.entry_points(group=GROUP)})
+    return sorted({defining(entry.module, entry.attr) for entry in metadata.entry_points(group=GROUP)})
 
 
 if __name__ == "__main__":
     sources = (each for given in sys.argv[1:] for each in (entry_points() if given == f"[{GROUP}]" else [given]))
-    print("\n" + json.dumps([found for source in sources for found in scan(source)]), flush=True)
+    print("\n" + json.dumps([found for source in sources for found in scan_in_time(source)]), flush=True)
     # A file that had to be imported may have started threads.
     os._exit(0)
