@@ -5,11 +5,15 @@ import re
 import signal
 import socket
 
+import grpc
+import numpy as np
 import pytest
 import tritonclient.grpc as grpcclient
+from onnx.helper import make_node
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
-from tests.helpers.models import one_node
+from tests.helpers.models import one_node, save_model, tensor
 from tests.helpers.server import body_for, tagged
 from tests.helpers.waiting import PATIENCE, wait_until
 
@@ -130,6 +134,25 @@ def test_a_client_that_leaves_cancels_its_request(serve_moody, tmp_path):
     wait_until(lambda: server.metric("requests_in_flight") == 2)
     (tmp_path / "stuck").unlink()
     assert (server.finish(running), server.finish(later)) == (-100, -2) and not (tmp_path / "ran-1").exists()
+
+
+def test_a_stream_that_is_not_read_holds_no_place_in_the_queue_and_few_answers(serve, tmp_path):
+    ends = [tensor("x", "f4", [None, 8])], [tensor("y", "f4", [None, 8])]
+    wide = save_model(tmp_path / "wide.onnx", [make_node("Tile", ["x", "n"], ["y"])], *ends, {"n": np.int64([4096, 1])})
+    (tmp_path / "gpu.toml").write_text('[[device]]\nname = "GPU.0"\nservice_ms = 10')
+    server = serve(wide, "-d", "GPU", "--simulate", tmp_path / "gpu.toml", "--max-queue", 16, "--max-request-mb", 1)
+    # Each answer has 8 MiB, and a stream may hold 64 MiB.
+    x = {"name": "x", "datatype": "FP32", "shape": [64, 8]}
+    request = service_pb2.ModelInferRequest(model_name="wide", inputs=[x], raw_input_contents=[bytes(64 * 32)])
+    options = [("grpc.http2.bdp_probe", 0), ("grpc.max_receive_message_length", -1)]
+    with grpc.insecure_channel(server.grpc, options) as channel:
+        unread = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter([request] * 16))
+        wait_until(lambda: server.metric("requests_total", outcome="completed") == 16)
+        body = body_for(tagged(1), parameters={"binary_data_output": True})
+        others = [server.send("/v2/models/wide/infer", body) for _ in range(12)]
+        assert {server.receive(each)[0] for each in others} == {200}
+        errors = [answer.error_message for answer in unread]
+    assert len(errors) == 16 and errors[:4] == [""] * 4 and any("have not been read" in error for error in errors)
 
 
 def test_sigterm_finishes_what_is_in_flight_and_exits_with_0(serve_moody, tmp_path):

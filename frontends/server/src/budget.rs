@@ -31,6 +31,15 @@ impl Budget {
         Arc::new(Self { used: 0.into(), limit: max_request_bytes.saturating_mul(LARGEST_REQUESTS).max(LEAST_BUDGET) })
     }
 
+    /// A budget a quarter of this size, which is counted apart from it.
+    pub(crate) fn quarter(&self) -> Arc<Self> {
+        Arc::new(Self { used: 0.into(), limit: self.limit / 4 })
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.used.load(Relaxed) >= self.limit
+    }
+
     pub(crate) fn charge(self: &Arc<Self>) -> Charge {
         Charge { budget: self.clone(), bytes: 0 }
     }

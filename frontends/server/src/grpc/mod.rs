@@ -3,19 +3,19 @@
 mod framing;
 mod messages;
 pub(crate) mod request;
+mod stream;
 
 use crate::budget::Charge;
 use crate::protocol::call::Answer;
 use crate::protocol::messages::Empty;
-use crate::refusal::{Refusal, Result, refusal, refuse};
+use crate::refusal::{Result, refusal, refuse};
 use crate::service::Service;
 use crate::transport::access;
-use crate::transport::connection::{Handler, MOST_STREAMS};
+use crate::transport::connection::Handler;
 use crate::transport::upload::SMALL_REQUEST;
 use axum::body::Body;
 use bytes::Bytes;
-use framing::{Messages, respond, respond_once, status};
-use futures_util::{StreamExt, stream};
+use framing::{Messages, respond_once, status};
 use hyper::{HeaderMap, Request, Response};
 use messages::*;
 use prost::Message;
@@ -71,7 +71,7 @@ async fn route(service: &Arc<Service>, request: Request<Body>) -> Result<Respons
     let (messages, deadline) = (Messages::new(&parts.headers, body), deadline_of(&parts.headers));
     let mut charge = service.budget.charge();
     match method {
-        "ModelStreamInfer" => Ok(infer_each(service.clone(), messages, deadline)),
+        "ModelStreamInfer" => Ok(stream::infer_each(service.clone(), messages, deadline)),
         "ModelInfer" => {
             let mut request = InferRequest::default();
             request.read(messages.only(service.settings.max_request_bytes, &mut charge).await?)?;
@@ -124,43 +124,4 @@ async fn infer(service: &Service, request: InferRequest, charge: Charge, deadlin
     let InferRequest { model, version, mut call } = request;
     call.patience = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
     service.infer(&service.repository.find(&model)?, &version, call, charge).await
-}
-
-/// A stream's next request. A client may pause between requests for as long as it likes.
-async fn next_in_stream(service: &Service, messages: &mut Messages) -> Result<Option<(Bytes, Charge)>> {
-    let mut stopping = service.stopping.subscribe();
-    let has_more = tokio::select! {
-        biased;
-        _ = stopping.wait_for(|stopping| *stopping) => refuse!(Unavailable, "the server is shutting down"),
-        has_more = messages.upload.has_more() => has_more?,
-    };
-    if !has_more {
-        return Ok(None);
-    }
-    let mut charge = service.budget.charge();
-    Ok(Some((messages.next(service.settings.max_request_bytes, &mut charge).await?, charge)))
-}
-
-/// Runs a stream's requests side by side, and answers them in order. One that fails does not end the stream.
-fn infer_each(service: Arc<Service>, messages: Messages, deadline: Option<Instant>) -> Response<Body> {
-    let requests = stream::try_unfold((service.clone(), messages), async |(service, mut messages)| {
-        Ok::<_, Refusal>(next_in_stream(&service, &mut messages).await?.map(|next| (next, (service, messages))))
-    });
-    let shared = service.clone();
-    let run = move |next: Result<(Bytes, Charge)>| {
-        let service = shared.clone();
-        async move {
-            let ((message, charge), mut request) = (next?, InferRequest::default());
-            let (read, id) = (request.read(message), request.call.id.clone());
-            Ok((id, async { read.map(|()| infer(&service, request, charge, deadline))?.await }.await))
-        }
-    };
-    let counted = move |refusal: Refusal| {
-        service.count_error(refusal.reason);
-        refusal
-    };
-    respond(requests.map(run).buffered(MOST_STREAMS as usize).map(move |ended: Result<(String, Result<Answer>)>| {
-        let (id, answer) = ended.map_err(|refusal| status(counted(refusal)))?;
-        Ok(StreamResponse::new(id, answer.map(Into::into).map_err(|refusal| counted(refusal).message)))
-    }))
 }

@@ -22,7 +22,7 @@ use tokio::sync::{Semaphore, watch};
 const MOST_CONNECTIONS: usize = 4096;
 const LARGEST_HEAD: usize = 64 << 10;
 /// More than a model's queue holds by default, so that it is the server that refuses, and not the client that waits.
-pub(crate) const MOST_STREAMS: u32 = 2048;
+const MOST_STREAMS: u32 = 2048;
 /// A request with a picture or two comes without a pause for acknowledgement.
 const WINDOW: u32 = 2 << 20;
 const TICK: Duration = Duration::from_secs(1);
