@@ -2,23 +2,27 @@
 
 use super::PATIENCE;
 use crate::budget::{Budget, Charge};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+
+/// A client that takes less than this of a waiting answer counts as stalled.
+const PROGRESS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Traffic {
     begun: AtomicUsize,
     open: AtomicUsize,
-    unsent: AtomicUsize,
-    written: AtomicUsize,
+    /// Those that are over stay until the next reading.
+    exchanges: Mutex<Vec<Weak<Exchange>>>,
     has_stray_bytes: AtomicBool,
 }
 
@@ -29,30 +33,47 @@ pub(super) struct Reading {
     pub(super) begun: usize,
     /// Whether one is being read, computed or answered.
     pub(super) is_busy: bool,
-    /// Whether a piece of an answer waits for the socket.
-    pub(super) has_unsent: bool,
-    pub(super) written: usize,
+    /// The earliest time since which an answer has waited for the client, and made no progress.
+    pub(super) stalled_since: Option<Instant>,
     /// Whether bytes have come that have not yet made a request.
     pub(super) has_stray_bytes: bool,
 }
 
 /// A request. It is over when the last part of it and of its answer has been dropped.
-pub(super) struct Exchange(Arc<Traffic>);
+pub(super) struct Exchange {
+    traffic: Arc<Traffic>,
+    sending: Mutex<Sending>,
+}
+
+/// Each answer is timed alone, since over HTTP/2 one can stall while the others flow.
+#[derive(Default)]
+struct Sending {
+    unsent_pieces: usize,
+    stalled_since: Option<Instant>,
+    taken_since: usize,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl Traffic {
     pub(super) fn begin(self: &Arc<Self>) -> Arc<Exchange> {
         self.begun.fetch_add(1, Relaxed);
         self.open.fetch_add(1, Relaxed);
         self.has_stray_bytes.store(false, Relaxed);
-        Arc::new(Exchange(self.clone()))
+        let exchange = Arc::new(Exchange { traffic: self.clone(), sending: Mutex::default() });
+        lock(&self.exchanges).push(Arc::downgrade(&exchange));
+        exchange
     }
 
     pub(super) fn read(&self) -> Reading {
+        let mut exchanges = lock(&self.exchanges);
+        exchanges.retain(|exchange| exchange.strong_count() > 0);
         Reading {
             begun: self.begun.load(Relaxed),
             is_busy: self.open.load(Relaxed) > 0,
-            has_unsent: self.unsent.load(Relaxed) > 0,
-            written: self.written.load(Relaxed),
+            stalled_since: exchanges.iter().filter_map(|it| lock(&it.upgrade()?.sending).stalled_since).min(),
             has_stray_bytes: self.has_stray_bytes.load(Relaxed),
         }
     }
@@ -60,7 +81,7 @@ impl Traffic {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        self.0.open.fetch_sub(1, Relaxed);
+        self.traffic.open.fetch_sub(1, Relaxed);
     }
 }
 
@@ -89,9 +110,7 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         pieces: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        let count = ready!(Pin::new(&mut self.stream).poll_write_vectored(context, pieces))?;
-        self.traffic.written.fetch_add(count, Relaxed);
-        Poll::Ready(Ok(count))
+        Pin::new(&mut self.stream).poll_write_vectored(context, pieces)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -151,37 +170,58 @@ pub(super) struct ResponseBody {
     pub(super) budget: Arc<Budget>,
 }
 
-struct Unsent {
+pub(super) struct Unsent {
     bytes: Bytes,
     exchange: Arc<Exchange>,
     _charge: Charge,
 }
 
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
+impl Unsent {
+    fn new(bytes: Bytes, exchange: &Arc<Exchange>, budget: &Arc<Budget>) -> Self {
+        let (mut charge, mut sending) = (budget.charge(), lock(&exchange.sending));
+        charge.set(bytes.len());
+        sending.unsent_pieces += 1;
+        sending.stalled_since.get_or_insert_with(Instant::now);
+        Self { bytes, exchange: exchange.clone(), _charge: charge }
+    }
+}
+
+impl Buf for Unsent {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
         &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+        let mut sending = lock(&self.exchange.sending);
+        sending.taken_since += count;
+        if sending.taken_since >= PROGRESS {
+            (sending.stalled_since, sending.taken_since) = (Some(Instant::now()), 0);
+        }
     }
 }
 
 impl Drop for Unsent {
     fn drop(&mut self) {
-        self.exchange.0.unsent.fetch_sub(1, Relaxed);
+        let mut sending = lock(&self.exchange.sending);
+        sending.unsent_pieces -= 1;
+        if sending.unsent_pieces == 0 {
+            *sending = Sending::default();
+        }
     }
 }
 
 impl Body for ResponseBody {
-    type Data = Bytes;
+    type Data = Unsent;
     type Error = axum::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        Pin::new(&mut self.body).poll_frame(context).map_ok(|frame| {
-            frame.map_data(|bytes| {
-                let mut charge = self.budget.charge();
-                charge.set(bytes.len());
-                self.exchange.0.unsent.fetch_add(1, Relaxed);
-                Bytes::from_owner(Unsent { bytes, exchange: self.exchange.clone(), _charge: charge })
-            })
-        })
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Unsent>, axum::Error>>> {
+        let frame = Pin::new(&mut self.body).poll_frame(context);
+        frame.map_ok(|frame| frame.map_data(|bytes| Unsent::new(bytes, &self.exchange, &self.budget)))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -190,5 +230,26 @@ impl Body for ResponseBody {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_its_own_progress_ends_an_answers_stall() {
+        let (traffic, budget) = (Arc::new(Traffic::default()), Budget::new(1));
+        let answer = || Unsent::new(vec![0; 2 * PROGRESS].into(), &traffic.begin(), &budget);
+        let mut stalled = answer();
+        let since = traffic.read().stalled_since;
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        answer().advance(2 * PROGRESS);
+        stalled.advance(PROGRESS - 1);
+        assert!(since.is_some() && traffic.read().stalled_since == since);
+        stalled.advance(1);
+        assert!(traffic.read().stalled_since > since);
+        drop(stalled);
+        assert_eq!(traffic.read().stalled_since, None);
     }
 }

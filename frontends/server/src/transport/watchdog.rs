@@ -9,8 +9,7 @@ const IDLE: Duration = Duration::from_secs(620);
 /// The same for one that has never had a request, and for any while there are too many.
 const UNUSED: Duration = Duration::from_secs(30);
 const IDLE_IN_A_CROWD: Duration = Duration::from_secs(1);
-/// A client must take so many bytes of a waiting answer in this time.
-const PROGRESS: usize = 1024;
+/// How long an answer may wait for a client that does not read it. hyper cannot end just that stream.
 const STALL: Duration = Duration::from_secs(30);
 /// An idle gRPC client may not notice for seconds that it was asked to go.
 const LINGER: Duration = Duration::from_millis(400);
@@ -32,21 +31,11 @@ pub(super) struct Watchdog {
     begun: usize,
     idle_since: Instant,
     head_since: Option<Instant>,
-    written: usize,
-    written_at: Instant,
 }
 
 impl Watchdog {
     pub(super) fn new(now: Instant, watches_heads: bool) -> Self {
-        Self {
-            watches_heads,
-            is_winding_down: false,
-            begun: 0,
-            idle_since: now,
-            head_since: None,
-            written: 0,
-            written_at: now,
-        }
+        Self { watches_heads, is_winding_down: false, begun: 0, idle_since: now, head_since: None }
     }
 
     pub(super) fn is_winding_down(&self) -> bool {
@@ -62,16 +51,14 @@ impl Watchdog {
         if std::mem::replace(&mut self.begun, traffic.begun) != traffic.begun || traffic.is_busy {
             (self.idle_since, self.head_since) = (now, None);
         }
-        if !traffic.has_unsent || traffic.written - self.written >= PROGRESS {
-            (self.written, self.written_at) = (traffic.written, now);
-        }
+        let has_stalled = traffic.stalled_since.is_some_and(|since| now - since >= STALL);
         let has_head = self.watches_heads && traffic.has_stray_bytes;
         let longest_idle = match (is_crowded, traffic.begun) {
             (true, _) => IDLE_IN_A_CROWD,
             (false, 0) => UNUSED,
             (false, _) => IDLE,
         };
-        if now - self.written_at >= STALL || self.is_winding_down && now - self.idle_since >= LINGER {
+        if has_stalled || self.is_winding_down && now - self.idle_since >= LINGER {
             Verdict::Cut
         } else if has_head && now - *self.head_since.get_or_insert(now) >= PATIENCE {
             Verdict::TooSlow
@@ -123,17 +110,15 @@ mod tests {
 
     #[test]
     fn a_client_that_does_not_read_is_cut_off() {
-        let reading = |rate: usize| {
-            move |second| Reading {
-                begun: 1,
-                is_busy: true,
-                has_unsent: true,
-                written: rate * second,
-                ..Reading::default()
-            }
+        let start = Instant::now();
+        let since = |second: usize| Reading {
+            begun: 1,
+            is_busy: true,
+            stalled_since: Some(start + Duration::from_secs(second as u64)),
+            ..Reading::default()
         };
-        assert_eq!(first_verdict(true, false, reading(17)), Some((30, Verdict::Cut)));
-        assert_eq!(first_verdict(true, false, reading(100)), None);
+        assert_eq!(first_verdict(true, false, |_| since(0)), Some((30, Verdict::Cut)));
+        assert_eq!(first_verdict(true, false, |second| since(second - second % 20)), None);
     }
 
     #[test]
