@@ -12,9 +12,9 @@ use std::future::poll_fn;
 use std::io::Read;
 use std::pin::Pin;
 use std::time::Duration;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 
-/// The slowest that a body may come, in bytes a second, once its first seconds are over.
+/// The slowest that a body may come, in bytes a second. It may fall behind that by [`PATIENCE`].
 const SLOWEST: usize = 16 << 10;
 /// Memory is taken in such steps as the bytes come, and never on the word of an announced length.
 const STEP: usize = 1 << 20;
@@ -28,6 +28,11 @@ pub(crate) struct Upload {
 
 pub(crate) fn too_large(limit: usize) -> Refusal {
     refusal!(TooLarge, "the request is larger than the limit of {} MiB", limit >> 20)
+}
+
+/// How long the next piece of a body may take. It is capped, so that a fast start does not pay for a trickle later.
+fn credit_after(credit: Duration, waited: Duration, bytes: usize) -> Duration {
+    (credit.saturating_sub(waited) + Duration::from_secs_f64(bytes as f64 / SLOWEST as f64)).min(PATIENCE)
 }
 
 impl Upload {
@@ -49,10 +54,10 @@ impl Upload {
 
     /// So many bytes, or fewer if the body ends first.
     pub(crate) async fn read(&mut self, count: usize, charge: &mut Charge) -> Result<Bytes> {
-        let (began, mut whole) = (Instant::now(), Vec::new());
+        let (mut credit, mut whole) = (PATIENCE, Vec::new());
         while whole.len() < count {
-            let earned = Duration::from_secs((whole.len() / SLOWEST) as u64);
-            let Ok(has_more) = timeout_at(Instant::now().min(began + earned) + PATIENCE, self.has_more()).await else {
+            let began = Instant::now();
+            let Ok(has_more) = timeout(credit, self.has_more()).await else {
                 refuse!(
                     TooSlow,
                     "the request came too slowly: it paused for {PATIENCE:?}, or fell below {} KiB/s",
@@ -67,6 +72,7 @@ impl Upload {
             if piece.len() == count {
                 return Ok(piece);
             }
+            credit = credit_after(credit, began.elapsed(), piece.len());
             whole.reserve((count - whole.len()).min(STEP));
             whole.extend_from_slice(&piece);
         }
@@ -109,4 +115,19 @@ pub(crate) fn inflate(
             }
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fast_start_does_not_pay_for_a_trickle() {
+        let pause = Duration::from_secs(2);
+        let after_two = |bytes| {
+            (0..2).fold(credit_after(PATIENCE, Duration::ZERO, 64 << 20), |left, _| credit_after(left, pause, bytes))
+        };
+        assert!(after_two(1) < pause);
+        assert_eq!(after_two(2 * SLOWEST), PATIENCE);
+    }
 }
