@@ -168,6 +168,7 @@ def test_an_unknown_route_or_method_gets_an_error_in_the_same_form(server):
         ("ModelInfer", b"\x0a\xa0\x1f" + "é".encode() * 2000, None, "NOT_FOUND"),
         ("ModelInfer", bytes(20 << 20), None, "RESOURCE_EXHAUSTED"),
         ("ModelInfer", bytes(20 << 20), grpc.Compression.Gzip, "RESOURCE_EXHAUSTED"),
+        ("ServerLive", bytes(1025), None, "RESOURCE_EXHAUSTED"),
         ("TraceSetting", b"", None, "UNIMPLEMENTED"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else value,

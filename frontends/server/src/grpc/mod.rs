@@ -26,6 +26,8 @@ use std::time::{Duration, Instant};
 const SERVICE: &str = "/inference.GRPCInferenceService/";
 /// What Kubernetes calls for a probe over gRPC.
 const HEALTH: &str = "/grpc.health.v1.Health/Check";
+/// A probe needs no token, and says at most the name of a service.
+const LARGEST_PROBE: usize = 1 << 10;
 
 pub(crate) fn handler(service: Arc<Service>) -> Handler {
     Box::new(move |request| {
@@ -63,11 +65,8 @@ async fn route(service: &Arc<Service>, request: Request<Body>) -> Result<Respons
     let path = parts.uri.path();
     let method = path.strip_prefix(SERVICE).unwrap_or(path);
     access::check_origin(&service.settings.auth, &parts.headers)?;
-    access::check_token(
-        &service.settings.auth,
-        &parts.headers,
-        matches!(method, "ServerLive" | "ServerReady" | HEALTH),
-    )?;
+    let is_probe = matches!(method, "ServerLive" | "ServerReady" | HEALTH);
+    access::check_token(&service.settings.auth, &parts.headers, is_probe)?;
     let (messages, deadline) = (Messages::new(&parts.headers, body), deadline_of(&parts.headers));
     let mut charge = service.budget.charge();
     match method {
@@ -76,6 +75,10 @@ async fn route(service: &Arc<Service>, request: Request<Body>) -> Result<Respons
             let mut request = InferRequest::default();
             request.read(messages.only(service.settings.max_request_bytes, &mut charge).await?)?;
             Ok(respond_once(InferResponse::from(infer(service, request, charge, deadline).await?)))
+        }
+        // Counted apart, so that probes can neither fill the budget nor fail because it is full.
+        _ if is_probe => {
+            manage(service, method, messages.only(LARGEST_PROBE, &mut service.budget.quarter().charge()).await?).await
         }
         _ => manage(service, method, messages.only(SMALL_REQUEST, &mut charge).await?).await,
     }

@@ -27,7 +27,8 @@ pub(crate) struct Upload {
 }
 
 pub(crate) fn too_large(limit: usize) -> Refusal {
-    refusal!(TooLarge, "the request is larger than the limit of {} MiB", limit >> 20)
+    let (count, unit) = if limit < 1 << 20 { (limit >> 10, "KiB") } else { (limit >> 20, "MiB") };
+    refusal!(TooLarge, "the request is larger than the limit of {count} {unit}")
 }
 
 /// How long the next piece of a body may take. It is capped, so that a fast start does not pay for a trickle later.
