@@ -1,5 +1,6 @@
 """Health, full queues, deadlines, clients that leave, and shutting down."""
 
+import os
 import queue
 import re
 import signal
@@ -80,6 +81,41 @@ def test_a_full_queue_refuses_while_its_device_is_stuck_and_spares_other_models(
     (tmp_path / "stuck").unlink()
     assert [server.finish(each) for each in held] == [-100, -1, -2, -4] and server.infer("negate", 5) == -5
     assert server.metric("server_errors_total", reason="overloaded") == 22 and not (tmp_path / "ran-3").exists()
+
+
+def test_a_long_run_after_quick_ones_does_not_hold_up_other_clients(serve, tmp_path):
+    # Its cost depends on its input's values, and not on its size.
+    nodes = [
+        make_node("ConstantOfShape", ["x"], ["a"]),
+        make_node("MatMul", ["a", "a"], ["b"]),
+        make_node("ReduceMax", ["b"], ["y"]),
+    ]
+    model = save_model(tmp_path / "square.onnx", nodes, [tensor("x", "i8", [2])], [tensor("y", "f4", [1, 1])])
+    # With one core, one thread serves every connection.
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        server = serve(model, "-d", "ORT")
+    finally:
+        os.sched_setaffinity(0, cores)
+
+    def start(side):
+        x = {"name": "x", "datatype": "INT64", "shape": [2], "data": [side, side]}
+        return server.send("/v2/models/square/infer", {"inputs": [x]})
+
+    def computed_ns():
+        return server.call("/v2/models/square/stats")[1]["model_stats"][0]["inference_stats"]["compute_infer"]["ns"]
+
+    # Until a run has been so quick that waking a worker would seem a waste.
+    for _ in range(200):
+        before = computed_ns()
+        assert server.finish(start(2)) == 0
+        if computed_ns() - before < 90_000:
+            break
+    count = server.metric("requests_total")
+    long = start(2500)
+    wait_until(lambda: server.metric("requests_in_flight") or server.metric("requests_total") > count)
+    assert server.metric("requests_in_flight") == 1 and server.finish(long) == 0
 
 
 def test_a_configuration_sets_a_deadline_and_the_length_of_the_queue(serve, moody_library, tmp_path):

@@ -11,7 +11,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -29,8 +28,6 @@ pub(crate) struct Served {
     pub(crate) is_batching: bool,
     pub(crate) deadline: Option<Duration>,
     pub(crate) parameters: BTreeMap<String, String>,
-    /// Requests with fewer bytes of inputs than this are expected to take next to no time.
-    pub(crate) quick_below: AtomicUsize,
     pub(super) max_queue: usize,
     counters: Mutex<Counters>,
 }
@@ -74,7 +71,6 @@ impl Served {
             is_batching: config.batching || settings.batching,
             deadline: settings.deadline.or(config.deadline),
             parameters,
-            quick_below: 0.into(),
             max_queue: settings.max_queue.or(stated).unwrap_or(DEFAULT_MAX_QUEUE),
             counters: Mutex::default(),
         })

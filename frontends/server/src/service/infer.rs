@@ -12,11 +12,7 @@ use bytes::Bytes;
 use infermux::{Completed, DType, Pending, Request, RequestOptions};
 use infermux_types::text;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-
-/// A run shorter than this takes less than waking a worker and being woken, so the connection's thread computes it.
-const QUICK: Duration = Duration::from_micros(100);
 
 /// When a client leaves, hyper drops its future, and this with it.
 struct CancelOnDrop {
@@ -166,7 +162,8 @@ impl Service {
         let cost = inputs.iter().map(|input| input.data.cost(input.dtype)).sum();
         working_on(cost, || inputs.into_iter().try_for_each(|input| fill(&mut request, &input)))?;
         charge.set(bytes);
-        let options = RequestOptions::new().on_calling_thread(bytes < served.quick_below.load(Relaxed));
+        // Any run may be long, since its cost can depend on its values, and this thread serves other clients.
+        let options = RequestOptions::new().on_calling_thread(false);
         let timeout = timeout.or(served.deadline).into_iter().chain(patience).min();
         let left = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
         request.set_options(&left.into_iter().fold(options, RequestOptions::deadline))?;
@@ -176,8 +173,6 @@ impl Service {
         running.has_ended = true;
         let mut done = ended.map_err(infermux::Error::from)?;
         done.release_inputs();
-        let was_quick = done.run_time().end - done.run_time().start < QUICK;
-        served.quick_below.store(if was_quick { bytes + 1 } else { 0 }, Relaxed);
 
         let done = Arc::new(done);
         let outputs = outputs.into_iter().map(|wanted| output(signature, &done, wanted, is_binary));
