@@ -4,6 +4,7 @@ import itertools
 import os
 import resource
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -203,6 +204,16 @@ def test_a_request_waits_for_a_model_that_is_loading(serve_moody, tmp_path):
     assert server.infer("negate", 2, parameters={"timeout": 1000}) == 504
     (tmp_path / "compile-waits").unlink()
     assert server.finish(waiting) == -1 and server.call("/v2/health/ready")[0] == 200
+
+
+def test_a_models_deadline_starts_once_it_is_loaded(serve_moody, tmp_path):
+    server = serve_moody("--load-on-demand", "--deadline-ms", 400)
+    (tmp_path / "compile-waits").touch()
+    first = server.start("negate", 1)
+    wait_until((tmp_path / "compiling-0").exists)
+    time.sleep(0.4)
+    (tmp_path / "compile-waits").unlink()
+    assert server.finish(first) == -1
 
 
 def test_on_demand_the_least_used_model_makes_room(serve, tmp_path):

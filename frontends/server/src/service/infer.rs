@@ -145,7 +145,7 @@ impl Service {
         mut charge: Charge,
         began: Instant,
     ) -> Result<Answer> {
-        let signature = &served.signature;
+        let (signature, loaded) = (&served.signature, Instant::now());
         check(signature, &mut call)?;
         let Call { id, timeout, patience, inputs, outputs, is_binary } = call;
         let bytes: usize = inputs.iter().map(|input| input.bytes).sum();
@@ -164,8 +164,10 @@ impl Service {
         charge.set(bytes);
         // Any run may be long, since its cost can depend on its values, and this thread serves other clients.
         let options = RequestOptions::new().on_calling_thread(false);
-        let timeout = timeout.or(served.deadline).into_iter().chain(patience).min();
-        let left = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
+        // The client's limits include the wait for a load, and the model's deadline does not.
+        let limit = timeout.map(|time| (time, began)).or(served.deadline.map(|time| (time, loaded)));
+        let limits = limit.into_iter().chain(patience.map(|time| (time, began)));
+        let left = limits.map(|(time, since)| time.saturating_sub(since.elapsed())).min();
         request.set_options(&left.into_iter().fold(options, RequestOptions::deadline))?;
 
         let mut running = CancelOnDrop { pending: request.start(), has_ended: false };
