@@ -5,6 +5,7 @@ import json
 import urllib.parse
 
 import grpc
+import numpy as np
 import pytest
 import tritonclient.grpc as grpcclient
 from tritonclient.utils import InferenceServerException
@@ -144,6 +145,21 @@ BAD = [
 def test_a_bad_request_gets_an_error_in_the_protocols_form(server, body, headers, status, message):
     told, answer = server.call(INFER, body, headers)
     assert (told, list(answer)) == (status, ["error"]) and message in answer["error"] and len(answer["error"]) < 2100
+
+
+def test_a_classification_is_limited_in_all_its_rows(serve, tmp_path):
+    server = serve(one_node(tmp_path / "any.onnx", "Neg", shape=[None, None]), "-d", "RTEN")
+    x = np.zeros((2, 2**17 + 1), np.float32)
+    x[0, [9, 70_000]], x[1, -1] = [-1, -2], -3
+    tensor = [grpcclient.InferInput("x", x.shape, "FP32").set_data_from_numpy(x)]
+    with grpcclient.InferenceServerClient(server.grpc) as client:
+
+        def classify(count):
+            return client.infer("any", tensor, outputs=[grpcclient.InferRequestedOutput("y", count)]).as_numpy("y")
+
+        assert classify(2).tolist() == [[b"2.000000:70000", b"1.000000:9"], [b"3.000000:131072", b"-0.000000:0"]]
+        with pytest.raises(InferenceServerException, match="the limit is 262144"):
+            classify(10**9)
 
 
 def test_a_body_from_a_windows_editor_or_in_chunks_is_read(server):
