@@ -63,6 +63,15 @@ def test_files_folders_and_repositories_give_their_names(serve, tmp_path):
     assert (server.infer("latest/versions/10", 1), server.infer("latest/versions/9", 1)) == (10, 404)
 
 
+def test_a_numbered_folder_does_not_hide_the_models_beside_it(serve, tmp_path):
+    times(tmp_path / "loose/a.onnx", 2)
+    times(tmp_path / "loose/2024/old.onnx", 3)
+    in_repository(tmp_path / "nested", "b", versions=[4])
+    in_repository(tmp_path / "nested", "2025", versions=[5])
+    server = serve(tmp_path / "loose", tmp_path / "nested", "-d", "RTEN")
+    assert {name: server.infer(name, 1) for name in server.states()} == {"a": 2, "2024": 3, "b": 4, "2025": 5}
+
+
 def test_a_device_may_have_its_own_file(serve, tmp_path):
     own = ["-m", times(tmp_path / "net.onnx", 2), "-m", f"RTEN={times(tmp_path / 'other.onnx', 3)}"]
     assert serve(*own, "-d", "RTEN").infer("net", 1) == 3

@@ -78,8 +78,14 @@ fn models_of(source: &Source) -> Vec<(String, PathBuf, Place)> {
     match source {
         Source::Files(path, files) => vec![file(path, files.clone())],
         Source::Path(path) if !path.is_dir() => vec![file(path, path.as_path().into())],
-        Source::Path(path) if has_tritons_layout(path) => vec![folder(path)],
-        Source::Path(path) => children(path).into_iter().filter_map(within).collect(),
+        Source::Path(path) => {
+            let members = Vec::from_iter(children(path).into_iter().filter_map(within));
+            // A numbered folder beside other models is one more model, and must not hide them.
+            let versions = version_folders(path);
+            let are_versions = members.iter().all(|member| versions.iter().any(|version| version.1 == member.1));
+            let is_one_model = path.join(CONFIG).exists() || are_versions && has_tritons_layout(path);
+            if is_one_model { vec![folder(path)] } else { members }
+        }
     }
 }
 
