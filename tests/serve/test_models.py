@@ -253,3 +253,22 @@ def test_a_model_that_holds_a_request_is_not_unloaded_for_room(serve_moody, tmp_
     assert server.call("/v2/models/other")[0] == 200 and server.states()["negate"] == "READY"
     (tmp_path / "stuck").unlink()
     assert server.finish(held) == -1
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_on_demand_loads_overlap_only_if_there_is_room_for_both(serve_moody, tmp_path, has_room):
+    other, compiling = one_node(tmp_path / "other.onnx", "Neg"), tmp_path / "compiling-0"
+    server = serve_moody(other, "--load-on-demand", "--keep-free-mb", 0 if has_room else 10**9)
+    (tmp_path / "compile-waits").touch()
+    first = server.start("negate", 1)
+    wait_until(compiling.exists)
+    compiling.unlink()
+    second = server.start("other", 2)
+    wait_until(lambda: server.states()["other"] == "LOADING")
+    if has_room:
+        wait_until(compiling.exists)
+    else:
+        time.sleep(0.2)
+        assert not compiling.exists()
+    (tmp_path / "compile-waits").unlink()
+    assert (server.finish(first), server.finish(second)) == (-1, -2)

@@ -18,7 +18,7 @@ use scan::Place;
 pub(crate) use served::Served;
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use tokio::sync::{OwnedMutexGuard, Semaphore};
 
@@ -37,6 +37,19 @@ pub(crate) struct Repository {
     keep_free: u64,
     entries: RwLock<BTreeMap<String, Arc<Entry>>>,
     loads: Semaphore,
+    /// The bytes that the loads under way are expected to take.
+    reserved: Mutex<u64>,
+    released: Condvar,
+}
+
+/// One load's part of [`Repository::reserved`].
+struct Reservation<'a>(&'a Repository, u64);
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        *self.0.reserved.lock().unwrap_or_else(PoisonError::into_inner) -= self.1;
+        self.0.released.notify_all();
+    }
 }
 
 impl Repository {
@@ -44,7 +57,15 @@ impl Repository {
     pub(crate) fn new(core: Core, settings: Arc<Settings>) -> Result<Arc<Self>, String> {
         settings.sources.iter().try_for_each(scan::check)?;
         let keep_free = settings.keep_free_bytes.unwrap_or_else(|| room::available() / 10);
-        let this = Self { core, settings, keep_free, entries: RwLock::default(), loads: Semaphore::new(LOADS_AT_ONCE) };
+        let this = Self {
+            core,
+            settings,
+            keep_free,
+            entries: RwLock::default(),
+            loads: Semaphore::new(LOADS_AT_ONCE),
+            reserved: Mutex::new(0),
+            released: Condvar::new(),
+        };
         this.scan(Status::Unused);
         if this.entries().is_empty() {
             return Err("no models were found: give a model's file, a folder of them, or a Triton repository".into());
@@ -164,9 +185,7 @@ impl Repository {
         }
         let (mut all, on_demand) = (Vec::new(), self.settings.load_on_demand);
         for version in place.versions(&config)? {
-            if on_demand {
-                self.make_room(COPIES_OF_WEIGHTS * version.bytes(), Duration::ZERO);
-            }
+            let _room = on_demand.then(|| self.reserve(COPIES_OF_WEIGHTS * version.bytes()));
             let served = loop {
                 match Served::compile(
                     &self.core,
@@ -197,6 +216,17 @@ impl Repository {
 
     fn make_room(&self, bytes: u64, idle_for: Duration) {
         while room::available() < self.keep_free.saturating_add(bytes) && self.evict(idle_for) {}
+    }
+
+    /// Makes room for a load. It blocks while other loads are under way, unless there is room for them all.
+    fn reserve(&self, bytes: u64) -> Reservation<'_> {
+        let must_wait =
+            |others: &mut u64| *others > 0 && room::available() < self.keep_free.saturating_add(*others + bytes);
+        let reserved = self.reserved.lock().unwrap_or_else(PoisonError::into_inner);
+        *self.released.wait_while(reserved, must_wait).unwrap_or_else(PoisonError::into_inner) += bytes;
+        let reservation = Reservation(self, bytes);
+        self.make_room(bytes, Duration::ZERO);
+        reservation
     }
 
     /// For ever, since other programs take memory too.
