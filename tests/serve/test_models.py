@@ -110,6 +110,21 @@ def test_a_configuration_is_honoured_however_it_was_saved_and_the_rest_is_named(
     assert f'"net": config.pbtxt has fields that are ignored: {ignored}' in server.log
 
 
+def test_a_scalar_is_answered_in_the_shape_that_is_declared(serve, tmp_path):
+    times(tmp_path / "net/1/model.onnx", 2, shape=())
+    (tmp_path / "net/config.pbtxt").write_text('input { name: "x" dims: 1 } output { name: "y" dims: 1 }')
+    server = serve(tmp_path, "-d", "RTEN")
+    (output,) = server.call("/v2/models/net/infer", body_for(np.float32([3])))[1]["outputs"]
+    assert (output["shape"], output["data"]) == ([1], [6])
+
+
+def test_a_fixed_batch_lowers_the_max_batch_size_that_clients_are_told(serve, tmp_path):
+    times(tmp_path / "net/1/model.onnx", 2, shape=(1, 8))
+    (tmp_path / "net/config.pbtxt").write_text("max_batch_size: 8")
+    server = serve(tmp_path, "-d", "RTEN")
+    assert server.call("/v2/models/net/config")[1]["max_batch_size"] == 1 and server.infer("net", 1) == 2
+
+
 def test_one_bad_model_does_not_stop_the_others(serve, tmp_path):
     reasons = {
         "max_batch_size: [": "line 1",

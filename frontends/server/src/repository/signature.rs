@@ -132,10 +132,13 @@ impl Signature {
         }
         let has_rows = |tensor: &Tensor| matches!(tensor.shape.as_deref(), Some([-1, _, ..]));
         let takes_any = config.leaves_batches_open() && inputs.iter().chain(&outputs).all(has_rows);
+        // Clients must not be promised more rows than an input with a fixed batch takes.
+        let fixed_rows = |input: &Tensor| usize::try_from(*input.shape.as_ref()?.first()?).ok();
+        let most_rows = inputs.iter().filter_map(fixed_rows).filter(|&rows| rows > 0).fold(stated, usize::min);
         Ok(Self {
             inputs,
             outputs,
-            max_batch_size: if takes_any { ANY_BATCH } else { stated },
+            max_batch_size: if takes_any { ANY_BATCH } else { most_rows },
             limits_batches: stated > 0,
         })
     }

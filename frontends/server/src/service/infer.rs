@@ -104,6 +104,8 @@ fn output(signature: &Signature, done: &Arc<Completed>, wanted: Wanted, is_binar
     let Wanted { name, classes, .. } = wanted;
     let (declared, tensor) = (find("output", &signature.outputs, &name)?, done.output_tensor(&name)?);
     let shape = match declared.reshape.as_ref().zip(declared.shape.as_ref()) {
+        // Triton has no scalars, so its users declare them as [1].
+        None if tensor.shape().is_empty() && declared.shape.as_deref() == Some(&[1]) => vec![1],
         None => tensor.shape().into(),
         Some((own, shown)) => signature::translate(tensor.shape(), own, shown).ok_or_else(|| {
             refusal!(Failed, "output {name:?} has shape {:?}, but config.pbtxt reshapes {own:?}", tensor.shape())
