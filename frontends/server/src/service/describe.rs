@@ -64,7 +64,7 @@ impl Service {
         })
     }
 
-    /// Only what is in force.
+    /// What clients need to form requests, as it is in force.
     pub(crate) async fn model_config(&self, name: &str, version: &str) -> Result<ModelConfig> {
         let (served, _) = self.served(name, version).await?;
         let signature = &served.signature;
