@@ -4,6 +4,7 @@ import itertools
 import os
 import resource
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -62,6 +63,15 @@ def test_files_folders_and_repositories_give_their_names(serve, tmp_path):
     assert (server.infer("latest/versions/10", 1), server.infer("latest/versions/9", 1)) == (10, 404)
 
 
+def test_a_numbered_folder_does_not_hide_the_models_beside_it(serve, tmp_path):
+    times(tmp_path / "loose/a.onnx", 2)
+    times(tmp_path / "loose/2024/old.onnx", 3)
+    in_repository(tmp_path / "nested", "b", versions=[4])
+    in_repository(tmp_path / "nested", "2025", versions=[5])
+    server = serve(tmp_path / "loose", tmp_path / "nested", "-d", "RTEN")
+    assert {name: server.infer(name, 1) for name in server.states()} == {"a": 2, "2024": 3, "b": 4, "2025": 5}
+
+
 def test_a_device_may_have_its_own_file(serve, tmp_path):
     own = ["-m", times(tmp_path / "net.onnx", 2), "-m", f"RTEN={times(tmp_path / 'other.onnx', 3)}"]
     assert serve(*own, "-d", "RTEN").infer("net", 1) == 3
@@ -98,6 +108,21 @@ def test_a_configuration_is_honoured_however_it_was_saved_and_the_rest_is_named(
     assert server.metric("batch_size_sum", model="net") == 4 and b"GPU.0" not in server.call("/metrics")[1]
     ignored = "dynamic_batching.max_queue_delay_microseconds, instance_group.count, model_warmup\n"
     assert f'"net": config.pbtxt has fields that are ignored: {ignored}' in server.log
+
+
+def test_a_scalar_is_answered_in_the_shape_that_is_declared(serve, tmp_path):
+    times(tmp_path / "net/1/model.onnx", 2, shape=())
+    (tmp_path / "net/config.pbtxt").write_text('input { name: "x" dims: 1 } output { name: "y" dims: 1 }')
+    server = serve(tmp_path, "-d", "RTEN")
+    (output,) = server.call("/v2/models/net/infer", body_for(np.float32([3])))[1]["outputs"]
+    assert (output["shape"], output["data"]) == ([1], [6])
+
+
+def test_a_fixed_batch_lowers_the_max_batch_size_that_clients_are_told(serve, tmp_path):
+    times(tmp_path / "net/1/model.onnx", 2, shape=(1, 8))
+    (tmp_path / "net/config.pbtxt").write_text("max_batch_size: 8")
+    server = serve(tmp_path, "-d", "RTEN")
+    assert server.call("/v2/models/net/config")[1]["max_batch_size"] == 1 and server.infer("net", 1) == 2
 
 
 def test_one_bad_model_does_not_stop_the_others(serve, tmp_path):
@@ -205,6 +230,16 @@ def test_a_request_waits_for_a_model_that_is_loading(serve_moody, tmp_path):
     assert server.finish(waiting) == -1 and server.call("/v2/health/ready")[0] == 200
 
 
+def test_a_models_deadline_starts_once_it_is_loaded(serve_moody, tmp_path):
+    server = serve_moody("--load-on-demand", "--deadline-ms", 400)
+    (tmp_path / "compile-waits").touch()
+    first = server.start("negate", 1)
+    wait_until((tmp_path / "compiling-0").exists)
+    time.sleep(0.4)
+    (tmp_path / "compile-waits").unlink()
+    assert server.finish(first) == -1
+
+
 def test_on_demand_the_least_used_model_makes_room(serve, tmp_path):
     for name in "abc":
         one_node(tmp_path / f"{name}.onnx", "Neg")
@@ -233,3 +268,22 @@ def test_a_model_that_holds_a_request_is_not_unloaded_for_room(serve_moody, tmp_
     assert server.call("/v2/models/other")[0] == 200 and server.states()["negate"] == "READY"
     (tmp_path / "stuck").unlink()
     assert server.finish(held) == -1
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_on_demand_loads_overlap_only_if_there_is_room_for_both(serve_moody, tmp_path, has_room):
+    other, compiling = one_node(tmp_path / "other.onnx", "Neg"), tmp_path / "compiling-0"
+    server = serve_moody(other, "--load-on-demand", "--keep-free-mb", 0 if has_room else 10**9)
+    (tmp_path / "compile-waits").touch()
+    first = server.start("negate", 1)
+    wait_until(compiling.exists)
+    compiling.unlink()
+    second = server.start("other", 2)
+    wait_until(lambda: server.states()["other"] == "LOADING")
+    if has_room:
+        wait_until(compiling.exists)
+    else:
+        time.sleep(0.2)
+        assert not compiling.exists()
+    (tmp_path / "compile-waits").unlink()
+    assert (server.finish(first), server.finish(second)) == (-1, -2)

@@ -1,15 +1,20 @@
 """Health, full queues, deadlines, clients that leave, and shutting down."""
 
+import os
 import queue
 import re
 import signal
 import socket
 
+import grpc
+import numpy as np
 import pytest
 import tritonclient.grpc as grpcclient
+from onnx.helper import make_node
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
-from tests.helpers.models import one_node
+from tests.helpers.models import one_node, save_model, tensor
 from tests.helpers.server import body_for, tagged
 from tests.helpers.waiting import PATIENCE, wait_until
 
@@ -78,6 +83,41 @@ def test_a_full_queue_refuses_while_its_device_is_stuck_and_spares_other_models(
     assert server.metric("server_errors_total", reason="overloaded") == 22 and not (tmp_path / "ran-3").exists()
 
 
+def test_a_long_run_after_quick_ones_does_not_hold_up_other_clients(serve, tmp_path):
+    # Its cost depends on its input's values, and not on its size.
+    nodes = [
+        make_node("ConstantOfShape", ["x"], ["a"]),
+        make_node("MatMul", ["a", "a"], ["b"]),
+        make_node("ReduceMax", ["b"], ["y"]),
+    ]
+    model = save_model(tmp_path / "square.onnx", nodes, [tensor("x", "i8", [2])], [tensor("y", "f4", [1, 1])])
+    # With one core, one thread serves every connection.
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        server = serve(model, "-d", "ORT")
+    finally:
+        os.sched_setaffinity(0, cores)
+
+    def start(side):
+        x = {"name": "x", "datatype": "INT64", "shape": [2], "data": [side, side]}
+        return server.send("/v2/models/square/infer", {"inputs": [x]})
+
+    def computed_ns():
+        return server.call("/v2/models/square/stats")[1]["model_stats"][0]["inference_stats"]["compute_infer"]["ns"]
+
+    # Until a run has been so quick that waking a worker would seem a waste.
+    for _ in range(200):
+        before = computed_ns()
+        assert server.finish(start(2)) == 0
+        if computed_ns() - before < 90_000:
+            break
+    count = server.metric("requests_total")
+    long = start(2500)
+    wait_until(lambda: server.metric("requests_in_flight") or server.metric("requests_total") > count)
+    assert server.metric("requests_in_flight") == 1 and server.finish(long) == 0
+
+
 def test_a_configuration_sets_a_deadline_and_the_length_of_the_queue(serve, moody_library, tmp_path):
     policy = "dynamic_batching { default_queue_policy { default_timeout_microseconds: 1000 max_queue_size: 1 } }"
     (tmp_path / "net/1").mkdir(parents=True)
@@ -130,6 +170,25 @@ def test_a_client_that_leaves_cancels_its_request(serve_moody, tmp_path):
     wait_until(lambda: server.metric("requests_in_flight") == 2)
     (tmp_path / "stuck").unlink()
     assert (server.finish(running), server.finish(later)) == (-100, -2) and not (tmp_path / "ran-1").exists()
+
+
+def test_a_stream_that_is_not_read_holds_no_place_in_the_queue_and_few_answers(serve, tmp_path):
+    ends = [tensor("x", "f4", [None, 8])], [tensor("y", "f4", [None, 8])]
+    wide = save_model(tmp_path / "wide.onnx", [make_node("Tile", ["x", "n"], ["y"])], *ends, {"n": np.int64([4096, 1])})
+    (tmp_path / "gpu.toml").write_text('[[device]]\nname = "GPU.0"\nservice_ms = 10')
+    server = serve(wide, "-d", "GPU", "--simulate", tmp_path / "gpu.toml", "--max-queue", 16, "--max-request-mb", 1)
+    # Each answer has 8 MiB, and a stream may hold 64 MiB.
+    x = {"name": "x", "datatype": "FP32", "shape": [64, 8]}
+    request = service_pb2.ModelInferRequest(model_name="wide", inputs=[x], raw_input_contents=[bytes(64 * 32)])
+    options = [("grpc.http2.bdp_probe", 0), ("grpc.max_receive_message_length", -1)]
+    with grpc.insecure_channel(server.grpc, options) as channel:
+        unread = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter([request] * 16))
+        wait_until(lambda: server.metric("requests_total", outcome="completed") == 16)
+        body = body_for(tagged(1), parameters={"binary_data_output": True})
+        others = [server.send("/v2/models/wide/infer", body) for _ in range(12)]
+        assert {server.receive(each)[0] for each in others} == {200}
+        errors = [answer.error_message for answer in unread]
+    assert len(errors) == 16 and errors[:4] == [""] * 4 and any("have not been read" in error for error in errors)
 
 
 def test_sigterm_finishes_what_is_in_flight_and_exits_with_0(serve_moody, tmp_path):

@@ -12,11 +12,7 @@ use bytes::Bytes;
 use infermux::{Completed, DType, Pending, Request, RequestOptions};
 use infermux_types::text;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-
-/// A run shorter than this takes less than waking a worker and being woken, so the connection's thread computes it.
-const QUICK: Duration = Duration::from_micros(100);
 
 /// When a client leaves, hyper drops its future, and this with it.
 struct CancelOnDrop {
@@ -108,6 +104,8 @@ fn output(signature: &Signature, done: &Arc<Completed>, wanted: Wanted, is_binar
     let Wanted { name, classes, .. } = wanted;
     let (declared, tensor) = (find("output", &signature.outputs, &name)?, done.output_tensor(&name)?);
     let shape = match declared.reshape.as_ref().zip(declared.shape.as_ref()) {
+        // Triton has no scalars, so its users declare them as [1].
+        None if tensor.shape().is_empty() && declared.shape.as_deref() == Some(&[1]) => vec![1],
         None => tensor.shape().into(),
         Some((own, shown)) => signature::translate(tensor.shape(), own, shown).ok_or_else(|| {
             refusal!(Failed, "output {name:?} has shape {:?}, but config.pbtxt reshapes {own:?}", tensor.shape())
@@ -149,7 +147,7 @@ impl Service {
         mut charge: Charge,
         began: Instant,
     ) -> Result<Answer> {
-        let signature = &served.signature;
+        let (signature, loaded) = (&served.signature, Instant::now());
         check(signature, &mut call)?;
         let Call { id, timeout, patience, inputs, outputs, is_binary } = call;
         let bytes: usize = inputs.iter().map(|input| input.bytes).sum();
@@ -166,9 +164,12 @@ impl Service {
         let cost = inputs.iter().map(|input| input.data.cost(input.dtype)).sum();
         working_on(cost, || inputs.into_iter().try_for_each(|input| fill(&mut request, &input)))?;
         charge.set(bytes);
-        let options = RequestOptions::new().on_calling_thread(bytes < served.quick_below.load(Relaxed));
-        let timeout = timeout.or(served.deadline).into_iter().chain(patience).min();
-        let left = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
+        // Any run may be long, since its cost can depend on its values, and this thread serves other clients.
+        let options = RequestOptions::new().on_calling_thread(false);
+        // The client's limits include the wait for a load, and the model's deadline does not.
+        let limit = timeout.map(|time| (time, began)).or(served.deadline.map(|time| (time, loaded)));
+        let limits = limit.into_iter().chain(patience.map(|time| (time, began)));
+        let left = limits.map(|(time, since)| time.saturating_sub(since.elapsed())).min();
         request.set_options(&left.into_iter().fold(options, RequestOptions::deadline))?;
 
         let mut running = CancelOnDrop { pending: request.start(), has_ended: false };
@@ -176,8 +177,6 @@ impl Service {
         running.has_ended = true;
         let mut done = ended.map_err(infermux::Error::from)?;
         done.release_inputs();
-        let was_quick = done.run_time().end - done.run_time().start < QUICK;
-        served.quick_below.store(if was_quick { bytes + 1 } else { 0 }, Relaxed);
 
         let done = Arc::new(done);
         let outputs = outputs.into_iter().map(|wanted| output(signature, &done, wanted, is_binary));
