@@ -128,9 +128,17 @@ def test_a_configuration_sets_a_deadline_and_the_length_of_the_queue(serve, mood
     (tmp_path / "stuck").touch()
     expired = server.infer("net", 1)
     patient = [server.start("net", 2, parameters={"timeout": PATIENCE * 10**6}) for _ in range(40)]
-    wait_until(lambda: server.metric("requests_in_flight") + server.metric("server_errors_total") == 41)
+    wait_until(lambda: server.metric("server_errors_total") > 1)
     (tmp_path / "stuck").unlink()
     assert expired == 504 and {server.finish(each) for each in patient} == {-2, 503}
+
+
+def test_a_timeout_holds_while_a_device_hangs_in_allocating(serve_moody, tmp_path):
+    server = serve_moody()
+    (tmp_path / "allocation-hangs").touch()
+    expired = server.infer("negate", 1, parameters={"timeout": 2000})
+    (tmp_path / "allocation-hangs").unlink()
+    assert (expired, server.infer("negate", 2)) == (504, -2)
 
 
 def test_a_request_past_its_timeout_never_runs(serve_moody, tmp_path):

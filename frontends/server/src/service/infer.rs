@@ -158,7 +158,14 @@ impl Service {
         let rows = inputs.first().and_then(|input| input.shape.first()).filter(|_| signature.max_batch_size > 0);
         let rows = rows.copied().unwrap_or(1);
 
-        let mut request = served.model.request_async().await?;
+        // The client's limits include the wait for a load, and the model's deadline does not.
+        let limit = timeout.map(|time| (time, began)).or(served.deadline.map(|time| (time, loaded)));
+        let limits = limit.into_iter().chain(patience.map(|time| (time, began)));
+        let left = || limits.clone().map(|(time, since)| time.saturating_sub(since.elapsed())).min();
+        let lent = tokio::time::timeout(left().unwrap_or(Duration::MAX), served.model.request_async()).await;
+        let mut request = lent.map_err(|_| {
+            refusal!(Expired, "the request passed its deadline while it waited for a device's memory")
+        })??;
         // Filling writes every byte, or else fails.
         request.set_zeroing(false);
         let cost = inputs.iter().map(|input| input.data.cost(input.dtype)).sum();
@@ -166,11 +173,7 @@ impl Service {
         charge.set(bytes);
         // Any run may be long, since its cost can depend on its values, and this thread serves other clients.
         let options = RequestOptions::new().on_calling_thread(false);
-        // The client's limits include the wait for a load, and the model's deadline does not.
-        let limit = timeout.map(|time| (time, began)).or(served.deadline.map(|time| (time, loaded)));
-        let limits = limit.into_iter().chain(patience.map(|time| (time, began)));
-        let left = limits.map(|(time, since)| time.saturating_sub(since.elapsed())).min();
-        request.set_options(&left.into_iter().fold(options, RequestOptions::deadline))?;
+        request.set_options(&left().into_iter().fold(options, RequestOptions::deadline))?;
 
         let mut running = CancelOnDrop { pending: request.start(), has_ended: false };
         let ended = (&mut running.pending).await;
