@@ -53,7 +53,7 @@ lint: $(VENV)/.installed $(LINT_STEPS) ## Check formatting, and run clippy, ruff
 	$(VENV)/bin/mypy
 
 check-more: PROFILE := dev
-check-more: $(MORE_STEPS) ## Run the slow checks: installations, Ray, other TensorRT versions, aarch64
+check-more: $(MORE_STEPS) ## Run the slow checks: installations, other TensorRT versions, aarch64
 
 fakes: $(FAKES) ## Build the vendor stand-ins, and their target/fakes/*.env
 

@@ -7,7 +7,7 @@ COUNT ?= 2000
 SEED ?= 0
 
 engines-test: assets python-link
-	$(VENV)/bin/python -m pytest -q -rs tests/engines/test_real_work.py
+	$(VENV)/bin/python -m pytest -q -rs --numprocesses 2 tests/engines/test_real_work.py
 
 differences: assets python-link ## Compare DEVICES with ONNX Runtime on COUNT random graphs from SEED, and shrink what differs
 	PYTHONPATH=frontends/python $(VENV)/bin/python -m tests.differences.compare $(DEVICES) $(COUNT) $(SEED)

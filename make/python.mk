@@ -1,7 +1,7 @@
 .PHONY: decoder wheel python-link python-test python-snapshot python-bench large-weights programs-test programs-bench ray-test
 
 TEST_STEPS += python-link
-MORE_STEPS += large-weights programs-test ray-test
+MORE_STEPS += large-weights programs-test
 
 RAY_VENV := target/venv-ray
 PROGRAMS_VENV := target/venv-programs
@@ -46,7 +46,7 @@ programs-bench: $(PROGRAMS_VENV)/.installed assets ## Measure published programs
 	HF_HOME=target/downloads $(VENV)/bin/python bench/programs.py $(NAMES)
 
 # Ray's defaults may contact outside addresses, so it gets a network that has only loopback.
-ray-test: $(RAY_VENV)/.installed python-link
+ray-test: $(RAY_VENV)/.installed python-link ## Test the Ray adapters on a local cluster, in about 4 minutes
 	@if unshare --map-root-user --net true; then \
 		unshare --map-root-user --net sh -c \
 			'PATH=$$PATH:/sbin ip link set lo up && $(RAY_VENV)/bin/python -m pytest -q -rs --disable-warnings tests/python/ray_cluster'; \
