@@ -55,6 +55,9 @@ def main(build: Path, stand_ins: Path, folder: Path) -> None:
     for name, source in binaries.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["strip", "-o", folder / name, source], check=True)
+    # Unpacked, it would take the folder past its limit.
+    shutil.make_archive(str(folder / "python"), "gztar", folder / "python")
+    shutil.rmtree(folder / "python")
     shutil.copy(Path(__file__).with_suffix(".sh"), folder / "run.sh")
     (folder / "built-for").write_text(platform.machine())
     for script in ("gpu_check_providers.py", "gpu_check_torch.py", "seeded_models.py", "export_resnet.py"):

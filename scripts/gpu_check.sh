@@ -62,7 +62,8 @@ finish() {
     fi
     echo "== PyTorch"
     if "${PYTHON:-python3}" -c 'import numpy, torch' 2>/dev/null; then
-        PYTHONPATH=$here/python "${PYTHON:-python3}" "$here/gpu_check_torch.py" "$seconds" || failures=$((failures + $?))
+        mkdir "$scratch/python" && tar -xzf "$here/python.tar.gz" -C "$scratch/python"
+        PYTHONPATH=$scratch/python "${PYTHON:-python3}" "$here/gpu_check_torch.py" "$seconds" || failures=$((failures + $?))
     else
         echo "skipped: ${PYTHON:-python3} lacks numpy or torch"
     fi
