@@ -229,7 +229,7 @@ impl CostModel {
     /// would never be known to have, since all its runs would expire.
     fn stopped(&mut self, now: Nanos, id: CandidateId, device: &Device, run: &Run) -> Option<Timing> {
         let (cost, service) = (&mut self.each[id], now.saturating_sub(run.began) as f64);
-        let is_news = service > cost.time_for(run.work.size);
+        let is_news = !run.work.is_behind_others && service > cost.time_for(run.work.size);
         let weight = is_news.then(|| cost.learn(run, service, device.joining(), &self.mix))?;
         self.known.set(id, true);
         Some(Timing { candidate: id, service, weight, delivered: 0.0 })

@@ -174,7 +174,9 @@ impl Slots {
         let mut run = self.runs.remove(index);
         // The excused work went through the device's queue in turns with the next run.
         let had_queued = run.began == self.last_finished && run.issued < self.last_finished;
-        run.is_disturbed = details.excused > 0 && (self.runs.len() >= self.units || had_queued);
+        let took_turns = details.excused > 0 && (self.runs.len() >= self.units || had_queued);
+        // Nobody knows when a run began that never came to the front of the hardware's queue, if it began at all.
+        run.is_disturbed = took_turns || run.work.is_behind_others;
         run.work.size = details.size.map_or(run.work.size, |size| size.max(1) as f64);
         run.began += details.excused;
         run.watched_from += details.excused;

@@ -63,6 +63,21 @@ fn the_background_keeps_off_the_hardware_that_a_deadline_needs_and_only_that() {
 }
 
 #[test]
+fn a_frame_that_expires_behind_the_backgrounds_first_run_does_not_make_the_device_look_slow() {
+    let mut machine = Machine::xavier();
+    machine.devices.iter_mut().for_each(|device| device.can_stop = true);
+    for background_starts in (8..66).map(|time| time * MILLISECOND) {
+        let caller = Some(Caller::Paced { burst: 1, interval: SECOND / 30 });
+        let cameras = App { caller, deadline: Some(25 * MILLISECOND), is_verified: true, ..cameras() };
+        let mut world = World::with(&machine, [cameras]).until(background_starts);
+        world.load(App { factors: vec![8.0; 3], is_verified: true, ..background() });
+        world.run_until(2 * SECOND);
+        // The background's first run has to be tried, and is as long as two frames.
+        assert!(world.failures() <= 2, "{} expire from {background_starts}", world.failures());
+    }
+}
+
+#[test]
 fn a_burst_that_misses_its_deadline_behind_the_background_is_not_made_to_again() {
     let caller = Some(Caller::Paced { burst: 4, interval: SECOND / 15 });
     let cameras = App { caller, deadline_of: |_| Some(45 * MILLISECOND), ..cameras() };
