@@ -108,17 +108,20 @@ def test_an_alternative_that_is_another_model_is_warned_of(negate, detector, tmp
     assert "an alternative is not tried" in caplog.text and "detector.onnx" in caplog.text
 
 
-def test_a_service_starts_on_the_winner_though_the_model_has_moved_or_comes_as_bytes(compile_with, slow, tmp_path):
+def test_a_service_starts_on_the_winner_though_the_model_has_moved_or_comes_as_bytes(compile_with, slow, tmp_path, caplog):
     with compile_with(2.02, tune=False) as model:
         assert {factor_of(model) for _ in range(100)} == {2}
         model.tune(SAMPLES)
     moved = shutil.move(slow, tmp_path / "moved.onnx")
+    caplog.clear()
     for source in [moved, moved.read_bytes()]:
         with compile_with(2.02, model=source, tune=False) as model:
             assert (factor_of(model), model.stats().devices[0].race) == (2.02, "won")
+    assert "no choice is remembered" not in caplog.text
     for changed in [{"tolerance": 0.005}, {"model": scaling(moved, 2.001, burden=8)}]:
         with compile_with(2.02, **{"model": moved, "tune": False} | changed) as model:
             assert factor_of(model) < 2.01
+    assert caplog.text.count("no choice is remembered") == 2
 
 
 def test_models_that_differ_in_one_weight_of_a_large_file_each_keep_their_own_choice(compile_with, tmp_path):

@@ -63,12 +63,18 @@ pub struct Decoder {
     score: f32,
     iou: f32,
     input: Option<Size>,
+    labels: Option<usize>,
 }
 
 impl Decoder {
-    /// With a score of 0.25 and an IoU of 0.45.
+    /// The default of [`score`](Self::score).
+    pub const SCORE: f32 = 0.25;
+    /// The default of [`iou`](Self::iou).
+    pub const IOU: f32 = 0.45;
+
+    /// With the default thresholds.
     pub fn new(format: DetectionFormat) -> Self {
-        Self { format, score: 0.25, iou: 0.45, input: None }
+        Self { format, score: Self::SCORE, iou: Self::IOU, input: None, labels: None }
     }
 
     /// Keeps only the boxes whose score is higher.
@@ -86,6 +92,12 @@ impl Decoder {
         Self { input: Some([width, height]), ..self }
     }
 
+    /// How many labels the caller has. Outputs with another number of classes are then an error, since their objects
+    /// would get wrong names.
+    pub fn labels(self, count: usize) -> Self {
+        Self { labels: Some(count), ..self }
+    }
+
     /// Takes that size from the shape of an input, unless the size is known or the input is no picture.
     pub fn or_size_of(self, shape: &[usize]) -> Self {
         let size = match *shape {
@@ -98,7 +110,7 @@ impl Decoder {
 
     /// The objects of each picture of the batch, best first, in the pixels of the model's input.
     pub fn decode(&self, outputs: &[DetectorOutput]) -> Result<Vec<Vec<Detection>>> {
-        let Self { format, score, iou, input } = *self;
+        let Self { format, score, iou, input, .. } = *self;
         if !(0.0..=1.0).contains(&score) || !(0.0..=1.0).contains(&iou) {
             bail!(BadConfig, "score and iou must lie from 0 to 1, and they are {score} and {iou}");
         }
@@ -114,6 +126,7 @@ impl Decoder {
                     let (shapes, advice) = (text::list(outputs), self.advice(&tables, picture));
                     error!(BadRequest, "cannot decode {shapes} as {format}: {why}{advice}")
                 })?;
+            self.check_classes(&found, &tables)?;
             if matches!(format, DetectionFormat::Yolo | DetectionFormat::Yolov5 | DetectionFormat::Yolox) {
                 found = nms::suppress(found, iou);
             }
@@ -148,6 +161,28 @@ impl Decoder {
         }
     }
 
+    /// The tables are known to be of this format.
+    fn check_classes(&self, found: &[Detection], tables: &[&DetectorOutput]) -> Result<()> {
+        let Some(labels) = self.labels else { return Ok(()) };
+        let sizes = Vec::from_iter(tables.iter().filter_map(|table| table.sizes()));
+        let classes = match (self.format, &sizes[..]) {
+            (DetectionFormat::Yolo, [[_, rows, _]]) => rows - yolo::BOX,
+            (DetectionFormat::Yolov5 | DetectionFormat::Yolox, [[.., columns]]) => columns - yolo::BOX_AND_OBJECT,
+            // The logits may come second, and the labels may include the one for "nothing".
+            (DetectionFormat::Detr, [[.., 4], [.., logits], ..] | [[.., logits], ..]) => {
+                labels.clamp(logits - 1, *logits)
+            }
+            _ => labels,
+        };
+        if classes != labels {
+            bail!(BadRequest, "there are {labels} labels, but the model has {classes} classes");
+        }
+        match found.iter().find(|it| it.class >= labels) {
+            Some(it) => bail!(BadRequest, "there are {labels} labels, but the model found class {}", it.class),
+            None => Ok(()),
+        }
+    }
+
     /// Each format that the outputs fit, given a size if none is known, and whether it finds an object in them.
     fn fitting(&self, tables: &[&DetectorOutput], picture: usize) -> Vec<(DetectionFormat, bool)> {
         let square = || yolo::square_with(tables.first()?.sizes()?[1]);
@@ -177,15 +212,38 @@ impl Decoder {
     /// Names another format that the outputs fit. It is silent if this one lacks only the input's size.
     fn advice(&self, tables: &[&DetectorOutput], picture: usize) -> String {
         let fitting = self.fitting(tables, picture);
-        match (fitting.iter().find(|(_, finds_objects)| *finds_objects), fitting.first()) {
-            _ if fitting.contains(&(self.format, true)) => String::new(),
-            (Some((format, _)), _) => format!(". It fits the format {format}"),
-            (None, Some(_)) if fitting.contains(&(self.format, false)) => String::new(),
-            (None, Some(_)) => {
-                let formats = text::list(fitting.iter().map(|(format, _)| format));
-                format!(". Its shape suits {formats}, but no objects are found that way")
-            }
-            (None, None) => ". No other format fits either".into(),
+        let finds_objects = fitting.iter().any(|(_, finds_objects)| *finds_objects);
+        let best = Vec::from_iter(fitting.iter().filter(|it| it.1 == finds_objects).map(|(format, _)| format));
+        match best.first() {
+            None => ". No other format fits either".into(),
+            Some(_) if best.contains(&&self.format) => String::new(),
+            Some(format) if finds_objects => format!(". It fits the format {format}"),
+            Some(_) => format!(". Its shape suits {}, but no objects are found that way", text::list(best)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{DetectionFormat::*, *};
+    use infermux_types::DType;
+
+    /// The numbers of labels, up to 12, that outputs of zeros in these shapes can be decoded with.
+    fn labels_that_fit(format: DetectionFormat, shapes: &[[usize; 3]]) -> Vec<usize> {
+        let zeros = [0f32; 1024];
+        let bytes = |shape: &[usize]| bytemuck::cast_slice(&zeros[..shape.iter().product()]);
+        let outputs =
+            Vec::from_iter(shapes.iter().map(|it| DetectorOutput::new(DType::F32, it, bytes(it), None).unwrap()));
+        let decoder = Decoder::new(format).size(32, 32);
+        (1..=12).filter(|&count| decoder.labels(count).decode(&outputs).is_ok()).collect()
+    }
+
+    #[test]
+    fn labels_are_counted_against_the_classes_and_no_other_dimension() {
+        assert_eq!(labels_that_fit(Yolo, &[[6, 7, 12]]), [3]);
+        assert_eq!(labels_that_fit(Yolov5, &[[6, 12, 8]]), [3]);
+        assert_eq!(labels_that_fit(Yolox, &[[1, 21, 8]]), [3]);
+        assert_eq!(labels_that_fit(Detr, &[[1, 10, 7], [1, 10, 4]]), [6, 7]);
+        assert_eq!(labels_that_fit(Detr, &[[1, 10, 4], [1, 10, 7]]), [6, 7]);
     }
 }

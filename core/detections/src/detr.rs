@@ -67,7 +67,7 @@ pub(crate) fn rtdetr(outputs: [&Table; 2], threshold: f32, input: Option<Size>) 
 
 /// Ultralytics joins RT-DETR's outputs. After the box comes a score and a class or, in older exports, each class's score.
 pub(crate) fn joined(table: &Table, threshold: f32, input: Option<Size>) -> Result<Vec<Detection>, String> {
-    yolo::check_table(table, table.rows, table.columns, 4)?;
+    yolo::check_table(table, table.rows, table.columns, yolo::BOX)?;
     let has_edges =
         table.rows > end2end::ENOUGH_ROWS && table.each_row().all(|row| row[0] <= row[2] && row[1] <= row[3]);
     if table.rows > end2end::MOST_ROWS || has_edges || !table.each_row().all(|row| are_shares(table, &row[..4])) {

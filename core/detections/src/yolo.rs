@@ -7,6 +7,9 @@ use crate::end2end;
 use crate::output::Table;
 use multiversion::multiversion;
 
+/// How many values come before the classes' scores: a centre and a size, and in older formats how likely an object is.
+pub(crate) const BOX: usize = 4;
+pub(crate) const BOX_AND_OBJECT: usize = 5;
 /// A model with more classes than this has still more boxes, so a table with fewer has been read the wrong way round.
 const MANY_CLASSES: usize = 256;
 /// Centres that are offsets from their cells stay below this. Centres in pixels cover the whole input.
@@ -41,8 +44,8 @@ fn highest_bits(scores: &[u32], columns: usize) -> Vec<u32> {
 /// YOLOv8 and later: a column for each box, with its centre, its size and then a score for each class.
 pub(crate) fn yolo(table: &Table, threshold: f32, input: Option<Size>) -> Result<Vec<Detection>, String> {
     let (boxes, values) = (table.columns, &*table.values);
-    check_table(table, boxes, table.rows, 4)?;
-    let (scores, mut found, mut of_box) = (&values[4 * boxes..], Vec::new(), Vec::new());
+    check_table(table, boxes, table.rows, BOX)?;
+    let (scores, mut found, mut of_box) = (&values[BOX * boxes..], Vec::new(), Vec::new());
     let highest = highest_bits(bytemuck::cast_slice(scores), boxes);
     for (column, _) in highest.iter().enumerate().filter(|(_, bits)| **bits > threshold.abs().to_bits()) {
         of_box.clear();
@@ -82,7 +85,7 @@ fn furthest_centre(table: &Table) -> f32 {
 
 /// YOLOv5 and v7, whose rows are in pixels.
 pub(crate) fn yolov5(table: &Table, threshold: f32, input: Option<Size>) -> Result<Vec<Detection>, String> {
-    check_table(table, table.rows, table.columns, 5)?;
+    check_table(table, table.rows, table.columns, BOX_AND_OBJECT)?;
     let found = read_rows(table, threshold, |_, centre| centre)?;
     if end2end::has_class_indices(table) {
         return Err("its last column is a class's index, not a class's score".into());
@@ -124,7 +127,7 @@ pub(crate) fn square_with(cells: usize) -> Option<Size> {
 
 /// YOLOX, whose rows have the centre's offset from their cell and the logarithm of the size, both in cells.
 pub(crate) fn yolox(table: &Table, threshold: f32, input: Option<Size>) -> Result<Vec<Detection>, String> {
-    check_table(table, table.rows, table.columns, 5)?;
+    check_table(table, table.rows, table.columns, BOX_AND_OBJECT)?;
     if furthest_centre(table) >= LARGEST_OFFSET {
         return Err("its centres are pixels, not offsets in a grid".into());
     }

@@ -10,6 +10,10 @@ mod values;
 use infermux_types::DType;
 pub use values::Values;
 
+/// The share by which right answers from different hardware may differ, since a device may compute in FP16 or INT8 on
+/// purpose. Calibrated INT8 was up to 0.15 from FP32 on ResNet-50, and 0.19 on MiniLM.
+pub const ACROSS_HARDWARE: f64 = 0.25;
+
 /// How far an element may be from the reference's and still count as equal: `absolute + relative * |reference|`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Margin {

@@ -1,7 +1,9 @@
 //! Reads what a model's author says of it.
 
 use crate::proto::Model;
-use std::io::{self, Read, Seek};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek};
+use std::path::Path;
 
 /// What an ONNX file says of itself. Its fields have the names that ONNX Runtime gives them.
 #[derive(Debug, Default)]
@@ -18,7 +20,12 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// Reads it from an ONNX file, and skips the weights.
+    /// Reads it from the ONNX file at this path.
+    pub fn of_file(path: &Path) -> io::Result<Self> {
+        Self::read(BufReader::new(File::open(path)?))
+    }
+
+    /// Reads it from the bytes of an ONNX file, and skips the weights.
     pub fn read(file: impl Read + Seek) -> io::Result<Self> {
         let model = Model::read_without_weights(file).map_err(|_| io::ErrorKind::InvalidData)?;
         let (graph, text) = (model.graph.unwrap_or_default(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into());

@@ -35,6 +35,11 @@ pub fn decode(bytes: &[u8]) -> String {
     }
 }
 
+/// The value of one of Prometheus's labels, with its quotes.
+pub fn metric_label(value: &str) -> String {
+    format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
+
 /// What a caught panic said.
 pub fn panic_message(payload: &(dyn Any + Send)) -> &str {
     let owned = payload.downcast_ref::<String>().map(String::as_str);

@@ -1,10 +1,8 @@
 //! `run --detect`: the objects in each picture, with their labels.
 
-use crate::{files, numbers, top};
-use infermux::{Completed, Decoder, DetectionFormat, Metadata, Model, Placement};
+use crate::{numbers, top};
+use infermux::{Completed, Decoder, DetectionFormat, Metadata, Model};
 use serde::Serialize;
-use std::fs::File;
-use std::io::BufReader;
 use std::path::Path;
 
 #[derive(clap::Args)]
@@ -13,10 +11,10 @@ pub struct DetectFlags {
     #[arg(long, value_name = "FORMAT", conflicts_with = "scores")]
     detect: Option<DetectionFormat>,
     /// Keep only the objects with a higher score
-    #[arg(long, value_name = "SHARE", requires = "detect", default_value_t = 0.25, value_parser = share)]
+    #[arg(long, value_name = "SHARE", requires = "detect", default_value_t = Decoder::SCORE, value_parser = share)]
     score: f32,
     /// Drop a box that overlaps a better one of its class by more than this
-    #[arg(long, value_name = "SHARE", requires = "detect", default_value_t = 0.45, value_parser = share)]
+    #[arg(long, value_name = "SHARE", requires = "detect", default_value_t = Decoder::IOU, value_parser = share)]
     iou: f32,
 }
 
@@ -28,12 +26,14 @@ impl DetectFlags {
     /// `None` without `--detect`.
     pub fn detector(&self, labels: Option<&Path>, model_file: Option<&Path>) -> Result<Option<Detector>, String> {
         let Some(format) = self.detect else { return Ok(None) };
-        let metadata = model_file.and_then(|path| Metadata::read(BufReader::new(File::open(path).ok()?)).ok());
+        let metadata = model_file.and_then(|path| Metadata::of_file(path).ok());
         let stored = |key: &str| Some(metadata.as_ref()?.custom.iter().find(|entry| entry.0 == key)?.1.as_str());
+        let labels = labels.map(top::read_labels).transpose()?.or_else(|| parse_names(stored("names")?));
+        let decoder = Decoder::new(format).score(self.score).iou(self.iou);
         Ok(Some(Detector {
             format,
-            decoder: Decoder::new(format).score(self.score).iou(self.iou),
-            labels: labels.map(top::read_labels).transpose()?.or_else(|| parse_names(stored("names")?)),
+            decoder: labels.as_ref().map_or(decoder, |labels| decoder.labels(labels.len())),
+            labels,
             trained_size: stored("imgsz").and_then(|size| serde_json::from_str(size).ok()),
         }))
     }
@@ -85,45 +85,18 @@ impl Detector {
         if has_open_sides { format!("{steps},size={height}x{width}") } else { steps.into() }
     }
 
-    /// Labels of another model, or a file of another kind, would give the objects wrong names.
-    fn check_labels(&self, model: &Model, done: &Completed) -> Result<(), String> {
-        // What an output has besides a score for each class. DETR's labels may include the one for "nothing".
-        let extras: &[usize] = match self.format {
-            DetectionFormat::Yolo => &[4],
-            DetectionFormat::Yolov5 | DetectionFormat::Yolox => &[5],
-            DetectionFormat::Detr => &[0, 1],
-            _ => return Ok(()),
-        };
-        let Some(count) = self.labels.as_ref().map(Vec::len) else { return Ok(()) };
-        let shapes = Vec::from_iter(files::outputs(model, done).map(|(_, tensor)| tensor.shape()));
-        if extras.iter().any(|extra| shapes.concat().contains(&(count + extra))) {
-            return Ok(());
-        }
-        Err(format!(
-            "there are {count} labels, but outputs of {shapes:?} in {} have another number of classes",
-            self.format
-        ))
-    }
-
-    /// `fitted` is where the picture lay, if it was made into a tensor before the request.
-    pub fn find(&self, model: &Model, done: &Completed, fitted: Option<Placement>) -> Result<Vec<Object<'_>>, String> {
+    pub fn find(&self, done: &Completed) -> infermux::Result<Vec<Object<'_>>> {
         let mut objects = Vec::new();
-        for (picture, found) in done.batch_detections(&self.decoder).map_err(|why| why.to_string())?.iter().enumerate()
-        {
-            for it in found {
-                let edges = fitted.map_or(it.edges, |placement| placement.to_frame(it.edges));
-                let (label, score) = (self.label(it.class)?, numbers::rounded(it.score.into()));
-                let edges = edges.map(|edge| numbers::rounded(edge.into()));
-                objects.push(Object { picture, class: it.class, label, score, edges });
-            }
+        for (picture, found) in done.batch_detections(&self.decoder)?.into_iter().enumerate() {
+            objects.extend(found.into_iter().map(|it| Object {
+                picture,
+                class: it.class,
+                label: self.labels.as_ref().map(|labels| &*labels[it.class]),
+                score: numbers::rounded(it.score.into()),
+                edges: it.edges.map(|edge| numbers::rounded(edge.into())),
+            }));
         }
-        self.check_labels(model, done).map(|()| objects)
-    }
-
-    fn label(&self, class: usize) -> Result<Option<&str>, String> {
-        let Some(labels) = &self.labels else { return Ok(None) };
-        let missing = || format!("there are {} labels, but the model found an object of class {class}", labels.len());
-        labels.get(class).map(|label| Some(label.as_str())).ok_or_else(missing)
+        Ok(objects)
     }
 }
 

@@ -9,6 +9,7 @@ fn as_json(device: &DeviceInfo) -> Value {
         entry["engine"] = json!(device.engine);
         entry["kind"] = json!(device.kind.map(|kind| kind.to_string()));
         entry["hardware"] = json!(device.hardware);
+        entry["formats"] = json!(device.formats);
         entry["settings"] = json!(device.settings);
     }
     entry

@@ -3,10 +3,8 @@ use crate::files::{self, Contents, InputFlags};
 use crate::flags::{self, ModelFlags};
 use crate::top::{Class, Labels, Scores};
 use crate::{Global, Outcome, Stop, boxes, console, interrupt, numbers};
-use infermux::{CompileOptions, Completed, Error, ErrorKind, Model, Placement, Precision, Tensor};
+use infermux::{CompileOptions, Completed, Error, ErrorKind, Model, Precision, Tensor};
 use serde_json::{Map, Value, json};
-use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 /// Of a sequence, no more tensors are printed.
@@ -93,21 +91,16 @@ fn answer_each(
     inputs: impl Iterator<Item = Result<Contents, String>>,
 ) -> Result<(usize, usize), Stop> {
     let bar = console::progress_bar(paths.len() as u64, "{pos}/{len} {eta}");
-    // One for each request in flight.
-    let placements = RefCell::new(VecDeque::new());
-    let inputs =
-        inputs.inspect(|contents| placements.borrow_mut().push_back(contents.as_ref().ok().and_then(Contents::fitted)));
     let fill = |contents: Result<Contents, _>, request: &mut _| {
         contents.map_err(|why| Error::new(ErrorKind::BadRequest, why))?.lend(request)
     };
     let (mut answered, mut failed) = (0, 0);
     for (result, path) in model.map_with(inputs.take_while(|_| !interrupt::happened()), fill).zip(paths) {
-        let fitted = placements.borrow_mut().pop_front().flatten();
         if result.as_ref().is_err_and(|failed| failed.kind() == ErrorKind::Cancelled) {
             continue;
         }
         let answer = result.map_err(|failed| failed.to_string()).and_then(|done| {
-            let answer = Answer::read(model, done, reading, fitted)?;
+            let answer = Answer::read(done, reading)?;
             let Some(folder) = &args.output else { return Ok(answer) };
             answer.save(folder, path, model)
         });
@@ -136,11 +129,11 @@ fn first_values(tensor: &Tensor) -> String {
 }
 
 impl<'a> Answer<'a> {
-    fn read(model: &Model, done: Completed, reading: &'a Reading, fitted: Option<Placement>) -> Result<Self, String> {
+    fn read(done: Completed, reading: &'a Reading) -> Result<Self, String> {
         let (top, objects) = match reading {
             Reading::Tensors => (None, None),
             Reading::Classes(labels) => (Some(labels.top(&done)?), None),
-            Reading::Objects(detector) => (None, Some(detector.find(model, &done, fitted)?)),
+            Reading::Objects(detector) => (None, Some(detector.find(&done).map_err(|why| why.to_string())?)),
         };
         Ok(Self { done, top, objects, saved: None, drawn: None })
     }

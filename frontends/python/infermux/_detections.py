@@ -14,12 +14,24 @@ Format = Literal["yolo", "yolov5", "yolox", "end2end", "detr", "rtdetr"]
 Rows = NDArray[np.float32]
 Outputs = Result | NDArray[Any] | Sequence[NDArray[Any]] | Mapping[str, NDArray[Any]]
 
+# An array, the name of its type, and its scale and zero point if it is quantised.
+Output = tuple[NDArray[Any], str, tuple[float, int] | None]
 
-def _described(value: Any, steps: tuple[float, int] | None) -> tuple[NDArray[Any], str, tuple[float, int] | None]:
+
+def _described(value: Any, steps: tuple[float, int] | None) -> Output:
     if not isinstance(value, np.ndarray):
         raise BadRequestError(f"detections takes a Result or NumPy arrays, not {type(value).__name__}")
     array: NDArray[Any] = np.require(value, value.dtype.newbyteorder("="), ["C", "A"])
     return array, array.dtype.name, steps
+
+
+def _picture(outputs: list[Output], index: int) -> list[Output]:
+    """One picture's part of each table, so that a loop over a batch decodes each picture once."""
+    count = next((len(array) if array.ndim == 3 else 1 for array, *_ in outputs if array.ndim in (2, 3)), 1)
+    if not -count <= index < count:
+        raise BadRequestError(f"the batch has {count} pictures, so there is no picture {index}")
+    first = index % count
+    return [(array[first : first + 1] if array.ndim == 3 else array, name, steps) for array, name, steps in outputs]
 
 
 @overload
@@ -71,13 +83,11 @@ def detections(
     else:
         values: Any = result.values() if isinstance(result, Mapping) else result
         outputs = [_described(it, None) for it in (values if isinstance(result, Mapping | list | tuple) else [result])]
+    if index is not None:
+        outputs = _picture(outputs, index)
     size = placement.input[::-1] if placement else size
     each: list[Rows] = _native.detections(outputs, format, score, iou, size, shapes)
     if placement:
         for rows in each:
             rows[:, :4] = placement.to_frame(rows[:, :4])
-    if index is None:
-        return each[0] if len(each) == 1 else each
-    if not -len(each) <= index < len(each):
-        raise BadRequestError(f"the batch has {len(each)} pictures, so there is no picture {index}")
-    return each[index]
+    return each[0] if len(each) == 1 else each

@@ -2,7 +2,6 @@ use infermux::Metadata;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::Cursor;
 use std::path::PathBuf;
 
@@ -22,7 +21,7 @@ pub struct Fields {
 pub fn read_metadata(model: &Bound<PyAny>) -> Option<Fields> {
     let found = match model.cast::<PyBytes>() {
         Ok(bytes) => Metadata::read(Cursor::new(bytes.as_bytes())),
-        Err(_) => File::open(model.extract::<PathBuf>().ok()?).and_then(Metadata::read),
+        Err(_) => Metadata::of_file(&model.extract::<PathBuf>().ok()?),
     };
     let found = found.ok()?;
     Some(Fields {

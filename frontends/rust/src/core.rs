@@ -57,6 +57,8 @@ pub struct DeviceInfo {
     /// Equal for the devices that are engines on one piece of hardware: `cpu`, a PCI address, or the device's own name
     /// if it shares with none. `None` if it is not available.
     pub hardware: Option<String>,
+    /// The extensions of the model files that it reads, such as `onnx`.
+    pub formats: Vec<String>,
     /// The keys of its own settings. Every device also has `workers`, `isolate`, `hang_ms`, `timeout_ms` and
     /// `model_layout`.
     pub settings: Vec<String>,
@@ -195,7 +197,7 @@ fn describe_family(registry: &Registry, family: &str) -> Vec<DeviceInfo> {
 }
 
 fn absent(family: &str, description: String) -> DeviceInfo {
-    let (engine, kind, hardware, settings) = Default::default();
+    let (engine, kind, hardware, formats, settings) = Default::default();
     DeviceInfo {
         name: family.into(),
         available: false,
@@ -204,6 +206,7 @@ fn absent(family: &str, description: String) -> DeviceInfo {
         engine,
         kind,
         hardware,
+        formats,
         settings,
     }
 }
@@ -217,6 +220,7 @@ fn describe(device: &Arc<Device>) -> DeviceInfo {
         engine: device.hardware.engine.clone(),
         kind: device.hardware.kind,
         hardware: Some(device.hardware_name()),
+        formats: device.formats.clone(),
         settings: device.settings.clone(),
     }
 }

@@ -10,6 +10,7 @@ mod step;
 
 use crate::flags::{parse_setting, split_model};
 use crate::{Global, Outcome, bench, console, interrupt, numbers};
+use infermux_difference::ACROSS_HARDWARE;
 use infermux_types::text::has_extension;
 use names::{covers, each_device, is_a_device};
 use report::{Answers, Device, Probe, Report, Rules, Together, without_paths};
@@ -20,12 +21,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use step::Failure;
 
-/// The engines on the processor, the most trusted first.
+/// The engines on the CPU, the most trusted first.
 const REFERENCES: [&str; 3] = ["ORT", "RTEN", "OPENVINO"];
 /// Allows for FP16.
 const WITHIN: f64 = 0.02;
-/// One step of INT8 may be more than that. So a DPU is judged as it is in service: by the share of an output's size.
-const INT8_TOLERANCE: f64 = 0.25;
 /// These never reach a plugin, so `conform` has no use for them.
 const HOST_SETTINGS: [&str; 4] = ["isolate", "hang_ms", "timeout_ms", "model_layout"];
 /// In seconds, for the command's own model and for the user's, which TensorRT may take a long time to build.
@@ -48,7 +47,7 @@ pub struct Args {
     /// How long each measurement takes
     #[arg(short, long, value_name = "SECONDS", default_value = "3", value_parser = numbers::positive)]
     time: f64,
-    /// A value may differ from the processor's by this, plus this share of it [default: 0.02, and more for a DPU]
+    /// A value may differ from the CPU's by this, plus this share of it [default: 0.02, and more in INT8]
     #[arg(long, value_name = "N", value_parser = numbers::non_negative)]
     within: Option<f64>,
     /// A step that takes this long, beyond its measuring, counts as hung [default: 600, or 3600 with -m]
@@ -123,7 +122,7 @@ impl Check<'_> {
         flags
     }
 
-    fn compare(&self, device: &str, references: &[&str]) -> Result<Option<Answers>, Failure> {
+    fn compare(&self, device: &str, is_int8: bool, references: &[&str]) -> Result<Option<Answers>, Failure> {
         let Some(&reference) = references.iter().find(|&&reference| reference != device) else { return Ok(None) };
         let (list, within) = (format!("MULTI:{reference},{device}"), self.args.within.unwrap_or(WITHIN).to_string());
         let step = ["compare", "-d", &list, "--atol", &within, "--rtol", &within];
@@ -133,9 +132,10 @@ impl Check<'_> {
         }
         let differences = items(&found["devices"][0]["outputs"]).map(|output| output["max_abs_diff"].as_f64());
         let max_abs_diff = differences.map(|found| found.unwrap_or(f64::INFINITY)).fold(0.0, f64::max);
-        let is_near = |output: &Value| output["difference"].as_f64().is_some_and(|share| share <= INT8_TOLERANCE);
-        let is_int8 = self.args.within.is_none() && covers("DPU", device);
-        let agrees = found["agree"] == true || is_int8 && items(&found["devices"][0]["outputs"]).all(is_near);
+        // One step of INT8 may be more than `WITHIN`, so such a device is judged as it is in service.
+        let is_near = |output: &Value| output["difference"].as_f64().is_some_and(|share| share <= ACROSS_HARDWARE);
+        let is_judged_wide = is_int8 && self.args.within.is_none();
+        let agrees = found["agree"] == true || is_judged_wide && items(&found["devices"][0]["outputs"]).all(is_near);
         Ok(Some(Answers { reference: reference.into(), agrees, max_abs_diff }))
     }
 
@@ -165,8 +165,8 @@ impl Check<'_> {
         Ok(())
     }
 
-    fn examine(&self, device: &mut Device, references: &[&str]) {
-        let compared = self.compare(&device.name, references).map(|answers| device.answers = answers);
+    fn examine(&self, device: &mut Device, is_int8: bool, references: &[&str]) {
+        let compared = self.compare(&device.name, is_int8, references).map(|answers| device.answers = answers);
         let answers = self.note(device, compared);
         if REFERENCES.contains(&&*device.name) {
             return;
@@ -207,18 +207,20 @@ impl Check<'_> {
         if failed == 0 { Ok(()) } else { Err(Failure::new(format!("{failed} requests failed under load"))) }
     }
 
-    /// The engines on the processor that take the model.
+    /// The engines on the CPU that take the model.
     fn references(&self, listed: &Value) -> Vec<&'static str> {
         let is_here = |name: &&str| {
             listed.is_null() || items(&listed["devices"]).any(|it| it["name"] == *name && it["available"] == true)
         };
-        // The processor cannot read an .xmodel or a TensorRT plan, and need not say so.
-        let can_read = |model: &&OsString| !has_extension(split_model(model).1, &["xmodel", "plan", "engine", "trt"]);
+        // An engine need not be asked about a file that is of another device's format.
+        let reads = |device: &Value, path| has_extension(path, &Vec::from_iter(items(&device["formats"]).map(text)));
+        let can_read = |name: &str, path| {
+            let readers = Vec::from_iter(items(&listed["devices"]).filter(|device| reads(device, path)));
+            readers.is_empty() || readers.iter().any(|device| device["name"] == name)
+        };
         let has_model = |name: &&str| {
-            self.models
-                .iter()
-                .filter(can_read)
-                .any(|model| split_model(model).0.is_none_or(|typed| covers(typed, name)))
+            let mut models = self.models.iter().map(|model| split_model(model));
+            models.any(|(typed, path)| typed.is_none_or(|typed| covers(typed, name)) && can_read(name, path))
         };
         let takes_it = |name: &&str| self.run(&["inspect", "-d", name], self.flags(Some(&[name]), false), 0).is_ok();
         REFERENCES.into_iter().filter(is_here).filter(has_model).filter(takes_it).take(2).collect()
@@ -295,7 +297,7 @@ impl Check<'_> {
             }
             device.notes =
                 Some(text(&found["notes"])).filter(|notes| !notes.is_empty()).map(|notes| self.publishable(notes));
-            self.examine(device, &references);
+            self.examine(device, found["precision"] == "int8", &references);
         }
         // `inspect` does not mention those that take no file of this kind.
         let is_unmentioned = |it: &&mut Device| !it.checked && it.why_unchecked.is_empty() && it.errors.is_empty();

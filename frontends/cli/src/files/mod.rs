@@ -52,16 +52,13 @@ impl Contents {
         }
     }
 
-    /// Where the image lay, if the request will not know.
-    pub fn fitted(&self) -> Option<Placement> {
-        if let Self::Fitted(_, placement) = self { Some(*placement) } else { None }
-    }
-
     pub fn lend(&self, request: &mut Request) -> infermux::Result<()> {
         match self {
             Self::Tensors(tensors) => lend(tensors, request),
             Self::Image(input, image) => input.lend(image, request),
-            Self::Fitted(tensor, _) => lend(std::slice::from_ref(tensor), request),
+            Self::Fitted(tensor, placement) => {
+                lend(std::slice::from_ref(tensor), request).and_then(|()| request.set_placement(0, *placement))
+            }
         }
     }
 }

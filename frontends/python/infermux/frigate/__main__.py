@@ -80,7 +80,7 @@ def main() -> int:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logger.setLevel(logging.INFO)
     if importlib.util.find_spec("zmq") is None:
-        logger.error("this needs pyzmq: pip install 'infermux[frigate]'")
+        logger.error("the detector for Frigate needs pyzmq: pip install pyzmq")
         return 2
     try:
         asyncio.run(_run(options))

@@ -7,7 +7,8 @@ use infermux_types::text;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-/// Where a model's folder has several files, the first of these is taken.
+/// Where a model's folder has several files, the first of these is taken. They are not asked of the devices, since a
+/// model whose device is missing should be listed with that reason, and not vanish.
 const EXTENSIONS: [&str; 9] = ["onnx", "ort", "xml", "plan", "engine", "trt", "xmodel", "tflite", "pt2"];
 const CONFIG: &str = "config.pbtxt";
 

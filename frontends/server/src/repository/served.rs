@@ -8,8 +8,6 @@ use crate::settings::{DEFAULT_MAX_QUEUE, Settings};
 use infermux::{CompileOptions, Core, DeviceState, Error, ErrorKind, Metadata, Model};
 use infermux_types::text;
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::BufReader;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -32,7 +30,7 @@ pub(crate) struct Served {
 
 /// An ONNX file's own entries, as a JSON object. Ultralytics looks for its names of classes in this parameter.
 fn metadata_of(path: &Path) -> Option<String> {
-    let custom = Metadata::read(BufReader::new(File::open(path).ok()?)).ok()?.custom;
+    let custom = Metadata::of_file(path).ok()?.custom;
     serde_json::to_string(&BTreeMap::from_iter(custom)).ok().filter(|json| json != "{}")
 }
 

@@ -3,6 +3,7 @@
 use super::Service;
 use crate::refusal::Reason;
 use infermux::CoreStats;
+use infermux_types::text::metric_label;
 use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,9 +17,9 @@ impl Service {
                 stats.model = if age == 0 { entry.name.clone() } else { format!("{}/{}", entry.name, served.version) };
                 all.models.push(stats);
             }
-            let label = entry.name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            let label = metric_label(&entry.name);
             let is_ready = versions.last().is_some_and(|latest| latest.model.is_ready());
-            let _ = writeln!(readiness, "infermux_model_ready{{model=\"{label}\"}} {}", u8::from(is_ready));
+            let _ = writeln!(readiness, "infermux_model_ready{{model={label}}} {}", u8::from(is_ready));
         }
         let mut page = all.to_prometheus();
         page += "# HELP infermux_model_ready 1 while a device can answer for the model.\n";

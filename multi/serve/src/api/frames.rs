@@ -26,6 +26,14 @@ impl Request {
         self.draw(index, frame, &Target::new(spec, preprocess)?)
     }
 
+    /// Says where a frame lies in an input that the caller has made from it, so that the answer's boxes are in that
+    /// frame's pixels. Call it after the input has been set.
+    pub fn set_placement(&mut self, input: impl TensorKey, placement: Placement) -> Result<()> {
+        let (index, _) = self.hold.model.described().interface().input(input)?;
+        self.submission.lease.inputs_mut().each[index].drawn.get_or_insert_default().placement = Some(placement);
+        Ok(())
+    }
+
     fn draw(&mut self, index: usize, frame: &Frame, target: &Target) -> Result<()> {
         let (shape, drawing) = target.plan(frame)?;
         // Drawing writes all of it.

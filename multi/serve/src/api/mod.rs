@@ -30,3 +30,5 @@ pub use request::Request;
 pub use request_options::RequestOptions;
 pub use stream::{Overflow, StreamReceiver, StreamSender};
 pub use tuner::Tuner;
+
+type Answer = Result<Completed, Failed>;

@@ -1,5 +1,5 @@
 use super::hold::Hold;
-use super::{Completed, Failed};
+use super::{Answer, Completed, Failed};
 use crate::buffers::Ending;
 use crate::setup::Description;
 use crate::sync::Completion;
@@ -10,8 +10,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-
-type Answer = Result<Completed, Failed>;
 
 #[inline]
 fn answer_of(ending: Ending) -> Answer {

@@ -1,6 +1,6 @@
 //! A bounded set of requests whose results are taken in the order in which they end.
 
-use super::{Completed, Failed, Model, Request};
+use super::{Answer, Model, Request};
 use infermux_runtime::{Process, lock};
 use infermux_types::Result;
 use std::collections::VecDeque;
@@ -34,8 +34,6 @@ pub struct Queue<T> {
 
 /// One request's place in a [`Queue`]. Dropping it makes room for another.
 pub struct Place<T>(Option<Arc<Shared<T>>>);
-
-type Answer = Result<Completed, Failed>;
 
 struct Shared<T> {
     state: Mutex<State<T>>,

@@ -1,6 +1,6 @@
 //! Live sources. Each stream has a bounded share of the model's one queue, so none can starve another.
 
-use super::{Completed, Failed, Model, Pending, Request};
+use super::{Answer, Model, Pending, Request};
 use infermux_runtime::{Process, lock};
 use infermux_sched::RequestId;
 use infermux_types::{Result, bail};
@@ -21,8 +21,6 @@ pub enum Overflow {
     /// A new frame takes the place of one that is still waiting for a device, or whose result nobody has taken.
     KeepNewest,
 }
-
-type Answer = Result<Completed, Failed>;
 
 struct Shared<T> {
     state: Mutex<State<T>>,

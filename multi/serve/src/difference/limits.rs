@@ -1,11 +1,8 @@
 //! How far apart two right answers can be.
 
-use infermux_difference::Margin;
+use infermux_difference::{ACROSS_HARDWARE, Margin};
 use infermux_types::DType;
 
-/// Devices on other hardware may compute in FP16 or INT8 on purpose, without saying so. Calibrated INT8 was up to
-/// 0.15 from FP32 on ResNet-50, and 0.19 on MiniLM.
-const WIDE: f64 = 0.25;
 /// INT8 may round all of an output that is smaller than this to nothing: it is a step of a range from -6 to 6.
 const FAINT: f64 = 0.05;
 
@@ -64,7 +61,7 @@ impl Limits {
     }
 
     pub(crate) fn across_hardware(precision: Rounding) -> Self {
-        Self { floats: WIDE, integers: WIDE, faint: FAINT, ..Self::of_one_engine(precision) }
+        Self { floats: ACROSS_HARDWARE, integers: ACROSS_HARDWARE, faint: FAINT, ..Self::of_one_engine(precision) }
     }
 
     pub(crate) fn of_tolerance(tolerance: f64) -> Self {

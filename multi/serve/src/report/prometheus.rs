@@ -1,5 +1,6 @@
 use super::histogram::Buckets;
 use super::stats::{CoreStats, DeviceState, DeviceStats, Stats};
+use infermux_types::text::metric_label;
 use std::fmt::Write;
 
 const STATES: [DeviceState; 6] = {
@@ -10,16 +11,12 @@ const STATES: [DeviceState; 6] = {
 /// A value with its labels beside `model`, each of which has a comma in front.
 type Sample = (String, f64);
 
-fn quoted(label: &str) -> String {
-    format!("\"{}\"", label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
-}
-
 fn one(value: u64) -> Vec<Sample> {
     vec![(String::new(), value as f64)]
 }
 
 fn device_labels(device: &DeviceStats) -> String {
-    format!(",device={},simulated=\"{}\"", quoted(&device.name), device.simulated)
+    format!(",device={},simulated=\"{}\"", metric_label(&device.name), device.simulated)
 }
 
 fn each_device(stats: &Stats, value: fn(&DeviceStats) -> Option<f64>) -> Vec<Sample> {
@@ -47,7 +44,7 @@ fn page(models: &[Stats]) -> String {
         let _ = writeln!(text, "# HELP infermux_{name} {help}\n# TYPE infermux_{name} {kind}");
         for stats in models {
             for (labels, value) in samples(stats) {
-                let _ = writeln!(text, "infermux_{name}{{model={}{labels}}} {value}", quoted(&stats.model));
+                let _ = writeln!(text, "infermux_{name}{{model={}{labels}}} {value}", metric_label(&stats.model));
             }
         }
     };
@@ -71,7 +68,7 @@ fn page(models: &[Stats]) -> String {
     let mut histogram = |name: &str, help: &str, per_unit: f64, buckets: fn(&Stats) -> &Buckets| {
         let _ = writeln!(text, "# HELP infermux_{name} {help}\n# TYPE infermux_{name} histogram");
         for stats in models {
-            let (model, Buckets { up_to, count, sum }) = (quoted(&stats.model), buckets(stats));
+            let (model, Buckets { up_to, count, sum }) = (metric_label(&stats.model), buckets(stats));
             let finite = up_to.iter().map(|(bound, within)| ((*bound as f64 / per_unit).to_string(), within));
             for (bound, within) in finite.chain([("+Inf".into(), count)]) {
                 let _ = writeln!(text, "infermux_{name}_bucket{{model={model},le=\"{bound}\"}} {within}");

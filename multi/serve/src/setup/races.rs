@@ -87,6 +87,13 @@ impl Lineup {
         }
         competitors.iter().for_each(|id| self.candidates[id].config.competitors = competitors);
         let mut recalled = records.as_ref().and_then(|records| records.recall(&self.candidates));
+        let is_chosen = |it: &Recalled| it.progress.is_decided || Some(it.progress.winner) != engines.first();
+        if !options.tune && primaries != engines && !recalled.as_ref().is_some_and(is_chosen) {
+            tracing::warn!(
+                "tuning is off, and no choice is remembered for this model, machine and options, so no lower precision \
+                 or alternative is used. Run `infermux tune` with the same options"
+            );
+        }
         if let Some(recalled) = recalled.as_mut().filter(|_| options.is_drop_in && options.tune) {
             self.keep_start_quick(recalled);
         }
