@@ -156,6 +156,20 @@ def test_a_device_that_is_kept_out_for_a_replaced_file_says_what_to_do(compile_m
     wait_until(lambda: "MOODY stays out of service: " in caplog.text)
 
 
+def test_a_device_is_kept_out_if_the_file_is_replaced_while_it_compiles_again(compile_moody, moods, negate, tagged):
+    model = compile_moody("MULTI:MOODY,RTEN", isolate=True)
+    (moods / "compiling-0").unlink()
+    (moods / "compile-waits").touch()
+    (moods / "aborts").touch()
+    assert model(tagged(1)).device == "RTEN"
+    wait_until((moods / "compiling-0").exists, lambda: model(tagged(1)))
+    negate.write_bytes(b"another model")
+    (moods / "aborts").unlink()
+    (moods / "compile-waits").unlink()
+    wait_until(lambda: model.stats().devices[0].state == "active" or "changed" in model.stats().devices[0].last_error)
+    assert model(tagged(1)).device == "RTEN"
+
+
 def test_a_device_is_kept_out_for_replaced_weights_too(compile_moody, moods, negate, tagged):
     ends = [tensor("x", "f4", [1, 8])], [tensor("y", "f4", [1, 8])]
     external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
