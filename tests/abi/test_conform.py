@@ -67,7 +67,7 @@ def test_simulated_devices_pass_and_are_labelled(tmp_path):
         ("DLA.1", True),
     }
     text = infermux("conform", "GPU", "--simulate", PROFILES / "separate-memory.toml", "--rule", "answer").stdout
-    assert re.search(r"skipped +GPU.0 \(simulated\) +answer +it only takes time", text)
+    assert re.search(r"skipped +GPU.0 \(simulated\) +answer +it is simulated, and computes no outputs", text)
 
 
 @pytest.mark.parametrize("device", ["RTEN", "ORT"])
@@ -194,8 +194,8 @@ def test_a_device_that_was_never_run_does_not_pass(unruly, tmp_path):
         return infermux("conform", unruly, *arguments, env={"UNRULY": words}, status=2).stderr
 
     assert "no card was found" in complaint(words="absent")
-    assert "it takes no ONNX: give it a model (unruly), with -m" in complaint(words="other-format")
-    assert "it does not take the model" in complaint("-m", HEADER)
+    assert "it does not accept ONNX: give it a model (unruly) with -m" in complaint(words="other-format")
+    assert "does not accept this model" in complaint("-m", HEADER)
     assert "no such mood" in complaint("--set", "UNRULY:mood=bad")
     assert 'no setting "mod" that reaches its plugin; it has mood, workers' in complaint("--set", "UNRULY:mod=good")
     infermux("conform", "--write-model", tmp_path / "m.unruly")

@@ -91,7 +91,7 @@ def test_the_host_drives_each_extension(unruly, words, isolate):
 @pytest.mark.parametrize(
     "fault,reason",
     [
-        ("null-table", "its entry point gave no table"),
+        ("null-table", "its entry point returned no function table"),
         ("null-compile", "its table lacks the function compile"),
         ("null-run", "its table lacks the function run"),
         ("null-families", "it names no family"),

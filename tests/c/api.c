@@ -265,9 +265,9 @@ static void events_come_in_order_until_the_model_is_freed(void) {
 }
 
 static void bad_options_are_named(void) {
-    const char *bad[][2] = {{"strict", "lacks an ="},      {"strict=yes", "true or false"}, {"colour=red", "colour"},
+    const char *bad[][2] = {{"strict", "key=value"},      {"strict=yes", "true or false"}, {"colour=red", "colour"},
                             {"RTEN:wrokers=1", "wrokers"},  {"max_requests=0", "above 0"},   {"hint=x", "latency"},
-                            {"shape=x[1,-8]", "sizes"},     {"file=net.onnx", "lacks an ="}, {"bind=x=zed", "zed"},
+                            {"shape=x[1,-8]", "sizes"},     {"file=net.onnx", "key=value"}, {"bind=x=zed", "zed"},
                             {"simulate=/absent", "absent"}, {"priority=urgent", "high, medium"},
                             {"policy=\xff", "UTF-8"}, {"batching=1", "true or false"}};
     InfermuxModel *model;

@@ -103,7 +103,7 @@ def test_a_library_that_is_no_good_costs_only_itself(tmp_path, identity, array):
         "hollow.so: its table lacks the function list_devices",
         "other.so: it is not an infermux plugin",
         "invalid ELF header",
-        "torn.so: the file is cut off",
+        "torn.so: the file is truncated",
         "stale.so: its type layouts differ",
     ]:
         assert expected in result.stderr

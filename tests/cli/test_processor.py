@@ -79,7 +79,7 @@ def test_a_simulated_cpu_takes_the_name(tmp_path, identity):
 
 
 def test_devices_and_conform_say_which_engine_cpu_is():
-    assert devices({})["CPU"]["description"] == "the processor: alone it means ORT, and in a list ORT, RTEN"
+    assert devices({})["CPU"]["description"] == "means ORT when named alone, and ORT, RTEN in a list"
     conform = ["conform", "CPU", "--rule", "compile"]
     assert json_lines(*conform, env=WITHOUT_ORT)[0]["rules"][-1]["device"] == "RTEN"
     assert "ORT: threads=many is wrong" in infermux(*conform, "--set", "CPU:threads=many", status=2).stderr

@@ -53,7 +53,12 @@ def test_it_runs_in_a_child_on_the_lent_buffer_with_open_shapes_and_each_kind_of
 
 def test_a_mistake_in_an_answer_is_named_with_its_file_and_line(write_plugin, negate):
     path = write_plugin("return [[x[:, :4]], x, [x, x], [x.astype(int)], [None]][int(x[0, 0])]")
-    mistakes = [r"'y' with the shape \[1, 4\], and declared \[1, 8\]", "ndarray, and must", "2 outputs", "'y' as int64"]
+    mistakes = [
+        r"'y' with the shape \[1, 4\], but the model declares \[1, 8\]",
+        "ndarray, but must",
+        "2 outputs",
+        "'y' as int64",
+    ]
     with infermux.compile_model(negate, "MINE", plugin_paths=[path]) as model:
         for code, mistake in enumerate(mistakes):
             with pytest.raises(infermux.Error, match=f"mine.py, line 17: run returned {mistake}"):

@@ -60,5 +60,5 @@ def test_a_program_with_state_and_a_file_of_another_kind_are_refused(tmp_path):
         with model, pytest.raises(infermux.UnsupportedError, match="eval mode"):
             model([np.arange(2), np.ones((2, 8))])
     torch.save(Net().state_dict(), tmp_path / "weights.pt2")
-    with pytest.raises(infermux.BadModelError, match="no file of torch.export"):
+    with pytest.raises(infermux.BadModelError, match="not a file saved by torch.export"):
         infermux.compile_model(tmp_path / "weights.pt2", "TORCH")

@@ -36,7 +36,7 @@ def test_files_that_are_no_xmodel(tmp_path, identity):
     assert "cannot read the model" in refused(card, tmp_path / "missing.xmodel")
     (tmp_path / "short.xmodel").write_bytes(TINY.read_bytes()[:-1])
     for name in ["text.xmodel", "short.xmodel"]:
-        assert f"{name} is not an xmodel, or is cut short" in refused(card, tmp_path / name)
+        assert f"{name} is not an xmodel, or is truncated" in refused(card, tmp_path / name)
     assert "-m DPU=FILE" in refused(card, identity)
     assert '"y" lies outside the memory' in refused(card, xmodel("overrun"))
 

@@ -168,7 +168,7 @@ def test_cores_that_vart_is_told_to_leave_get_no_work(tmp_path):
     card.env["XLNX_DPU_DEVICE_CORES"] = "1,2"
     assert {line["device"] for line in card.run_exactly(TINY, "-d", "MULTI:DPU", count=6)} == {"DPU.1", "DPU.2"}
     assert set(card.events("job")) == {1, 2}
-    assert "leaves none of the 3 cores" in dpus(card.env | {"XLNX_DPU_DEVICE_CORES": "7"})[0]["reason"]
+    assert "selects none of the 3 cores" in dpus(card.env | {"XLNX_DPU_DEVICE_CORES": "7"})[0]["reason"]
 
 
 def test_lending_counts_the_padding_of_each_buffer(tmp_path):

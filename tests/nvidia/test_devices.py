@@ -83,7 +83,7 @@ def test_pip_s_tensorrt_must_suit_the_driver(machine):
         machine.set(cuda_version=cuda_version)
         return machine.devices().get("GPU", {}).get("reason")
 
-    assert "pip install 'tensorrt-cu12" in reason(12080) and reason(13000).endswith("'infermux[tensorrt]'")
+    assert "pip install 'tensorrt-cu12" in reason(12080) and reason(13000).endswith("'tensorrt>=10.16,<12'")
     shutil.copytree(machine.libraries, packages / "tensorrt_libs")
     (wheel := packages / "tensorrt_cu13_libs-10.16.1.11.dist-info").mkdir()
     assert re.search("supports CUDA 12.8, .* is for CUDA 13: .* 580 or later, .*'tensorrt-cu12", reason(12080))
@@ -159,7 +159,7 @@ def test_a_dla_core_takes_no_more_parts_than_it_holds(machine):
 
     bench("DLA1", 0)
     bench("DLA0", 2)
-    assert "a DLA core holds 16 parts; it has 9, and the model needs 9" in machine.stderr
+    assert "holds 16 parts of models (loadables); 9 are in use, and this model needs 9" in machine.stderr
     machine.set(fault="loadLoadable:1+:1")
     assert "holds 16 parts" in machine.refusal(machine.folder / "m.onnx", "DLA0") and not machine.calls("build")
 

@@ -88,9 +88,9 @@ def test_an_engine_that_holds_code_runs_it_only_when_allowed(machine, model):
         ("DLA", {"gpu_fallback": "no"}, "it takes true or false"),
         ("GPU", {"max_shapes": "4x8"}, "give each input's sizes"),
         ("GPU", {"max_shapes": "z[4,8]"}, 'names "z", but the inputs are "x"'),
-        ("GPU", {"max_shapes": "[4,9]"}, "but it is float32 [batch, 8]"),
+        ("GPU", {"max_shapes": "[4,9]"}, "but the model takes float32 [batch, 8]"),
         ("GPU", {"max_shapes": "[4000000000,8]"}, "beyond the limit"),
-        ("GPU", {"min_shapes": "[5,8]", "max_shapes": "[4,8]"}, "must not shrink"),
+        ("GPU", {"min_shapes": "[5,8]", "max_shapes": "[4,8]"}, "must have min <= opt <= max"),
     ],
 )
 def test_a_wrong_setting_is_refused_before_any_build(machine, tmp_path, device, values, message):
@@ -141,7 +141,7 @@ def test_ready_made_engines_run_only_where_they_were_built_for(machine, model, t
     assert machine.notes(dla, "DLA1") == "a ready-made engine; the DLA runs 1 part of the engine"
     assert "it was built for the GPU" in machine.refusal(gpu, "DLA0")
     assert "was built for a DLA" in machine.refusal(dla, "GPU")
-    assert "is built already" in machine.refusal(gpu, "GPU", *settings("GPU", precision="fp16"))
+    assert "is a prebuilt engine" in machine.refusal(gpu, "GPU", *settings("GPU", precision="fp16"))
 
 
 def test_an_engine_without_detail_is_not_vouched_for(machine, model):
@@ -245,7 +245,7 @@ def test_int64_keeps_its_type_on_a_tensorrt_that_has_none(machine, tmp_path, kin
         given = [{"x": np.array([0, first, 2**31 - 1, -7])} for first in (1, 2, 3, 2**31)]
         *results, too_large = machine.run(model, "GPU(1)", given, status=1)
         assert [result["copied_bytes"] for result in results] == [copied] * 3
-        assert "it holds 2147483648, and this TensorRT has only 32 bits" in too_large["error"]
+        assert "it holds 2147483648, and this TensorRT has only 32-bit integers" in too_large["error"]
 
 
 def test_a_build_that_is_given_up_is_reported(machine, model, tmp_path):

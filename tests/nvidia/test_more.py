@@ -37,7 +37,7 @@ def test_one_command_fits_the_plugin_to_another_version(machine, model):
     (shim,) = (machine.cache.parent / "shims").iterdir()
     shim.write_bytes(shim.read_bytes()[:5000])
     machine.env["LD_LIBRARY_PATH"] = f"{BUILT / 'cuda'}:{machine.libraries}"
-    assert machine.devices()["GPU.0"]["available"] and "is cut off" in machine.stderr
+    assert machine.devices()["GPU.0"]["available"] and "is truncated" in machine.stderr
     for env, words in [({"CXXFLAGS": "-nostdinc"}, "Install libnvinfer-dev"), ({"CXX": "absent++"}, "Install g++")]:
         machine.env |= env
         machine.command("shim", "tensorrt", status=2)

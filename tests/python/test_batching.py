@@ -48,11 +48,11 @@ def test_sentences_of_several_lengths_get_the_answers_that_they_get_alone():
     ("graph", "reason"),
     [
         ("(float[1, 8] x) => (float[1, 8] y) { y = Neg(x) }", "its first dimension is fixed"),
-        ("(float[n, 8] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }", "it has no rows"),
+        ("(float[n, 8] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }", "a scalar has no batch dimension"),
         ("(float[n, 8] x) => (uint8[n, 8] y) { y, s, z = DynamicQuantizeLinear(x) }", "its DynamicQuantizeLinear"),
-        (f"(float[n, 8] x) => (float[m, k] y) {{ {HIDDEN} y = Transpose(h) }}", "has the shape [8, "),
-        (f"{ROWS} {{ {HIDDEN} y = Softmax<axis = 0>(h) }}", "differs in a batch"),
-        (f"{ROWS} {{ {HIDDEN} m = ReduceMax<axes = [0, 1]>(h) y = Div(x, m) }}", "differs in a batch"),
+        (f"(float[n, 8] x) => (float[m, k] y) {{ {HIDDEN} y = Transpose(h) }}", "has shape [8, "),
+        (f"{ROWS} {{ {HIDDEN} y = Softmax<axis = 0>(h) }}", "changes by"),
+        (f"{ROWS} {{ {HIDDEN} m = ReduceMax<axes = [0, 1]>(h) y = Div(x, m) }}", "changes by"),
     ],
 )
 @pytest.mark.parametrize("rows", [1, 3])

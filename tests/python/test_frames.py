@@ -192,7 +192,7 @@ def test_a_box_is_mapped_back_to_the_frame(through, resize):
     found = result.placement.to_frame([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]])
     np.testing.assert_allclose(found, [[50, 100, 125, 200]], atol=0.51 / min(result.placement.scale))
     assert result.placement.to_frame([-1e3, -1e3, 1e3, 1e3]).tolist() == [0, 0, 200, 300]
-    with pytest.raises(infermux.BadRequestError, match="4 edges"):
+    with pytest.raises(infermux.BadRequestError, match="4 for boxes"):
         result.placements["x"].to_frame([[10, 10, 20, 20, 0.9, 3]])
     assert (result.placement.frame, result.placement.input) == ((200, 300), (64, 48))
 

@@ -76,7 +76,7 @@ def test_a_dynamic_input_is_lent_in_one_shape(tmp_path):
         with pytest.raises(infermux.BadRequestError, match=message):
             request.input("x", shape)
     request.input("x", [2])[:] = [1, 2]
-    with pytest.raises(infermux.BadRequestError, match=r"has shape \[2\] already"):
+    with pytest.raises(infermux.BadRequestError, match=r"already lent with shape \[2\]"):
         request.set_input("x", np.zeros(1 << 20, np.float32))
     assert request.start().wait()[0].tolist() == [-1, -2]
 

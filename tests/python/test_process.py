@@ -192,6 +192,18 @@ def test_an_isolated_abort_costs_no_request_and_is_logged(python, profile):
     assert "GPU.0 is out of service" in result.stderr
 
 
+def test_a_warning_names_infermux_only_where_the_program_has_not_set_up_logging(python, profile):
+    script = """
+        import logging
+        infermux.compile_model(path, "MULTI:DLA0,DLA1")
+        logging.basicConfig(format="%(name)s says %(message)s")
+        infermux.compile_model(path, "MULTI:DLA0,DLA2")
+    """
+    bare, configured = python(script, INFERMUX_SIMULATE=profile({"DLA.0": 1})).stderr.splitlines()
+    assert bare.startswith("infermux: DLA.1 is not available")
+    assert configured.startswith("infermux says DLA.2 is not available")
+
+
 def test_a_forked_child_is_refused_the_old_model_and_can_make_its_own(python, profile):
     script = """
         import os, sys

@@ -52,7 +52,7 @@ def test_a_faster_engine_that_differs_answers_nobody(rivals, caplog, x):
     assert (devices["RTEN"].race, devices["RTEN"].state, devices["RTEN"].completed) == ("differs", "idle", 0)
     assert devices["RTEN"].difference == pytest.approx(0.01, rel=1e-3)
     assert "ORT" in devices["RTEN"].idle_reason
-    assert caplog.text.count("RTEN is left out") == 1
+    assert caplog.text.count("RTEN is excluded") == 1
 
 
 @pytest.mark.parametrize("factor,options", [(2, {}), (2.02, {"tolerance": 0.02})])

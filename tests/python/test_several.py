@@ -87,7 +87,7 @@ def test_a_model_that_crashes_its_engine_as_it_loads_costs_another_no_request(
     threading.Thread(target=release).start()
     load = functools.partial(infermux.compile_model, devices="MOODY", settings={"MOODY": {"isolate": True}}, **moody)
     with load(negate) as model:
-        with pytest.raises(infermux.Error, match="crashed while loading it"):
+        with pytest.raises(infermux.Error, match="crashed while loading the model"):
             load(shutil.copy(negate, tmp_path / "fatal.onnx"))
         result = model(tagged(1))
         assert (result[0].tolist(), result.attempts) == ((-tagged(1)).tolist(), 1 + restarts)

@@ -105,7 +105,7 @@ def test_a_file_that_is_wrong_on_one_row_of_one_sample_is_not_chosen(hint, batch
 def test_an_alternative_that_is_another_model_is_warned_of(negate, detector, tmp_path, caplog):
     with infermux.compile_model(negate, "ORT(1)", alternatives=[detector], cache_dir=tmp_path) as model:
         model.tune(SAMPLES)
-    assert "an alternative is not tried" in caplog.text and "detector.onnx" in caplog.text
+    assert "an alternative model file is skipped" in caplog.text and "detector.onnx" in caplog.text
 
 
 def test_a_service_starts_on_the_winner_though_the_model_has_moved_or_comes_as_bytes(compile_with, slow, tmp_path):
@@ -215,7 +215,7 @@ def test_without_python_it_says_so_and_tries_the_rest(compile_with, monkeypatch,
     with caplog.at_level(logging.WARNING), compile_with(2.02, precision="auto") as model:
         _, near, quantised = model.tune(SAMPLES)
     assert near.chosen and quantised.outcome.startswith("skipped: cannot run /no/python")
-    assert caplog.text.count("infermux[int8]") == 1
+    assert caplog.text.count("pip install onnx onnxruntime") == 1
 
 
 def test_one_sample_cannot_both_calibrate_and_verify(detector, tmp_path):

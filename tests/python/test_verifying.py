@@ -54,7 +54,7 @@ def test_devices_that_are_wrong_from_the_start_answer_nobody_though_they_agree(l
         request.set_input(0, np.ones(4, np.float32))
         assert request.start().wait().device == "LIAR.1"
     assert not any(counts) and (device.state, device.completed) == ("idle", 0) and "LIAR.0" in device.idle_reason
-    assert caplog.text.count("LIAR.1 is left out: on relu.onnx, its answers") == 1
+    assert caplog.text.count("LIAR.1 is excluded: on relu.onnx, its answers") == 1
     assert sorted(event.device for event in events if event.change == "quarantined") == ["LIAR.1", "LIAR.2"]
 
 

@@ -63,7 +63,7 @@ impl<'a> Subject<'a> {
         };
         let own_model = addressed_to(name, &suite.models).pop();
         if own_model.is_none() && !device.formats.is_empty() && !takes_onnx(&device) {
-            skip!("it takes no ONNX: give it a model ({}), with -m", text::list(&device.formats));
+            skip!("it does not accept ONNX: give it a model ({}) with -m", text::list(&device.formats));
         }
         let shape = |(input, dims): &(String, Vec<usize>)| Shape::new(dims).map(|shape| (input.clone(), shape));
         let shapes = suite.shapes.iter().map(shape).collect::<Result<_, _>>();

@@ -67,7 +67,7 @@ impl<'a> Plane<'a> {
         let before: i128 = reaches().map(|reach| (-reach).max(0)).sum();
         match isize::try_from(reaches().map(i128::abs).sum::<i128>() + 1) {
             Ok(length) => Ok((before as usize, length as usize)),
-            Err(_) => bail!(BadRequest, "the frame's strides, {strides:?}, reach beyond any memory"),
+            Err(_) => bail!(BadRequest, "the frame's strides, {strides:?}, are too large to address"),
         }
     }
 
@@ -83,8 +83,9 @@ impl<'a> Plane<'a> {
     /// The strides of rows whose pixels lie side by side.
     pub fn strides([_, width, channels]: [usize; 3], row_stride: usize) -> Result<[isize; 3]> {
         let row = isize::try_from(row_stride).ok().filter(|_| row_stride.checked_div(channels) >= Some(width));
-        let row =
-            row.ok_or_else(|| error!(BadRequest, "a row of {width} pixels does not fit a stride of {row_stride}"))?;
+        let row = row.ok_or_else(|| {
+            error!(BadRequest, "a stride of {row_stride} bytes is too small for a row of {width} pixels")
+        })?;
         Ok([row, channels as isize, 1])
     }
 
@@ -149,7 +150,11 @@ impl<'a> Frame<'a> {
         let frame = Self::with_stride(color, width, height, bytes, width * color.channels())?;
         let length = if color.is_yuv() { width * height * 3 / 2 } else { width * height * color.channels() };
         if bytes.len() != length {
-            bail!(BadRequest, "a frame of {width} x {height} in {color:?} has {length} bytes, not {}", bytes.len());
+            bail!(
+                BadRequest,
+                "a frame of {width} x {height} in {color:?} needs {length} bytes, but {} were given",
+                bytes.len()
+            );
         }
         Ok(frame)
     }
@@ -203,10 +208,10 @@ impl<'a> Frame<'a> {
             Pixels::Yuv { .. } => {
                 bail!(
                     BadRequest,
-                    "a crop of NV12 or I420 takes even numbers, not {width} x {height} at ({left}, {top})"
+                    "a crop of NV12 or I420 needs an even size and position, not {width} x {height} at ({left}, {top})"
                 )
             }
-            Pixels::Deep { .. } => bail!(BadRequest, "a frame of 16 bits cannot be cropped"),
+            Pixels::Deep { .. } => bail!(BadRequest, "a 16-bit frame cannot be cropped"),
         }
     }
 
@@ -221,7 +226,7 @@ impl<'a> Frame<'a> {
     pub fn from_plane(color: Color, plane: Plane<'a>) -> Result<Self> {
         let [height, width, channels] = plane.shape;
         if color.is_yuv() {
-            bail!(BadRequest, "a frame in {color:?} has more than one plane");
+            bail!(BadRequest, "a frame in {color:?} needs more than one plane, but one was given");
         }
         if channels != color.channels() {
             bail!(BadRequest, "the frame has {channels} channels, but {color:?} has {}", color.channels());
@@ -259,7 +264,12 @@ impl<'a> Frame<'a> {
     pub fn rgb16(width: usize, height: usize, rgb: &'a [u16], keeps_levels: bool) -> Result<Self> {
         check_size(width, height)?;
         if rgb.len() != 3 * width * height {
-            bail!(BadRequest, "a frame of {width} x {height} has {} levels, not {}", 3 * width * height, rgb.len());
+            bail!(
+                BadRequest,
+                "a frame of {width} x {height} needs {} values, but {} were given",
+                3 * width * height,
+                rgb.len()
+            );
         }
         Ok(Self { width, height, pixels: Pixels::Deep { rgb, keeps_levels } })
     }

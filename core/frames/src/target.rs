@@ -65,7 +65,7 @@ impl Target {
             Some([None, height, width]) if dims.len() == 4 || is_channels(dims.first()) => (true, 3, height, width),
             Some([None, ..]) => bail!(
                 BadConfig,
-                "input {name:?} is {spec}, which does not tell whether its first dimension is a batch or channels: fix its shape"
+                "input {name:?} is {spec}, so its first dimension could be a batch or channels: give the input a fixed shape"
             ),
             _ => bail!(BadConfig, "input {name:?} is {spec}, which is not the shape or type of one image"),
         };

@@ -40,7 +40,9 @@ fn a_crop_is_that_part_of_the_whole() {
         assert!(frame.crop(6, 0, 4, 2).unwrap_err().to_string().contains("does not fit"));
     }
     assert!(Frame::new(Color::Nv12, 8, 6, &bytes[..72]).unwrap().crop(1, 0, 4, 2).is_err());
-    assert!(Frame::new(Color::Gray, 8, 6, &bytes).unwrap_err().to_string().contains("48 bytes, not 144"));
+    assert!(
+        Frame::new(Color::Gray, 8, 6, &bytes).unwrap_err().to_string().contains("needs 48 bytes, but 144 were given")
+    );
     assert!(Frame::with_stride(Color::Rgb, 8, 6, &bytes, 25).unwrap_err().to_string().contains("needs 149 bytes"));
 }
 

@@ -50,7 +50,10 @@ pub fn serve(protocol: &str, start: Start) -> ! {
     if protocol == PROTOCOL {
         let _ = accept_models(start);
     } else {
-        tracing::error!("this infermux command is of another version than the program that started it");
+        tracing::error!(
+            "this infermux command and the program that started it have different versions of infermux: \
+             set INFERMUX_COMMAND to a matching command"
+        );
     }
     // SAFETY: `_exit` is always safe to call. `exit` would run a vendor's destructors under its hung threads.
     unsafe { libc::_exit(i32::from(protocol != PROTOCOL)) }
@@ -88,7 +91,7 @@ impl Server {
 
     fn device(&self, origin: &Origin, name: &DeviceName) -> Result<Arc<Device>> {
         let found = self.devices(origin, &name.family)?.into_iter().find(|device| device.name == *name);
-        found.ok_or_else(|| error!(Lost, "it is no longer listed"))
+        found.ok_or_else(|| error!(Lost, "its plugin no longer lists the device"))
     }
 
     fn serve_model(self: Arc<Self>, mut channel: Channel) -> io::Result<()> {

@@ -95,7 +95,7 @@ fn describe_hardware(plugin: &Plugin, name: &DeviceName) -> Result<Hardware> {
         required(extension.describe)(plugin.state(), family.as_ptr(), index, &mut info, error)
     })?;
     Hardware::from_abi(&info)
-        .ok_or_else(|| error!(Lost, "{} names the engine or hardware of {name} with something but text", plugin.origin))
+        .ok_or_else(|| error!(Lost, "{} gave {name} an engine or hardware name that is not valid text", plugin.origin))
 }
 
 fn describe_capabilities(plugin: &Plugin, Listed { name, settings, .. }: &Listed) -> Result<DeviceCapabilities> {
@@ -108,7 +108,7 @@ fn describe_capabilities(plugin: &Plugin, Listed { name, settings, .. }: &Listed
         required(extension.describe)(plugin.state(), family.as_ptr(), index, &mut info, error)
     })?;
     DeviceCapabilities::from_abi(&info).filter(|stated| stated.unlisted_key(settings).is_none()).ok_or_else(|| {
-        error!(Lost, "{} states a capability of {name} by a key that is not among its settings", plugin.origin)
+        error!(Lost, "{} describes the capabilities of {name} with a key that is not among its settings", plugin.origin)
     })
 }
 
@@ -127,7 +127,7 @@ impl Device {
         let origin = &plugin.origin;
         devices.sort_by_key(|device| device.name.index);
         if devices.is_empty() {
-            bail!(Lost, "{origin} found none");
+            bail!(Lost, "{origin} found no device");
         }
         if let Some(pair) = devices.windows(2).find(|pair| pair[0].name.covers(&pair[1].name)) {
             bail!(Lost, "{origin} lists {} twice", pair[0].name);

@@ -87,7 +87,7 @@ impl Plugin {
             // The loader searches for a name that has no slash.
             let path = std::path::absolute(path).map_err(|why| error!(BadConfig, "{why}"))?;
             if elf::is_cut_off(&path).map_err(|why| error!(BadConfig, "{why}"))? {
-                bail!(BadConfig, "the file is cut off");
+                bail!(BadConfig, "the file is truncated");
             }
             // SAFETY: whoever put a library where plugins are looked for trusts its code.
             let library = unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL) }
@@ -125,7 +125,7 @@ impl Plugin {
         let mut table = std::ptr::null();
         ffi::call(|error| entry(&mut table, error))?;
         if table.is_null() {
-            bail!(BadConfig, "its entry point gave no table");
+            bail!(BadConfig, "its entry point returned no function table");
         }
         // SAFETY: every version of the table starts with these two fields.
         let [version, size] = unsafe { table.cast::<[u32; 2]>().read() };

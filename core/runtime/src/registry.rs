@@ -182,7 +182,7 @@ impl Registry {
             {
                 let is_taken = self.families.iter().chain(&families).any(|family| family.name == name);
                 if is_taken || self.reserved.contains(&name) {
-                    tracing::warn!("a second family named {name} is left out");
+                    tracing::warn!("a second device family named {name} is ignored");
                 } else {
                     families.push(Family::new(&name, plugin, opening));
                 }
@@ -204,7 +204,7 @@ impl Registry {
         let refused: String = self.refused.iter().chain(nameless).map(|error| format!("; {error}")).collect();
         bail!(
             BadConfig,
-            "there is no device {name}{suggestion} The known ones are {}{refused}",
+            "there is no device {name}{suggestion} The known devices are {}{refused}",
             text::list(self.families())
         )
     }

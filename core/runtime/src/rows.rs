@@ -140,7 +140,7 @@ impl Tensors<'_, '_> {
             if let Some((_, name)) = self.wiring.unread.iter().find(is_given) {
                 bail!(
                     Unsupported,
-                    "input {name:?} was given, but this device has only its default: ORT takes such inputs"
+                    "the optional input {name:?} was given, but this device can use only its default: run it on ORT"
                 );
             }
             (0..self.wiring.inputs.len()).try_for_each(|index| self.bring_input(row, index))?;
@@ -207,7 +207,7 @@ impl Tensors<'_, '_> {
             output.given = None;
         }
         if stays_on_device && (location.is_none() || wire.converts()) {
-            bail!(Unsupported, "this device cannot keep output {:?} in memory of its own", spec.name());
+            bail!(Unsupported, "this device cannot keep output {:?} in device memory", spec.name());
         }
         let shape = spec.shape().filter(|_| !stays_on_device).unwrap_or(&[0]);
         domain.fit_for(&mut output.buffer, spec.dtype(), shape, &|| usage(Port::Output(index)))

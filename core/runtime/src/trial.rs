@@ -66,14 +66,14 @@ fn survive_compiling(device: &Device, args: &CompileArgs, progress: Progress) ->
     let isolator = Isolator::new(device.origin())?.quiet();
     match Model::compile_untried(device, args, Some(&isolator), progress) {
         Err(why) if isolator.child_has_ended() => {
-            Err(error!(Unsupported, "the vendor's runtime crashed while loading it, in a child process: {why}"))
+            Err(error!(Unsupported, "the vendor's runtime crashed while loading the model, in a child process: {why}"))
         }
         _ => Ok(()),
     }
 }
 
 fn try_model(device: &Device, args: &CompileArgs, progress: Progress) -> Result<()> {
-    in_child(device.origin(), ErrorKind::Unsupported, "loading and running it", |isolator, still_alive| {
+    in_child(device.origin(), ErrorKind::Unsupported, "loading and running the model", |isolator, still_alive| {
         let progress = |step: &str, done| still_alive.send(()).is_ok() && progress(step, done);
         let model = Model::compile_untried(device, args, Some(isolator), &progress)?;
         let signature = &model.info.signature;
@@ -92,7 +92,7 @@ fn in_child<T>(
     doing: &str,
     step: impl FnOnce(&Isolator, &mpsc::Sender<()>) -> Result<T>,
 ) -> Result<T> {
-    let no_resources = |why: std::io::Error| error!(Exhausted, "cannot try it in a child process: {why}");
+    let no_resources = |why: std::io::Error| error!(Exhausted, "cannot test the device in a child process: {why}");
     let mut isolator = Isolator::new(origin)?;
     let transcript =
         rustix::fs::memfd_create("infermux-trial", MemfdFlags::CLOEXEC).map_err(|why| no_resources(why.into()))?;

@@ -48,7 +48,7 @@ impl Device {
         Self { description: description.into(), ..Self::default() }
     }
 
-    /// The same device, as one of the processor's engines.
+    /// The same device, as one of the CPU's engines.
     #[must_use]
     pub fn on_processor(self, engine: impl Into<String>) -> Self {
         let hardware = Some(Hardware::PROCESSOR.into());

@@ -29,7 +29,8 @@ fn run(command: &mut Command) -> Result<Output> {
 impl Shim {
     /// Compiles it against the headers in `includes`, or the compiler's own, and returns where it is kept.
     pub fn compile(&self, includes: &[PathBuf]) -> Result<PathBuf> {
-        let folder = Self::cache_folder().ok_or_else(|| error!(BadConfig, "set HOME or XDG_CACHE_HOME"))?;
+        let folder = Self::cache_folder()
+            .ok_or_else(|| error!(BadConfig, "there is no cache folder for the shim: set HOME or XDG_CACHE_HOME"))?;
         let unwritable = |why: io::Error| -> Error { error!(BadConfig, "cannot write in {}: {why}", folder.display()) };
         fs::create_dir_all(&folder).map_err(unwritable)?;
         // Beside its place, so that it appears whole or not at all.
@@ -38,7 +39,10 @@ impl Shim {
             fs::write(scratch.path().join(name), text).map_err(unwritable)?;
         }
         let includes = includes.iter().map(path::absolute).collect::<io::Result<Vec<_>>>();
-        self.compile_in(scratch.path(), &includes.map_err(|why| error!(BadConfig, "a folder of headers: {why}"))?)?;
+        self.compile_in(
+            scratch.path(),
+            &includes.map_err(|why| error!(BadConfig, "cannot find a folder of headers: {why}"))?,
+        )?;
         let path = folder.join(self.file_name());
         fs::rename(scratch.path().join("shim.so"), &path).map_err(unwritable)?;
         Ok(path)

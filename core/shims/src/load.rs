@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub fn open(name: impl AsRef<Path>) -> Result<&'static Library> {
     let name = name.as_ref();
     if name.is_absolute() && elf::is_cut_off(name).unwrap_or(false) {
-        bail!(Lost, "{} is cut off", name.display());
+        bail!(Lost, "{} is truncated", name.display());
     }
     // SAFETY: whoever installed or named a library trusts its code.
     let opened = unsafe { Library::open(Some(name.as_os_str()), RTLD_NOW | RTLD_LOCAL) };

@@ -18,7 +18,7 @@ pub struct DeviceCapabilities {
     pub precisions: Vec<Precision>,
     /// The key whose value names the narrowest precision that the device may use.
     pub precision_setting: Option<String>,
-    /// The key for each worker's number of threads. Unless the user sets it, the device divides the processor's cores
+    /// The key for each worker's number of threads. Unless the user sets it, the device divides the CPU's cores
     /// among its workers, so the host may try other numbers of workers.
     pub threads_setting: Option<String>,
     /// The key that gives all its workers one pool of threads. With it set, the device suits any number of requests in

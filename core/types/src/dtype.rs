@@ -69,7 +69,7 @@ impl DType {
     #[inline]
     pub fn expect<T: Element>(self) -> Result<()> {
         if self != T::DTYPE && !matches!((self, T::DTYPE), (Self::Bool | Self::Nested, Self::U8)) {
-            bail!(BadRequest, "it holds {self}, not {}", T::DTYPE);
+            bail!(BadRequest, "the tensor holds {self}, not {}", T::DTYPE);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum DeviceKind {
-    /// The processor.
+    /// The CPU.
     Cpu,
     /// A graphics processor.
     Gpu,
@@ -61,7 +61,7 @@ pub struct Hardware {
 }
 
 impl Hardware {
-    /// The address of the processor.
+    /// The address of the CPU.
     pub const PROCESSOR: &str = "cpu";
 
     /// Writes a PCI address as Linux does.
@@ -69,7 +69,7 @@ impl Hardware {
         format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}")
     }
 
-    /// Whether `text` is the processor's address, or one that [`Hardware::pci_address`] could have written.
+    /// Whether `text` is the CPU's address, or one that [`Hardware::pci_address`] could have written.
     pub fn is_address(text: &str) -> bool {
         let numbers: Vec<_> = text.split([':', '.']).map_while(|part| u32::from_str_radix(part, 16).ok()).collect();
         match numbers[..] {

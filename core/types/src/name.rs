@@ -13,7 +13,7 @@ pub struct DeviceName {
 }
 
 impl DeviceName {
-    /// The name of the processor. Its engines have names of their own.
+    /// The name of the CPU. Its engines have names of their own.
     pub const PROCESSOR: &str = "CPU";
 
     /// Whether `text` may name a family. It ends in a letter so that `DLA0` has one reading.
@@ -24,7 +24,7 @@ impl DeviceName {
             && text.chars().all(|c| letter(c) || c.is_ascii_digit() || c == '_')
     }
 
-    /// Whether this is `CPU`, which stands for the processor's engines.
+    /// Whether this is `CPU`, which stands for the CPU's engines.
     pub fn is_processor(&self) -> bool {
         self.family == Self::PROCESSOR && self.index.is_none_or(|index| index == 0)
     }

@@ -94,6 +94,6 @@ impl<T> Nested<T> {
     pub fn read(bytes: &[u8], make: impl Fn(DType, &[usize], &[u8]) -> Result<T>) -> Result<Self> {
         Reader { rest: bytes, make }
             .value(0)
-            .ok_or_else(|| error!(BadRequest, "its bytes are not those of a sequence or a map"))
+            .ok_or_else(|| error!(BadRequest, "the bytes are not a valid sequence or map"))
     }
 }

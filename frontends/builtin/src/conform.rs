@@ -15,7 +15,11 @@ pub fn locate_plugin(sources: &Sources, device: &str) -> Result<(Origin, String)
     let (mut name, registry): (DeviceName, _) = (device.parse()?, sources.registry()?);
     registry.check_known(&name.family)?;
     if name.family == DeviceName::PROCESSOR {
-        name = registry.resolve_alone(&name).map_err(|why| why.about(format_args!("{name} is not here")))?.name.clone();
+        name = registry
+            .resolve_alone(&name)
+            .map_err(|why| why.about(format_args!("{name} is not available")))?
+            .name
+            .clone();
     }
     let plugin = registry.plugin(&name.family).map_err(|why| why.about(format_args!("{name} is not available")))?;
     Ok((plugin.origin.clone(), name.to_string()))

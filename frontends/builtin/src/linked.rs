@@ -49,7 +49,7 @@ pub(crate) fn offer_the_rest(
     registry.offer("INTEL_GPU", Opening::AfterTrial, openvino.clone());
     registry.offer(VULKAN, Opening::InChild, link(VULKAN, &folders));
     registry.offer("INTEL_NPU", Opening::AfterTrial, openvino);
-    registry.offer("NPU", Opening::Here, Err(error!(Lost, "no other family offers an NPU")));
+    registry.offer("NPU", Opening::Here, Err(error!(Lost, "no plugin found an NPU")));
     let libraries = search::paths_in("INFERMUX_ORT_PROVIDERS").into_iter().flat_map(std::path::absolute);
     let libraries: Vec<_> = libraries.collect();
     let in_python =

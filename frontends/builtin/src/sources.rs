@@ -40,7 +40,7 @@ impl Sources {
         let folders = folders.map(|folder| folder.display().to_string()).collect::<Vec<_>>().join("\n");
         registry.trust(&linked::TRUSTED);
         registry.set_lone_engines(&linked::LONE_ENGINES);
-        registry.offer(DeviceName::PROCESSOR, Opening::Here, Err(error!(Lost, "the processor has no engine")));
+        registry.offer(DeviceName::PROCESSOR, Opening::Here, Err(error!(Lost, "no CPU engine is available")));
         registry.add(linked::link(linked::ORT, &folders));
         registry.add(linked::link(linked::RTEN, ""));
         let (scripts, libraries): (_, Vec<_>) =

@@ -146,7 +146,7 @@ typedef struct InfermuxRequestOptions {
 enum {
     INFERMUX_STATE_COMPILING = 1,
     INFERMUX_STATE_ACTIVE = 2,      /* it takes requests */
-    INFERMUX_STATE_IDLE = 3,        /* it works, but is left out; `idle_reason` says why */
+    INFERMUX_STATE_IDLE = 3,        /* it works, but is left idle or excluded; `idle_reason` says why */
     INFERMUX_STATE_PAUSED = 4,      /* by infermux_model_pause() */
     INFERMUX_STATE_QUARANTINED = 5, /* it is lost, failing or hung, and will be taken back when it recovers */
     INFERMUX_STATE_UNAVAILABLE = 6  /* it is not here, or cannot run the model */

@@ -42,7 +42,11 @@ impl Frame {
             3 => (Color::Gray, 1),
             4 => (Color::Nv12, 1),
             5 => (Color::I420, 1),
-            other => return Err(bad_request(format_args!("the frame's color is {other}, which is none of the five"))),
+            other => {
+                return Err(bad_request(format_args!(
+                    "the frame's color is {other}, which is not RGB, BGR, gray, NV12 or I420"
+                )));
+            }
         };
         let stride = if self.stride == 0 { width.saturating_mul(channels) } else { self.stride };
         // SAFETY: the caller's promise.

@@ -15,14 +15,14 @@ fn bad(message: impl std::fmt::Display) -> Error {
 }
 
 fn split(bytes: &[u8]) -> Result<(&str, &[u8])> {
-    let at = bytes.iter().position(|&byte| byte == b'=').ok_or_else(|| bad("it lacks an ="))?;
+    let at = bytes.iter().position(|&byte| byte == b'=').ok_or_else(|| bad("write it as key=value"))?;
     Ok((str::from_utf8(&bytes[..at]).map_err(|_| bad("it is not UTF-8"))?, &bytes[at + 1..]))
 }
 
 fn declared(key: &str) -> Result<&'static OptionInfo> {
     OptionInfo::find(key).ok_or_else(|| {
         let keys = Vec::from_iter(OptionInfo::ALL.iter().map(|option| option.key)).join(", ");
-        bad(format_args!("the keys are DEVICE:key, {keys}, file, simulate and plugin_path"))
+        bad(format_args!("its key is unknown; the keys are DEVICE:key, {keys}, file, simulate and plugin_path"))
     })
 }
 

@@ -37,7 +37,7 @@ impl Request {
         let port = self.inputs.get(index).ok_or_else(missing)?;
         let (name, spec) = (port.spec.name(), &port.spec);
         if spec.dtype() == DType::String {
-            let message = format_args!("input {name:?} holds strings, which cannot be lent");
+            let message = format_args!("input {name:?} holds strings, so there is no buffer to lend for it");
             return Err(infermux::Error::new(ErrorKind::Unsupported, message));
         }
         let sizes = match shape {

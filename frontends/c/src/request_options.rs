@@ -32,7 +32,9 @@ pub unsafe fn read(given: *const RequestOptions) -> infermux::Result<infermux::R
     if deadline_ms > 0.0 {
         options = options.deadline(Duration::try_from_secs_f64(deadline_ms / 1e3).unwrap_or(Duration::MAX));
     } else if deadline_ms != 0.0 {
-        return Err(bad_request(format_args!("deadline_ms is {deadline_ms}, which is not a time")));
+        return Err(bad_request(format_args!(
+            "deadline_ms is {deadline_ms}, which is not a valid number of milliseconds"
+        )));
     }
     Ok(options.zeroing(!skip_zeroing))
 }

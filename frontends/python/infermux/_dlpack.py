@@ -45,7 +45,7 @@ class DeviceTensor:
             versions: dict[str, Any] = {"max_version": max_version} if max_version else {}
             return self._download(index).__dlpack__(**versions)
         if copy or dl_device not in (None, (kind, index)):
-            raise BufferError("a tensor in a device's memory can only be shared where it lies, or copied to the CPU")
+            raise BufferError("a tensor in a device's memory can only be shared on that device, or copied to the CPU")
         # The request has ended, so no stream has anything to wait for.
         if kind != _CUDA or stream == _NO_STREAM:
             return self._handle.to_capsule(0, 0)

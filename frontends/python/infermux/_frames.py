@@ -76,7 +76,7 @@ class Placement:
         given = np.asarray(boxes, np.float64)
         if given.shape[-1:] not in ((2,), (4,)):
             raise BadRequestError(
-                f"the last axis has a box's 4 edges or a point's 2, not the shape {list(given.shape)}"
+                f"the last axis must be 4 for boxes or 2 for points, but the shape is {list(given.shape)}"
             )
         points = (given.reshape(-1, 2) - self.offset) / self.scale
         return np.clip(points, 0, self.frame).reshape(given.shape)
@@ -85,7 +85,7 @@ class Placement:
 def _bytes_of(value: Any, name: str) -> NDArray[np.uint8]:
     if type(value) is not np.ndarray:
         if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] != _DLPACK_CPU:
-            raise BadRequestError(f"input \"{name}\" takes frames in the processor's memory, not a device's")
+            raise BadRequestError(f'input "{name}" takes frames in CPU memory, not in device memory')
         if getattr(value, "mode", None) in ("P", "YCbCr", "HSV", "LAB"):
             raise BadRequestError(f'input "{name}" cannot take a picture in the mode {value.mode}: convert it to RGB')
         if isinstance(value, (list, tuple)):
@@ -110,7 +110,7 @@ def _split(whole: NDArray[np.uint8], color: str, name: str) -> list[NDArray[np.u
     """The planes of a YUV frame that is one array."""
     if len(whole) % 3:
         raise BadRequestError(
-            f'input "{name}" takes {color.upper()}, whose rows are 3/2 of an even height, not {len(whole)}'
+            f'input "{name}" takes {color.upper()}, which has 3/2 as many rows as its even height, not {len(whole)}'
         )
     luma, chroma = whole[: len(whole) // 3 * 2, :, 0], whole[len(whole) // 3 * 2 :, :, 0]
     if color == "nv12" or luma.shape[1] % 2:

@@ -34,7 +34,7 @@ class Keywords(TypedDict, total=False):
     alternatives: Sequence[str | os.PathLike[str]] | None
     """Another file of the same model, such as a quantised one, to try within the tolerance."""
     outputs: Sequence[str] | None
-    """Give the model only these outputs, and compute nothing for the others."""
+    """Keep only these outputs of the model, and compute nothing for the others."""
     bind: Mapping[str, str] | None
     """Pair a tensor of one file with a tensor of another, where names and shapes do not settle it."""
     shapes: Mapping[str, Sequence[int]] | None

@@ -15,6 +15,16 @@ _lock = threading.RLock()
 _source: socket.socket | None = None
 
 
+def _name_the_source(record: logging.LogRecord) -> bool:
+    """Where a program has no handler, `logging` prints the bare message, which would not say who wrote it."""
+    if not logger.hasHandlers():
+        record.msg = f"infermux: {record.msg}"
+    return True
+
+
+logger.addFilter(_name_the_source)
+
+
 def listen() -> None:
     """Starts to forward the log, and takes note of the logger's level."""
     global _source

@@ -42,7 +42,9 @@ class AsyncInferQueue:
     ) -> None:
         """Each request will end in one call: `callback(result, userdata)`, or `on_error(error, userdata)`."""
         if any(map(inspect.iscoroutinefunction, (callback, on_error))):
-            raise BadConfigError("nothing would await an `async def` callback: use model.infer_async")
+            raise BadConfigError(
+                "the callback cannot be `async def`, since nothing would await it: use model.infer_async"
+            )
         self._callback, self._on_error = callback, on_error
 
     def __len__(self) -> int:

@@ -21,7 +21,7 @@ class Stream:
 
     def __init__(self, model: _native.Model, inputs: Ports, outputs: Ports, overflow: str) -> None:
         if overflow not in ("wait", "keep-newest"):
-            raise BadConfigError(f"there is no overflow {overflow!r}: choose wait or keep-newest")
+            raise BadConfigError(f"there is no overflow mode {overflow!r}: choose wait or keep-newest")
         self._model, self._inputs, self._outputs = model, inputs, outputs
         self._handle = _native.Stream(model, overflow == "keep-newest")
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -62,7 +62,7 @@ class Stream:
     async def __anext__(self) -> tuple[int, Result | Error]:
         """Cancelling it loses no frame."""
         if self._loop and self._loop.is_running() and self._loop is not asyncio.get_running_loop():
-            raise BadRequestError("the stream is being read on another event loop, and can wake only one")
+            raise BadRequestError("the stream is being read on another event loop: read it on one loop at a time")
         self._loop = asyncio.get_running_loop()
         # A stream that always has a result ready would otherwise keep the event loop to itself.
         await asyncio.sleep(0)

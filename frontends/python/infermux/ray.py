@@ -1,4 +1,4 @@
-"""Runs a model on each node of a Ray cluster, over that node's own devices: `pip install 'infermux[ray]'`.
+"""Runs a model on each node of a Ray cluster, over that node's own devices: `pip install 'ray[data,serve]'`.
 
 The model's files, and infermux, must be on every node that may run it.
 """
@@ -17,7 +17,7 @@ try:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 except ModuleNotFoundError as why:
-    raise ModuleNotFoundError("infermux.ray needs Ray: pip install 'infermux[ray]'", name="ray") from why
+    raise ModuleNotFoundError("infermux.ray needs Ray: pip install 'ray[data,serve]'", name="ray") from why
 
 from ._arrays import Array, batched
 from ._core import FilePath, compile_model

@@ -105,7 +105,7 @@ fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
 }
 
 fn precision_named(name: &str) -> Result<infermux_sdk::Precision> {
-    name.parse().map_err(|why| error!(Unsupported, "{name:?} is no precision: {why}"))
+    name.parse().map_err(|why| error!(Unsupported, "{name:?} is not a precision: {why}"))
 }
 
 impl Plugin for PythonPlugin {

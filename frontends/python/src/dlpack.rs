@@ -89,7 +89,9 @@ fn open<'a>(capsule: &'a Bound<PyCapsule>) -> PyResult<&'a Description> {
         let versioned = capsule.pointer_checked(Some(VERSIONED))?;
         match versioned.cast::<u32>().read() {
             1 => Ok(&versioned.cast::<Versioned>().as_ref().tensor),
-            other => Err(raise(bad_request(format_args!("DLPack {other} is not known: infermux reads version 1")))),
+            other => Err(raise(bad_request(format_args!(
+                "DLPack version {other} is not supported: infermux reads version 1"
+            )))),
         }
     }
 }
@@ -177,7 +179,7 @@ impl DeviceTensor {
             device_type: tensor.location().kind,
             device_id: tensor.location().index,
             rank: rank as i32,
-            code: code.ok_or_else(|| raise(bad_request(format_args!("DLPack has no {}", tensor.dtype()))))?,
+            code: code.ok_or_else(|| raise(bad_request(format_args!("DLPack has no type for {}", tensor.dtype()))))?,
             bits: tensor.dtype().size() as u8 * 8,
             lanes: 1,
             shape: shape_and_strides.as_ptr(),

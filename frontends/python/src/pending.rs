@@ -103,6 +103,8 @@ impl Pending {
             State::Ended(answer) => answer.take(),
             State::Running(_) => None,
         };
-        answer.unwrap_or_else(|| Err(bad_request("this request has no answer to give"))).map_err(raise)
+        answer
+            .unwrap_or_else(|| Err(bad_request("this request has not ended, or its result has already been taken")))
+            .map_err(raise)
     }
 }

@@ -64,7 +64,7 @@ impl Queue {
 #[pymethods]
 impl Place {
     fn start(&mut self, py: Python, request: &Request, userdata: Py<PyAny>) -> PyResult<()> {
-        let place = self.0.take().ok_or_else(|| raise(bad_request("this place has been used")))?;
+        let place = self.0.take().ok_or_else(|| raise(bad_request("this place in the queue has already been used")))?;
         request.take(py).map(|request| place.start(request, userdata))
     }
 

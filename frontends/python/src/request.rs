@@ -43,7 +43,7 @@ struct Filling {
 }
 
 fn started() -> infermux::Error {
-    bad_request("this request has been started: get another from model.request()")
+    bad_request("this request has been started already: get a new request from model.request()")
 }
 
 /// Copies an array into the lent buffer of an input of its type.
@@ -88,7 +88,7 @@ impl Request {
     fn check_shape(&self, filling: &Filling, index: usize, shape: &[usize]) -> infermux::Result<bool> {
         match filling.lent.iter().find(|(other, _)| *other == index) {
             Some((_, earlier)) if earlier != shape => Err(bad_request(format_args!(
-                "input {:?} has shape {earlier:?} already, not {shape:?}",
+                "input {:?} is already lent with shape {earlier:?}, so it cannot have shape {shape:?}",
                 self.name(index)
             ))),
             earlier => Ok(earlier.is_some()),

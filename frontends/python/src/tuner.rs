@@ -40,7 +40,7 @@ impl Tuner {
     fn add_sample(&self, py: Python, request: &Request) -> PyResult<bool> {
         let request = request.take(py)?;
         let added = lock(&self.inner).as_mut().map(|tuner| tuner.add_sample(request).map(|()| !tuner.is_full()));
-        added.unwrap_or_else(|| Err(bad_request("tuning has begun"))).map_err(raise)
+        added.unwrap_or_else(|| Err(bad_request("tuning has already begun"))).map_err(raise)
     }
 
     /// How many versions are done, how many there are, and what is being done.
@@ -51,7 +51,8 @@ impl Tuner {
     /// The rows, and the same as a table. Ctrl-C stops it.
     fn run(&self, py: Python) -> PyResult<(Vec<Trial>, String)> {
         let tuner = lock(&self.inner).take();
-        let (tuner, shared) = (tuner.ok_or_else(|| raise(bad_request("tuning has begun")))?, self.shared.clone());
+        let (tuner, shared) =
+            (tuner.ok_or_else(|| raise(bad_request("tuning has already begun")))?, self.shared.clone());
         let follow = move |progress: &TuningProgress| {
             let (latest, must_stop) = &mut *lock(&shared);
             *latest = Some(progress.clone());

@@ -15,12 +15,12 @@ use std::time::Duration;
 const SCRIPT: &str = include_str!("convert.py");
 /// The script's status when it cannot import what it needs.
 const MISSING_PACKAGE: i32 = 3;
-const REMEDY: &str = "pip install 'infermux[int8]', or name a Python that has onnx and onnxruntime in INFERMUX_PYTHON";
+const REMEDY: &str = "pip install onnx onnxruntime, or name a Python that has onnx and onnxruntime in INFERMUX_PYTHON";
 const POLL: Duration = Duration::from_millis(10);
 
 pub(crate) fn prune(source: &Path, outputs: &[String], target: &Path) -> Result<()> {
     let name = text::file_name(source);
-    Outline::read(source).map_err(|why| why.about("outputs needs ONNX files"))?;
+    Outline::read(source).map_err(|why| why.about("the option outputs works only with ONNX files"))?;
     let mut model = proto::Model::read(source)?;
     model.keep_outputs(outputs).map_err(|why| why.about(name))?;
     model.read_external_weights(source)?;
@@ -37,7 +37,7 @@ pub(crate) fn convert(job: &Conversion) -> Result<()> {
     match status.code() {
         Some(0) => Ok(()),
         Some(MISSING_PACKAGE) => bail!(Transient, "{cause}; {REMEDY}"),
-        Some(_) => bail!(Unsupported, "ONNX Runtime's tools cannot convert it: {cause}"),
+        Some(_) => bail!(Unsupported, "ONNX Runtime's tools cannot convert the model: {cause}"),
         None => bail!(Transient, "the conversion was stopped: {status}"),
     }
 }

@@ -226,7 +226,7 @@ fn describe_processor(registry: &Registry) -> Result<DeviceInfo> {
     let name = DeviceName::PROCESSOR.parse()?;
     let (alone, engines) = (registry.resolve_alone(&name)?, registry.resolve(&name)?);
     let engines = text::list(engines.iter().map(|engine| &engine.name));
-    let description = format!("the processor: alone it means {}, and in a list {engines}", alone.name);
+    let description = format!("means {} when named alone, and {engines} in a list", alone.name);
     Ok(DeviceInfo { name: name.to_string(), description, ..describe(&alone) })
 }
 

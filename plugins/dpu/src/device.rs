@@ -39,7 +39,7 @@ impl Machine {
         let enabled: Vec<_> = (0..cards).filter(is_enabled).collect();
         if let Some(firmware) = Firmware::find() {
             match vart::open(PLACING_RUNNER) {
-                Ok(_) if enabled.is_empty() => bail!(Lost, "XLNX_ENABLE_DEVICES leaves none of the {cards} cards"),
+                Ok(_) if enabled.is_empty() => bail!(Lost, "XLNX_ENABLE_DEVICES selects none of the {cards} cards"),
                 Ok(_) => return Ok(Self::Placed { cores: firmware.cores * enabled.len(), firmware }),
                 Err(why) if firmware.needs_rt_engine() => {
                     return Err(why.about(format_args!("a {} needs Xilinx's rt-engine", firmware.kernel)));
@@ -89,7 +89,7 @@ fn pinned_cores(vart: &'static Vart, cards: &[usize]) -> Result<Vec<Device>> {
         cores.retain(|core| enabled.iter().any(|&index| core.index == index.try_into().ok()));
     }
     if cores.is_empty() {
-        bail!(Lost, "XLNX_DPU_DEVICE_CORES leaves none of the {count} cores");
+        bail!(Lost, "XLNX_DPU_DEVICE_CORES selects none of the {count} cores");
     }
     Ok(cores)
 }

@@ -23,7 +23,7 @@ pub(crate) fn load(vart: &'static Vart, path: &Path) -> Result<Arc<Graph>> {
         bail!(Unsupported, "a DPU takes an .xmodel from the Vitis AI compiler: give it one with -m DPU=FILE");
     }
     if is_whole(&mut BufReader::new(opened), file.len()).is_none() {
-        bail!(BadModel, "{} is not an xmodel, or is cut short", text::file_name(path));
+        bail!(BadModel, "{} is not an xmodel, or is truncated", text::file_name(path));
     }
     let version = (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec());
     let mut loaded = locked(&LOADED);
@@ -73,7 +73,8 @@ pub(crate) fn choose(subgraphs: &[Subgraph], wanted: Option<&str>) -> Result<(us
     if let Some(wanted) = wanted {
         let by_name = on_dpu.iter().find(|&&index| subgraphs[index].name == wanted);
         let found = by_name.or_else(|| on_dpu.get(wanted.parse::<usize>().ok()?.checked_sub(1)?));
-        let &index = found.ok_or_else(|| error!(BadConfig, "subgraph={wanted} is none of these:{}", listing()))?;
+        let &index = found
+            .ok_or_else(|| error!(BadConfig, "subgraph={wanted} is none of the model's DPU subgraphs:{}", listing()))?;
         return Ok((index, Tail::empty(&specs(&subgraphs[index].outputs)?)));
     }
     let why = match on_dpu[..] {

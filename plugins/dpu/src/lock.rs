@@ -45,7 +45,7 @@ impl Holder {
 fn in_use(process: i32) -> Error {
     error!(
         Lost,
-        "process {process} is using the card, and VART lets only one process have it. If that is this program or its \
+        "process {process} is using the card, and VART lets only one process have it. If that process is this program or its \
          child, compile all its DPU models on one Core, or set DPU:isolate=false for them all"
     )
 }

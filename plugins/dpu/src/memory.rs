@@ -61,7 +61,7 @@ impl Allocator {
         let in_use = in_use.entry(card).or_default();
         let buffer = match *in_use + footprint(bytes) <= self.limit {
             true => self.vart.allocate(bytes, &self.core).map_err(|why| why.to_string()),
-            false => Err("it has lent as much as lend_mb allows".into()),
+            false => Err("the lent buffers have reached the limit that the setting lend_mb gives".into()),
         };
         match buffer {
             Ok(buffer) => {

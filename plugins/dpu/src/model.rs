@@ -126,7 +126,7 @@ fn notes(subgraph: &Subgraph, signature: &Signature, layout: &Layout, tail: &Tai
         notes += "; rt-engine chooses each worker's core";
     }
     if !tail.kinds.is_empty() {
-        notes += &format!("; the processor then runs {}", text::list(&tail.kinds));
+        notes += &format!("; the CPU then runs {}", text::list(&tail.kinds));
     }
     let quoted = |(_, spec): (usize, &TensorSpec)| format!("{:?}", spec.name());
     let inputs = signature.inputs.iter().enumerate().filter(|(index, _)| layout.region_lent_for(*index).is_none());

@@ -66,7 +66,7 @@ impl Slot for DpuSlot {
         if model.trusted_time.is_some_and(|limit| computed - uploaded >= limit) {
             bail!(
                 Transient,
-                "the job took {:.0?}, so rt-engine has given it up, and its answer may be an old one",
+                "the job took {:.0?}, so rt-engine timed out, and the outputs may be those of an earlier job",
                 computed - uploaded
             );
         }

@@ -83,7 +83,10 @@ fn open_shim() -> Result<&'static Library> {
         };
     }
     match first_failure {
-        Some(why) => bail!(Lost, "cannot load the VART that the plugin was built for: {why}. For another, {REMEDY}"),
+        Some(why) => bail!(
+            Lost,
+            "cannot load the VART that the plugin was built for: {why}. To use another version of VART, {REMEDY}"
+        ),
         None => bail!(Lost, "the plugin was built without VART, because {}: {REMEDY}", env!("WHY_NO_SHIM")),
     }
 }
@@ -134,7 +137,8 @@ impl Vart {
         call: impl FnOnce() -> Raw,
     ) -> Result<(Object, T)> {
         let object = self.make(kind, call)?;
-        let facts = serde_json::from_str(&self.text()).map_err(|why| error!(Lost, "the shim is misread: {why}"))?;
+        let facts = serde_json::from_str(&self.text())
+            .map_err(|why| error!(Lost, "the reply from the shim for VART cannot be parsed: {why}"))?;
         Ok((object, facts))
     }
 

@@ -164,7 +164,13 @@ impl Bindings {
                 Pending::Nothing => continue,
                 Pending::Download(to) => (self.addresses[port.index], *to),
                 Pending::Unshaped(buffer) => {
-                    let unsound = || error!(Transient, "TensorRT did not say what it made of {:?}", port.spec.name());
+                    let unsound = || {
+                        error!(
+                            Transient,
+                            "TensorRT did not report the shape or memory of output {:?}",
+                            port.spec.name()
+                        )
+                    };
                     let shape = context.found_shape(port).ok_or_else(unsound)?;
                     if size(port, &shape)? > buffer.as_ref().map_or(0, |buffer| buffer.bytes) {
                         return Err(unsound());

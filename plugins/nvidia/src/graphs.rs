@@ -61,7 +61,7 @@ impl Graphs {
                 }
                 Err(why) if why.kind() == ErrorKind::Lost => return Err(why),
                 Err(why) => {
-                    tracing::info!("no CUDA graph is captured for {} runs: {why}", self.next_pause);
+                    tracing::info!("no CUDA graph is captured for the next {} runs: {why}", self.next_pause);
                     (self.runs_to_wait, self.next_pause) = (self.next_pause, self.next_pause.saturating_mul(2));
                 }
             }

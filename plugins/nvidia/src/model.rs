@@ -14,7 +14,7 @@ use infermux_sdk::{
 };
 use std::sync::Arc;
 
-const BUILT_FOR_A_DLA: &str = "the engine was built for a DLA: give it to DLA, and the GPU a file of its own";
+const BUILT_FOR_A_DLA: &str = "the engine was built for a DLA: run it on DLA, and give the GPU its own file";
 
 /// An engine on one device.
 pub(crate) struct NvidiaModel(Arc<Shared>);
@@ -111,7 +111,7 @@ impl Loaded {
     fn ready_made(target: Target, args: &CompileArgs, settings: &Settings) -> Result<Self> {
         let name = text::file_name(&args.path);
         if let Some(key) = settings::FOR_BUILDING.iter().find(|key| args.setting::<String>(key) != Ok(None)) {
-            bail!(BadConfig, "{key} cannot change {name}, which is built already");
+            bail!(BadConfig, "the setting {key} cannot change {name}, which is a prebuilt engine");
         }
         args.progress("loading an engine", 0.0)?;
         let file =
@@ -161,13 +161,18 @@ fn follow(declared: &[TensorSpec], ports: &mut [Port]) -> Result<Vec<TensorSpec>
     ports.sort_by_key(place);
     if !ports.iter().map(place).eq((0..declared.len()).map(Some)) {
         let (ours, theirs) = (declared.iter().map(TensorSpec::name), ports.iter().map(|port| port.spec.name()));
-        bail!(Unsupported, "TensorRT made the tensors {} of {}", text::list(theirs), text::list(ours));
+        bail!(
+            Unsupported,
+            "TensorRT's engine has the tensors {}, but the model has {}",
+            text::list(theirs),
+            text::list(ours)
+        );
     }
     for (spec, port) in declared.iter().zip(ports) {
         let (declared, built) = (spec.dtype(), port.spec.dtype());
         port.is_narrowed = (declared, built) == (DType::I64, DType::I32);
         if declared != built && !port.is_narrowed {
-            bail!(Unsupported, "{:?} is {declared}, which TensorRT made {built}", spec.name());
+            bail!(Unsupported, "{:?} is {declared} in the model, but {built} in TensorRT's engine", spec.name());
         }
     }
     Ok(declared.to_vec())

@@ -16,11 +16,14 @@ impl Narrowed {
     /// The bytes to upload.
     pub(crate) fn narrow(&mut self, input: &Input) -> Result<&[u8]> {
         if input.device_memory().is_some() {
-            bail!(Unsupported, "this TensorRT has no int64, so it must be converted in ordinary memory");
+            bail!(
+                Unsupported,
+                "this TensorRT has no int64, so an int64 input must be in CPU memory, where it can be converted"
+            );
         }
         self.values.clear();
         for &value in input.data::<i64>()? {
-            let too_large = |_| error!(Unsupported, "it holds {value}, and this TensorRT has only 32 bits");
+            let too_large = |_| error!(Unsupported, "it holds {value}, and this TensorRT has only 32-bit integers");
             self.values.push(value.try_into().map_err(too_large)?);
         }
         // SAFETY: integers have no padding.
@@ -30,7 +33,7 @@ impl Narrowed {
     /// Where to download an output of this shape.
     pub(crate) fn room(&mut self, output: &Output, shape: &[usize]) -> Result<NonNull<[u8]>> {
         if output.stays_on_device() {
-            bail!(Unsupported, "this TensorRT has no int64, so such an output cannot stay on the device");
+            bail!(Unsupported, "this TensorRT has no int64, so an int64 output cannot stay on the device");
         }
         self.shape = Shape::new(shape)?;
         self.shape.bytes(output.dtype())?;

@@ -13,7 +13,7 @@ fn shape_of(shapes: &NamedShapes, key: &str, input: &TensorSpec) -> Result<Optio
     let named = |wanted: &str| shapes.0.iter().rfind(|(name, _)| name == wanted);
     let Some((_, shape)) = named(input.name()).or_else(|| named("")) else { return Ok(None) };
     if !input.accepts(shape) {
-        bail!(BadConfig, "{key} gives input {:?} the shape {shape:?}, but it is {input}", input.name());
+        bail!(BadConfig, "{key} gives input {:?} the shape {shape:?}, but the model takes {input}", input.name());
     }
     let fits = Shape::new(shape).and_then(|shape| shape.bytes(input.dtype()));
     fits.map(|_| Some(shape.clone())).map_err(|why| error!(BadConfig, "{key}: {why}"))
@@ -113,7 +113,8 @@ impl Range {
             let Self { input, min, opt, max } = range;
             bail!(
                 BadConfig,
-                "min_shapes, opt_shapes and max_shapes of {input:?} must not shrink: {min:?}, {opt:?}, {max:?}"
+                "min_shapes, opt_shapes and max_shapes of {input:?} must have min <= opt <= max in each dimension, \
+                 but are {min:?}, {opt:?}, {max:?}"
             );
         }
         Ok(range)

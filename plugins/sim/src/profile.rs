@@ -149,7 +149,7 @@ impl Profile {
         for device in &raw.device {
             let name = source.name(&device.name)?;
             if names.iter().any(|other| other.covers(&name) || name.covers(other)) {
-                return Err(source.fault(device.name.span(), format!("{name} is there twice")));
+                return Err(source.fault(device.name.span(), format!("{name} is listed twice")));
             }
             names.push(name);
         }
@@ -209,7 +209,7 @@ impl Source<'_> {
     fn device(&self, raw: &RawDevice, index: usize, names: &[DeviceName]) -> Result<Device> {
         let slowdown = |(name, factor): (&Spanned<String>, &Spanned<f64>)| match self.find(name, names)? {
             other if other == index => {
-                Err(self.fault(name.span(), "slowdown names other devices, not the device itself"))
+                Err(self.fault(name.span(), "slowdown must name other devices, not the device itself"))
             }
             other => Ok((other, self.number("slowdown", Some(factor), 1.0..=1e6)?.unwrap_or(1.0))),
         };
@@ -327,7 +327,7 @@ mod tests {
             ("units = \"two\"", "line 4, `units = \"two\"`: invalid type"),
             ("units = 1.5", "line 4, `units = 1.5`: units must be a whole number"),
             ("slowdown = { DLA0 = 2 }", "line 4, `slowdown = { DLA0 = 2 }`: DLA.0 is not one of"),
-            ("[[device]]\nname = \"GPU\"\nservice_ms = 1", "line 5, `name = \"GPU\"`: GPU is there twice"),
+            ("[[device]]\nname = \"GPU\"\nservice_ms = 1", "line 5, `name = \"GPU\"`: GPU is listed twice"),
             ("[[device]]\nname = \"DLA\"", "line 4, `[[device]]`: missing field `service_ms`"),
             ("[[event]]\ndevice = \"GPU\"\nkind = \"slow\"", "line 6, `kind = \"slow\"`: kind must be"),
             (

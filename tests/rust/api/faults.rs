@@ -104,7 +104,7 @@ fn with_every_device_lost_requests_fail_by_name_and_health_can_be_read() {
         event("DLA", "hang", 0.0, ""),
     ]);
     let model = bench.model_with("MULTI:GPU,DLA", CompileOptions::new().set("DLA", "timeout_ms", 50));
-    let message = "no device can run the request: GPU.0: the simulated device is lost; DLA.0: a request on it did not return within 50 ms";
+    let message = "no device can run the request: GPU.0: the simulated device is lost; DLA.0: a request on this device did not return within 50 ms";
     assert_eq!(tagged(model.request(), 1).run().unwrap_err().error(), &Error::new(ErrorKind::Lost, message));
     assert!(model.stats().unwrap().devices.iter().all(|device| device.state == DeviceState::Quarantined));
 }

@@ -74,7 +74,7 @@ fn a_wrong_name_type_or_shape_is_refused_and_harms_nothing() {
     ];
     let expected = [
         r#"negate.onnx has no input "image"; it has "x""#,
-        r#"input "x": it holds float32, not uint8"#,
+        r#"input "x": the tensor holds float32, not uint8"#,
         r#"input "x" has shape [1, 32], but negate.onnx takes [1, 8]"#,
         r#"input "x" has type int64, but negate.onnx takes float32"#,
         r#"output "y" has shape [8], but negate.onnx gives [1, 8]"#,

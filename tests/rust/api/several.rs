@@ -39,7 +39,7 @@ fn a_device_that_one_model_finds_lost_is_lost_and_back_for_an_idle_one() {
 
     let mut changes = std::iter::from_fn(|| events.recv_timeout(PATIENCE).ok());
     let cause = changes.find_map(|change| if let Change::Quarantined(why) = change { Some(why) } else { None });
-    assert_eq!(cause.unwrap().to_string(), "GPU.0 was lost under negate.onnx: the simulated device is lost");
+    assert_eq!(cause.unwrap().to_string(), "GPU.0 was lost while serving negate.onnx: the simulated device is lost");
     assert!(matches!(changes.next(), Some(Change::Readmitted)));
     assert_eq!(tagged(idle.request(), 2).run().unwrap().attempts(), 1);
 }

@@ -12,7 +12,7 @@ pub(super) fn compile(subject: &Subject) -> Check {
         Err(Stop::Refused { status: status @ (Status::UNSUPPORTED | Status::BAD_REQUEST), message, .. })
             if status == Status::UNSUPPORTED || !is_owed =>
         {
-            skip!("it does not take the model, so give it another, with -m: {message}")
+            skip!("the device does not accept this model, so name another with -m: {message}")
         }
         compiled => compiled?,
     };
@@ -23,7 +23,7 @@ pub(super) fn compile(subject: &Subject) -> Check {
     ];
     for (way, args) in ways {
         if when(way, Model::compile(&subject.instance, &args))?.signature != model.signature {
-            broken!("{way}, the model has other tensors");
+            broken!("{way}, the model has different inputs or outputs");
         }
     }
     if model.read_signature().ok().as_ref() != Some(&model.signature) {

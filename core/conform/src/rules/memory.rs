@@ -35,7 +35,7 @@ fn replay_in(subject: &Subject, place: Place) -> Check {
 
 pub(super) fn alignment(subject: &Subject) -> Check {
     if subject.device.domain.is_some() {
-        skip!("its tensors lie in its own blobs");
+        skip!("its tensors are always in its own blobs");
     }
     when("with tensors one element past an aligned address", replay_in(subject, Place::Skewed))
 }
@@ -88,7 +88,7 @@ pub(super) fn import(subject: &Subject) -> Check {
 
 /// The suite has no vendor's calls, so it reads what was left on the device by giving that back as an input.
 pub(super) fn device_memory(subject: &Subject) -> Check {
-    let Some(location) = subject.device.location else { skip!("it declares no memory beyond the CPU's reach") };
+    let Some(location) = subject.device.location else { skip!("it declares no device memory") };
     let model = subject.compile()?;
     let (samples, mut slot) = (subject.samples(&model)?, Slot::new(&model)?);
     let mut kept = Vec::new();

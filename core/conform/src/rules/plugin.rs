@@ -69,7 +69,7 @@ pub(super) fn hardware(subject: &Subject) -> Check {
             broken!("the hardware of {name} is {address:?}, which is neither cpu nor an address such as 0000:0a:00.0")
         }
         Some(address) if hardware.kind == Some(DeviceKind::Cpu) && address != Hardware::PROCESSOR => {
-            broken!("{name} is the processor, so its hardware is cpu, not {address}")
+            broken!("{name} is the CPU, so its hardware is cpu, not {address}")
         }
         _ => Ok(()),
     }

@@ -23,7 +23,7 @@ pub(super) fn run(subject: &Subject) -> Check {
 
 pub(super) fn answer(subject: &Subject) -> Check {
     if !subject.computes() {
-        skip!("it only takes time");
+        skip!("it is simulated, and computes no outputs");
     }
     if !subject.has_tiny_model || !takes_onnx(&subject.device) {
         skip!("the suite does not know what this model computes");

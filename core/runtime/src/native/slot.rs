@@ -183,7 +183,7 @@ fn accept(raw: &abi::Tensor, dtype: DType, buffer: &mut Tensor, given: Option<Ow
         bail!(Transient, "{dtype} {shape:?} does not fit in {room} bytes");
     }
     if Location::from_abi(raw.location).is_some() {
-        bail!(Transient, "it was left on the device");
+        bail!(Transient, "it was left on the device, which the request did not ask for");
     }
     let Some(owner) = given else {
         if raw.data.cast_const() != buffer.bytes().as_ptr() {
@@ -209,7 +209,7 @@ fn accept_on_device(raw: &abi::Tensor, dtype: DType, location: Location, given: 
         {
             Tensor::on_device(dtype, shape, Address { location, start: raw.data.addr() as u64, ready: 0 }, owner)
         }
-        _ => bail!(Transient, "it was not left, whole, in {location}"),
+        _ => bail!(Transient, "it was to stay in {location}, but is elsewhere or incomplete"),
     }
 }
 

@@ -131,7 +131,7 @@ impl Child {
 
     pub(super) fn gone(&self, why: io::Error) -> Error {
         match self.end() {
-            Ok(_) if why.kind() == io::ErrorKind::WouldBlock => error!(Lost, "its process hung, and was ended"),
+            Ok(_) if why.kind() == io::ErrorKind::WouldBlock => error!(Lost, "its process hung, and was killed"),
             Ok(status) => error!(Lost, "its process ended ({status})"),
             Err(_) => error!(Lost, "its process stopped answering ({why})"),
         }

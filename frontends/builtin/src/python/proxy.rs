@@ -56,7 +56,7 @@ impl Plugin for Proxy {
     fn compile(&self, args: &CompileArgs) -> Result<(RemoteModel, ModelInfo)> {
         let Child { isolator, devices } = self.child()?;
         let device = devices.iter().find(|device| device.name == args.device);
-        let device = device.ok_or_else(|| error!(Lost, "{} is not listed", args.device))?;
+        let device = device.ok_or_else(|| error!(Lost, "its plugin does not list {}", args.device))?;
         let shapes = args.shapes.iter().map(|(name, shape)| Ok((name.clone(), Shape::new(shape)?)));
         let own = host::CompileArgs {
             path: args.path.clone().into(),

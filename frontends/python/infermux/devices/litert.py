@@ -1,4 +1,4 @@
-"""`LITERT`: runs `.tflite` files on the processor, or through a delegate."""
+"""`LITERT`: runs `.tflite` files on the CPU, or through a delegate."""
 
 import os
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class LiteRt(plugin.Plugin):
     family = "LITERT"
     formats = ["tflite"]
     settings = ["threads", "delegate", "delegate_options"]
-    requires = "infermux[litert]"
+    requires = "ai-edge-litert"
     numbered = False
 
     def devices(self) -> list[plugin.Device]:

@@ -28,7 +28,7 @@ class Program:
         try:
             program = torch.export.load(path)
         except Exception as why:
-            raise infermux.BadModelError(f"{Path(path).name} is no file of torch.export: {why}") from why
+            raise infermux.BadModelError(f"{Path(path).name} is not a file saved by torch.export: {why}") from why
         signature, values = program.graph_signature, {node.name: node.meta.get("val") for node in program.graph.nodes}
         self.inputs = [tensor(name, values.get(name)) for name in signature.user_inputs]
         names = (
@@ -58,7 +58,7 @@ class Program:
         # It would answer each request from the last one's.
         if any(it._version != version for it, version in self._versions):
             raise infermux.UnsupportedError(
-                "it changes its own tensors as it runs: export it in eval mode, with no state"
+                "the model changes its own tensors as it runs: export it in eval mode, with no state"
             )
         return outputs
 
@@ -82,7 +82,7 @@ def precision(dtypes: set[torch.dtype]) -> Any:
 
 
 class Torch(plugin.Plugin):
-    """PyTorch on the processor, for .pt2 files."""
+    """PyTorch on the CPU, for .pt2 files."""
 
     family = "TORCH"
     formats = ["pt2"]

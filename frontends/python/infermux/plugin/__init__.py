@@ -6,7 +6,7 @@
         family = "NEG"
 
         def devices(self):
-            return [plugin.Device("negates on the processor")]
+            return [plugin.Device("negates on the CPU")]
 
         def compile(self, index, path, settings):
             x, y = (plugin.Tensor(name, "float32", [None, 8]) for name in "xy")

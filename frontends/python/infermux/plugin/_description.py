@@ -25,7 +25,7 @@ Run = Callable[..., Sequence[Any]]
 
 def expect_among(what: str, value: str | None, known: Iterable[str]) -> None:
     if value is not None and value not in known:
-        raise ValueError(f"{what} cannot be {value!r}: it is one of {', '.join(known)}")
+        raise ValueError(f"{what} cannot be {value!r}: it must be one of {', '.join(known)}")
 
 
 @dataclass
@@ -49,7 +49,9 @@ class Device:
         for precision in self.precisions:
             expect_among("a precision", precision, PRECISIONS)
         if self.hardware is not None and not re.fullmatch(r"cpu|[\da-f]{4,}(:[\da-f]{2}){2}\.[\da-f]", self.hardware):
-            raise ValueError(f"hardware cannot be {self.hardware!r}: it is cpu, or a PCI address such as 0000:01:00.0")
+            raise ValueError(
+                f"hardware cannot be {self.hardware!r}: it must be cpu, or a PCI address such as 0000:01:00.0"
+            )
 
 
 @dataclass
@@ -79,11 +81,12 @@ class Tensor:
             ]
             if len(self.shape) > MOST_DIMENSIONS or any(isinstance(size, int) and size < 0 for size in self.shape):
                 raise ValueError(
-                    f"{self.name!r} cannot have the shape {self.shape}: it has up to 8 sizes, and an open one is None"
+                    f"{self.name!r} cannot have the shape {self.shape}: give up to 8 sizes, using None if dynamic"
                 )
         if self.scale is not None and not (0 < self.scale < math.inf and self.dtype.name in ("int8", "uint8")):
             raise ValueError(
-                f"{self.name!r} is {self.dtype} with a scale of {self.scale}: only int8 and uint8 have one, above 0"
+                f"{self.name!r} is {self.dtype} with a scale of {self.scale}: "
+                "a scale is only for int8 and uint8, and must be above 0"
             )
 
 
@@ -112,13 +115,13 @@ class Model:
         self.inputs, self.outputs, self.workers = list(self.inputs), list(self.outputs), operator.index(self.workers)
         for tensors in (self.inputs, self.outputs):
             if not all(isinstance(tensor, Tensor) for tensor in tensors):
-                raise TypeError("inputs and outputs are lists of plugin.Tensor")
+                raise TypeError("inputs and outputs must be lists of plugin.Tensor")
             if len({tensor.name for tensor in tensors}) < len(tensors):
                 raise ValueError(f"two of {[tensor.name for tensor in tensors]} have the same name")
         if callable(self.run) == callable(self.create_worker):
             raise TypeError("a Model needs one function: run, or create_worker")
         if not 1 <= self.workers <= MOST_WORKERS:
-            raise ValueError(f"workers cannot be {self.workers}: it is from 1 to {MOST_WORKERS}")
+            raise ValueError(f"workers cannot be {self.workers}: it must be from 1 to {MOST_WORKERS}")
         expect_among("precision", self.precision, PRECISIONS)
 
 

@@ -149,7 +149,7 @@ class Compiled:
                 if not isinstance(answers, (list, tuple)) or len(answers) != len(outputs):
                     given = f"{len(answers)} outputs" if isinstance(answers, (list, tuple)) else type(answers).__name__
                     raise Failure(
-                        "Transient", f"{place}: run returned {given}, and must return a list of {len(outputs)}"
+                        "Transient", f"{place}: run returned {given}, but must return a list of {len(outputs)}"
                     )
                 return [fitted(answer, output, place) for answer, output in zip(answers, outputs, strict=True)]
             except BaseException as error:
@@ -164,11 +164,13 @@ def fitted(answer: Any, output: Tensor, place: str) -> Any:
     if shape is not None and list(array.shape) != shape:
         sizes = zip(array.shape, shape, strict=False)
         if array.ndim != len(shape) or any(isinstance(own, int) and size != own for size, own in sizes):
-            message = f"run returned {output.name!r} with the shape {list(array.shape)}, and declared {shape}"
+            message = f"run returned {output.name!r} with the shape {list(array.shape)}, but the model declares {shape}"
             raise Failure("Transient", f"{place}: {message}")
     if array.dtype == output.dtype:
         return array
     kinds = {array.dtype.kind, output.dtype.kind}
     if kinds == {"f"} or kinds <= {"i", "u"} and np.array_equal(array.astype(output.dtype), array):
         return array.astype(output.dtype)
-    raise Failure("Transient", f"{place}: run returned {output.name!r} as {array.dtype}, and declared {output.dtype}")
+    raise Failure(
+        "Transient", f"{place}: run returned {output.name!r} as {array.dtype}, but the model declares {output.dtype}"
+    )

@@ -54,7 +54,7 @@ impl Completed {
         self.check_memory()?;
         let (index, spec) = self.model().interface().output(output)?;
         if self.run().taken.contains(&index) {
-            bail!(BadRequest, "output {:?} has been taken", spec.name());
+            bail!(BadRequest, "output {:?} has already been moved out of this result by take_output", spec.name());
         }
         if self.run().each[index].stays_on_device {
             bail!(BadRequest, "output {:?} was kept on the device: use take_device_output", spec.name());
@@ -96,7 +96,7 @@ impl Completed {
     pub fn take_output(&mut self, output: impl TensorKey) -> Result<Tensor> {
         let index = self.index(output)?;
         if self.shared(index).is_some() {
-            bail!(BadRequest, "output {output:?} has been shared, and cannot be taken too");
+            bail!(BadRequest, "output {output:?} has been shared with share_output, so take_output cannot move it out");
         }
         let run = self.0.outputs.get_or_insert_default();
         run.taken.push(index);
@@ -108,8 +108,13 @@ impl Completed {
     pub fn take_device_output(&mut self, output: impl TensorKey) -> Result<DeviceTensor> {
         let (index, spec) = self.0.lease.model().interface().output(output)?;
         let tensor = device_tensor::take(self.0.outputs.get_or_insert_default().each[index].tensor_mut());
-        tensor
-            .ok_or_else(|| error!(BadRequest, "output {:?} was not kept on the device, or has been taken", spec.name()))
+        tensor.ok_or_else(|| {
+            error!(
+                BadRequest,
+                "output {:?} was not kept on the device with keep_on_device, or has already been taken",
+                spec.name()
+            )
+        })
     }
 
     /// One of the inputs that it answers.
@@ -117,11 +122,12 @@ impl Completed {
         self.check_memory()?;
         let (index, spec) = self.model().interface().input(input)?;
         if self.0.lease.is_released() {
-            bail!(BadRequest, "the inputs have been given back");
+            bail!(BadRequest, "this result's inputs have been released, and can no longer be read");
         }
         let tensor = self.0.lease.inputs().tensor(index);
-        device_tensor::location(tensor)
-            .map_or(Ok(tensor), |location| Err(error!(BadRequest, "input {:?} is in {location}", spec.name())))
+        device_tensor::location(tensor).map_or(Ok(tensor), |location| {
+            Err(error!(BadRequest, "input {:?} is in {location}, so the CPU cannot read it", spec.name()))
+        })
     }
 
     /// Gives back the inputs, so that keeping the outputs no longer counts towards the limit on requests. After that,

@@ -98,7 +98,7 @@ impl Model {
         self.live().map_or(1, |model| model.queue.depth().min(model.lender.permits.limit()))
     }
 
-    /// Whether a device can answer now. It is false while every device is lost, hung, paused or left out for its
+    /// Whether a device can answer now. It is false while every device is lost, hung, paused or excluded for its
     /// answers, and once the model takes no more requests.
     pub fn is_ready(&self) -> bool {
         self.live().is_ok_and(|model| model.queue.is_ready())

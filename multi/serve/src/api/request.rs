@@ -93,7 +93,11 @@ impl Request {
         let earlier = self.submission.allowed;
         let allowed: CandidateSet = model.find(device)?.iter().filter(|&id| earlier.has(id)).collect();
         if allowed.is_empty() {
-            bail!(BadRequest, "the request cannot go to {device}: it is kept on {}", model.labels(earlier));
+            bail!(
+                BadRequest,
+                "the request cannot go to {device}: it is already restricted to {}",
+                model.labels(earlier)
+            );
         }
         self.submission.allowed = allowed;
         self.submission.is_pinned = true;
@@ -147,7 +151,11 @@ impl Request {
         check_type(spec).map_err(|why| why.about(format_args!("input {:?}", spec.name())))?;
         shape.map(|shape| check(model, "input", spec, shape, spec.dtype())).transpose()?;
         let Some(shape) = shape.or(spec.shape()) else {
-            bail!(BadRequest, "input {:?} is {spec}: give its shape, with input_mut_shaped", spec.name());
+            bail!(
+                BadRequest,
+                "input {:?} has the dynamic shape {spec}: give its shape with input_mut_shaped",
+                spec.name()
+            );
         };
         let input = &mut self.submission.lease.inputs_mut().each[index];
         // Asked for again, it stays where it is: the application may still have the first address.
@@ -217,7 +225,7 @@ impl Request {
     /// request then runs only on devices that have such memory.
     pub fn keep_on_device(&mut self, output: impl TensorKey) -> Result<()> {
         let index = self.hold.model.described().interface().output(output)?.0;
-        self.submission.allowed = self.able("keep an output in memory of its own", |_| true)?;
+        self.submission.allowed = self.able("keep an output in device memory", |_| true)?;
         self.submission.own_outputs.retain(|(other, _)| *other != index);
         self.submission.lease.inputs_mut().outputs_on_device.push(index);
         Ok(())

@@ -74,7 +74,10 @@ impl Tuner {
     /// Copies the inputs of one of the model's requests, which has been filled.
     pub fn add_sample(&mut self, request: Request) -> Result<()> {
         if !request.belongs_to(self.model.live()?) {
-            bail!(BadRequest, "the sample is a request of another model");
+            bail!(
+                BadRequest,
+                "this sample is a request for another model: make samples with the model that is being tuned"
+            );
         }
         let inputs = request.submission.lease.inputs();
         let given = inputs.each.iter().enumerate().filter(|(_, it)| it.own.is_some() || it.filling == Filling::Now);
@@ -131,7 +134,7 @@ impl Tuner {
         }
         if load.was_busy.load(Relaxed) {
             tracing::warn!(
-                "other programs were using the processor during tuning, so a slightly faster engine may have been missed"
+                "other programs were using the CPU during tuning, so a slightly faster engine may have been missed"
             );
         }
         Ok(model.queue.tuning())
@@ -177,7 +180,7 @@ impl Tuner {
                 }
                 // Other hardware has answered each sample.
                 Err(failed) if !is_decided.replace(true) => {
-                    tracing::warn!("{} is not tuned: {failed}", candidate.label)
+                    tracing::warn!("{} could not be tuned: {failed}", candidate.label)
                 }
                 Err(_) => {}
             }

@@ -32,10 +32,10 @@ impl Events {
         self.push(DeviceEvent { device: device.into(), change }, move |event| log(event, is_usual))
     }
 
-    /// The same for a device that is left out because its answers differ.
+    /// The same for a device that is excluded because its answers differ.
     #[must_use]
     pub(crate) fn announce_wrong(&self, device: &str, why: Error, is_news: bool) -> bool {
-        let message = format!("{device} is left out: {why}");
+        let message = format!("{device} is excluded: {why}");
         self.push(DeviceEvent { device: device.into(), change: Change::Quarantined(why) }, move |_| {
             say(&message, is_news)
         })
@@ -74,7 +74,7 @@ fn log(DeviceEvent { device, change }: &DeviceEvent, is_usual: bool) {
     match change {
         Change::Overdue if is_usual => tracing::info!("the first request on {device} is overdue"),
         Change::Overdue => {
-            tracing::warn!("a request on {device} is overdue, and goes to another device if there is one")
+            tracing::warn!("a request on {device} is overdue, and goes to another device if one is available")
         }
         Change::Quarantined(cause) => tracing::warn!("{device} is out of service: {cause}"),
         Change::Readmitted => tracing::warn!("{device} is back in service"),

@@ -106,12 +106,12 @@ impl Independence {
 /// How an output of rows that ran alone differs from the same rows of a batch, if it does.
 pub(crate) fn compare(alone: &Tensor, batch: &Tensor, rows: Range<usize>, precision: Rounding) -> Option<String> {
     if alone.shape().first() != Some(&rows.len()) || alone.shape()[1..] != batch.shape()[1..] {
-        return Some(format!("has the shape {:?} alone, and {:?} in a batch", alone.shape(), batch.shape()));
+        return Some(format!("has shape {:?} when run alone, but {:?} in a batch", alone.shape(), batch.shape()));
     }
     let together = Values { bytes: row_bytes(batch, rows), ..Values::of(alone) };
     let found = difference::compare(together, Values::of(alone), 0.0, Limits::of_one_engine(precision));
     (found.likeness != Likeness::Same).then(|| match found.difference {
-        share if share.is_finite() => format!("differs in a batch by {share:.1e} of its size"),
-        _ => "is not the same in a batch as alone".into(),
+        share if share.is_finite() => format!("changes by {share:.1e} of its size when the request runs in a batch"),
+        _ => "changes when the request runs in a batch".into(),
     })
 }

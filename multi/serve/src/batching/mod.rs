@@ -14,8 +14,10 @@ pub(crate) use rows::{
 pub(crate) fn obstacle(signature: &Signature, stated: &Stated) -> Option<String> {
     let of = |kind: &str, spec: &TensorSpec| {
         let why = match spec.dims().map(|dims| dims.first().map(|first| first.size())) {
-            _ if matches!(spec.dtype(), DType::String | DType::Nested) => "its rows are not all of one size",
-            Some(None) => "it has no rows",
+            _ if matches!(spec.dtype(), DType::String | DType::Nested) => {
+                "strings, sequences and maps cannot be batched"
+            }
+            Some(None) => "a scalar has no batch dimension",
             Some(Some(Some(_))) => "its first dimension is fixed",
             None | Some(Some(None)) => return None,
         };

@@ -99,7 +99,7 @@ fn concatenate<'a>(
 ) -> Result<u64> {
     let Some((first, _)) = pieces.clone().next() else { return Ok(0) };
     if pieces.clone().any(|(tensor, _)| tensor.shape()[1..] != first.shape()[1..]) {
-        bail!(Unsupported, "rows of different shapes cannot be joined");
+        bail!(Unsupported, "rows of different shapes cannot be joined into one batch");
     }
     let mut shape = first.shape().to_vec();
     shape[0] = pieces.clone().map(|(_, rows)| rows.len()).sum();
@@ -115,7 +115,7 @@ fn concatenate<'a>(
 /// A copy in ordinary memory.
 pub(crate) fn first_row(tensor: &Tensor) -> Result<Tensor> {
     if tensor.shape().first().is_none_or(|&rows| rows == 0) {
-        bail!(Unsupported, "it has no rows");
+        bail!(Unsupported, "the tensor has no rows");
     }
     let mut row = Tensor::default();
     concatenate([(tensor, 0..1)].into_iter(), &mut row, &Domain::HOST, &|| None).map(|_| row)

@@ -14,7 +14,7 @@ use slotmap::SecondaryMap;
 pub(super) fn run_failed(mut splitter: Splitter, id: RequestId, outputs: &mut Outputs, is_final: bool) {
     let candidate = outputs.run.candidate;
     let error =
-        outputs.error.clone().unwrap_or_else(|| error!(Unsupported, "it is left out, since its answers differ"));
+        outputs.error.clone().unwrap_or_else(|| error!(Unsupported, "it is excluded because its answers differ"));
     let Some(id) = (if is_final { splitter.give_up(id) } else { splitter.whole_of(id) }) else { return };
     let record = splitter.record;
     let request = record.request(id);
@@ -42,7 +42,7 @@ pub(super) fn given_up(mut splitter: Splitter, failed: RequestId, failure: Failu
 }
 
 pub(super) fn overdue(record: &mut ModelRecord, candidate: CandidateId) -> Option<Deferred> {
-    record.candidates[candidate].last_error = Some(error!(Transient, "a request on it is overdue"));
+    record.candidates[candidate].last_error = Some(error!(Transient, "a request on this device is overdue"));
     announce(record, candidate, Change::Overdue)
 }
 
@@ -63,20 +63,20 @@ pub(super) fn cause(
         Loss::Reported => reported(own, candidate),
         Loss::TimedOut => {
             let timeout = described(own, candidate).config.timeout / sched::MILLISECOND;
-            Some(error!(Lost, "a request on it did not return within {timeout} ms"))
+            Some(error!(Lost, "a request on this device did not return within {timeout} ms"))
         }
         Loss::Errors => {
-            reported(own, candidate).map(|last| last.about("it keeps failing requests that work elsewhere"))
+            reported(own, candidate).map(|last| last.about("it keeps failing requests that succeed on other devices"))
         }
         Loss::With { model, candidate: other } => reported(model, other).map(|cause| {
             let other = described(model, other);
             match model == own {
-                true => cause.about(format_args!("lost with {}", other.label)),
-                false => cause.about(format_args!("{} was lost under {}", other.label, other.file_name())),
+                true => cause.about(format_args!("it was lost together with {}", other.label)),
+                false => cause.about(format_args!("{} was lost while serving {}", other.label, other.file_name())),
             }
         }),
     };
-    cause.unwrap_or_else(|| error!(Lost, "it was lost"))
+    cause.unwrap_or_else(|| error!(Lost, "the device was lost"))
 }
 
 pub(super) fn quarantine(
@@ -122,7 +122,8 @@ fn explain(record: &mut ModelRecord, schedule: &sched::Model, id: RequestId, fai
     let each = causes.iter().map(|(candidate, error)| format!("{}: {error}", model.candidates[*candidate].label));
     let differing =
         model.listed().filter(|&id| untried.has(id) && schedule.showing(id).verdict == Some(Verdict::Differs));
-    let differing = differing.map(|id| format!("{} is left out, since its answers differ", model.candidates[id].label));
+    let differing =
+        differing.map(|id| format!("{} is excluded because its answers differ", model.candidates[id].label));
     let each = each.chain(differing).collect::<Vec<_>>().join("; ");
     let attempts = request.attempts;
     let is_fault = |(_, error): &(CandidateId, Error)| {

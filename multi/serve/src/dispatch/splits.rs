@@ -116,7 +116,7 @@ impl Splitter<'_> {
         parts.answers.sort_by_key(|(first_row, _)| *first_row);
         let answers = PartAnswers::from_iter(parts.answers.drain(..).map(|(_, answer)| answer));
         if !batching::can_assemble(&answers) && self.record.outlets.context.independence.refute() {
-            let why = "its outputs' shapes depend on the batch";
+            let why = "its output shapes depend on which rows are in the batch";
             self.effects.push(Deferred::WarnUnbatched { outlets: self.record.outlets.clone(), why });
         }
         if !self.is_checked(part.id) {

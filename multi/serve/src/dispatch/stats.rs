@@ -24,14 +24,14 @@ fn explain(unused: Unused) -> String {
             let digits = usize::from(without < 100.0);
             let verb = match (measured, with < without) {
                 (true, true) => "fell",
-                (true, false) => "went only",
+                (true, false) => "rose only",
                 (false, true) => "at full load would fall",
-                (false, false) => "at full load would go only",
+                (false, false) => "at full load would rise only",
             };
-            format!("with it, throughput {verb} from {without:.digits$} to {with:.digits$} per second")
+            format!("with this device, throughput {verb} from {without:.digits$} to {with:.digits$} per second")
         }
         Unused::NotNeeded => "the other devices finish each request sooner than it would".into(),
-        Unused::Taken => "another model has a better claim to it".into(),
+        Unused::Taken => "another model is using its hardware".into(),
         Unused::SlowsOthers => "it slows the other devices by more than it adds".into(),
     }
 }
@@ -67,15 +67,17 @@ impl Snapshot<'_> {
             _ if self.schedule.state(id) == State::Serving && self.schedule.state(incumbent) != State::Serving => {
                 return None;
             }
-            (Verdict::Undecided, _) => format!("it stands by for {name}, on the same hardware, until they have raced"),
+            (Verdict::Undecided, _) => {
+                format!("it stands by for {name}, which uses the same hardware, until the two have been timed")
+            }
             (_, Some((own, theirs))) => {
                 format!(
-                    "it lost to {name} on the same hardware, with {} against {} per second",
+                    "it lost to {name} on the same hardware, with a throughput of {} against {} per second",
                     per_second(own),
                     per_second(theirs)
                 )
             }
-            (_, None) => format!("it stands by for {name}, on the same hardware"),
+            (_, None) => format!("it stands by for {name}, which uses the same hardware"),
         })
     }
 
@@ -107,7 +109,7 @@ impl Snapshot<'_> {
             schedule.is_unverified(id) && (record.totals.completed > 0 || described.config.has_tolerance);
         let idle_reason = (left_out_for.as_ref().map(Error::to_string))
             .or_else(|| self.why_it_stands_by(engine))
-            .or_else(|| is_unverified.then(|| "it has not yet matched a trusted device".into()))
+            .or_else(|| is_unverified.then(|| "its answers have not yet matched those of a trusted device".into()))
             .or_else(|| schedule.unused(id).map(explain))
             .filter(|_| works);
         let showing = schedule.showing(id);
@@ -117,12 +119,13 @@ impl Snapshot<'_> {
         let notes = [
             version.as_deref(),
             Some(&*candidate.notes).filter(|notes| !notes.is_empty()),
-            is_for_one_shape.then_some("it is compiled for the shape that the inputs have kept"),
+            is_for_one_shape
+                .then_some("it is compiled for one input shape, because recent requests all had that shape"),
             (model.any_graph(|graph| graph.is_random) == Some(true) && model.candidates.len() > 1)
-                .then_some("its answers are not compared, since the model is random"),
+                .then_some("its answers are not compared, because the model uses random numbers"),
             schedule
                 .is_random()
-                .then_some("the model gives other answers from run to run, so only gross faults are found"),
+                .then_some("the model's answers vary from run to run, so only very wrong answers are detected"),
         ];
         let timed = all().find(|&id| record.candidates[id].slots > 0).filter(|_| candidate.slots == 0).unwrap_or(id);
         DeviceStats {

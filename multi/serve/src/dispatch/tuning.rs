@@ -51,7 +51,9 @@ fn trial(model: &Description, schedule: &sched::Model, record: &ModelRecord, id:
         (.., Some(why), _) => format!("skipped: {why}"),
         (.., Some(why)) => format!("failed: {why}"),
         _ if candidate.config.only_stands_by => "not tried, since it is seldom the fastest".into(),
-        _ => "it could not be verified and timed; a sample of one repeated value verifies nothing".into(),
+        _ => {
+            "it could not be verified and timed; samples that are all zeros, or any one value, cannot verify it".into()
+        }
     };
     Trial {
         device: candidate.label.clone(),

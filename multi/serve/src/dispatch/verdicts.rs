@@ -24,7 +24,7 @@ pub(super) fn handle(record: &mut ModelRecord, schedule: &sched::Model, action: 
                 .any(|id| model.version_of(id) == candidate && record.candidates[id].completed > 0);
             // The device itself is right, and most approximations are tried only to be turned down.
             if described.config.version > 0 {
-                let message = format!("{} is left out on {}: {why}", described.describe_version(), described.label);
+                let message = format!("{} is excluded on {}: {why}", described.describe_version(), described.label);
                 return outlets.events.log(message, has_served).then(|| Deferred::Publish { outlets: outlets.clone() });
             }
             let is_news =
@@ -51,13 +51,13 @@ pub(super) fn explain(
     share: Option<f64>,
 ) -> Error {
     let whose = match reference {
-        Some(reference) if reference == candidate => "its earlier ones".into(),
+        Some(reference) if reference == candidate => "its own earlier answers".into(),
         Some(reference) => format!("{}'s", model.candidates[reference].label),
-        None => "the processor's".into(),
+        None => "the CPU's".into(),
     };
     let how = match share.filter(|share| share.is_finite()) {
         Some(share) => format!("differ from {whose} by {share:.1e} of their size"),
-        None => format!("are unlike {whose}"),
+        None => format!("do not match {whose}"),
     };
     error!(Lost, "on {}, its answers {how}", model.interface().name)
 }

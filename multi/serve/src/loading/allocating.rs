@@ -117,6 +117,8 @@ impl LoadedModel {
 
     pub(crate) fn warn_of_slow_allocation(&self, home: CandidateId) {
         let label = &self.described().candidates[home].label;
-        tracing::warn!("{label} is slow to allocate, so requests are lent ordinary memory meanwhile");
+        tracing::warn!(
+            "{label} is slow to allocate buffers, so requests use ordinary memory until the buffers are ready"
+        );
     }
 }

@@ -170,7 +170,7 @@ impl LoadedModel {
         let candidate = &self.described().candidates[id];
         let is_serving = self.queue.give_up(id, error.clone());
         if matches!(candidate.version, Version::Alternative(_)) && error.kind() == ErrorKind::BadModel {
-            tracing::warn!("an alternative is not tried: {}", cannot_run(candidate, &error));
+            tracing::warn!("an alternative model file is skipped: {}", cannot_run(candidate, &error));
         } else if candidate.primary.is_some() {
             tracing::debug!("with other settings, {}", cannot_run(candidate, &error));
         } else if is_serving {
@@ -210,7 +210,12 @@ impl LoadedModel {
             &described.options.binds,
             described.candidates[id].layout,
         )
-        .map_err(|why| why.about(format_args!("it does not match {} on {}", interface.name, interface.device)))?;
+        .map_err(|why| {
+            why.about(format_args!(
+                "its inputs and outputs do not match those of {} on {}",
+                interface.name, interface.device
+            ))
+        })?;
         described.note_precision(id, model.info.precision);
         let workers = Worker::for_each_slot(self.context(), id, &model, wiring, self.queue.clone())?;
         let slots = self.queue.places_apart_from(id) + workers.len() * model.info.batch;

@@ -15,7 +15,9 @@ impl LoadedModel {
         let (this, queue) = (self.clone(), self.queue.clone());
         let consult = move || {
             let began = this.described().clock.now();
-            let report = this.consult(&against).inspect_err(|why| tracing::debug!("there is no third opinion: {why}"));
+            let report = this.consult(&against).inspect_err(|why| {
+                tracing::debug!("the CPU cannot decide which of two differing devices is right: {why}")
+            });
             this.queue.consulted(check, report.ok(), this.described().clock.now() - began);
         };
         // Nothing can stop it, so closing must not wait for it.
@@ -29,7 +31,7 @@ impl LoadedModel {
         let candidates = &self.described().candidates;
         let id = self.described().candidate_ids().find(|&id| candidates[id].has_common_file);
         let (Some(machine), Some(id), [_, ..]) = (machine, id, against) else {
-            bail!(Unsupported, "the processor has no file to run");
+            bail!(Unsupported, "there is no model file for the CPU");
         };
         self.check_room(id)?;
         let registry = machine.registry();
@@ -41,7 +43,7 @@ impl LoadedModel {
         let is_isolated = |device: &Device| candidates.iter().any(|it| it.is_isolated && it.device.name == device.name);
         let mut reports =
             engines.filter(|it| !is_isolated(it)).map(|it| self.consult_engine(it, &candidates[id], against));
-        reports.find_map(Result::ok).ok_or_else(|| error!(Unsupported, "no engine of the processor can run it"))
+        reports.find_map(Result::ok).ok_or_else(|| error!(Unsupported, "no CPU engine can run the model"))
     }
 
     fn consult_engine(&self, device: &Arc<Device>, candidate: &Candidate, against: &[Answer]) -> Result<Report> {

@@ -33,7 +33,7 @@ pub(super) fn choose(model: &Description, compiled: &[(CandidateId, Signature)])
     let mut bound = options.binds.iter().flat_map(|(a, b)| [a, b]);
     let is_complete = absent.is_empty() && compiled.len() >= model.listed().count();
     if let Some(unknown) = bound.find(|name| is_complete && !tensors().any(|spec| spec.name() == *name)) {
-        bail!(BadConfig, "{unknown:?} is to be bound, but no file of the model has a tensor of that name");
+        bail!(BadConfig, "the option bind names {unknown:?}, but no file of the model has a tensor of that name");
     }
     let is_fixed = signature.inputs.iter().all(|spec| spec.shape().is_some());
     let is_taken = |spec: &TensorSpec| signature.inputs.iter().any(|input| input.name() == spec.name());

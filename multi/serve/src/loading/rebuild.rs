@@ -24,7 +24,7 @@ impl LoadedModel {
         let Rebuilding { count, old_model, slots, last_error } = self.queue.begin_rebuild(id);
         // A probe that hangs keeps its thread, so their number must be bounded.
         if self.context().outstanding.count(Work::MayHang(id)) > 2 * slots + 2 {
-            return Err(last_error.unwrap_or_else(|| error!(Lost, "its runs do not return")));
+            return Err(last_error.unwrap_or_else(|| error!(Lost, "its earlier runs are still hung")));
         }
         // New slots may be all that it takes, and compiling can take minutes, so the two are tried in turn.
         if old_model.filter(|_| count % 2 == 1).is_some_and(|model| self.activate(id, model, Duration::ZERO).is_ok()) {

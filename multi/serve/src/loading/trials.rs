@@ -20,7 +20,7 @@ impl LoadedModel {
         if needed > free / 2 {
             bail!(
                 Exhausted,
-                "it would take about {} MiB, which is over half of the {} MiB free",
+                "it would need about {} MiB of memory, which is over half of the {} MiB free",
                 needed >> 20,
                 free >> 20
             );
@@ -59,7 +59,7 @@ impl LoadedModel {
         let model = self.described();
         let samples = if method == Method::Int8Static { self.context().calibration.samples() } else { Vec::new() };
         if method == Method::Int8Static && samples.is_empty() {
-            bail!(Transient, "it takes at least two different requests, one to calibrate it and one to verify it");
+            bail!(Transient, "it needs at least two different requests, one to calibrate it and one to verify it");
         }
         let folder = private_folder().map_err(|why| error!(Transient, "it needs a temporary folder: {why}"))?;
         let target = folder.path().join("converted.onnx");

@@ -107,7 +107,7 @@ pub enum Race {
     Won,
     /// It takes only what the winner cannot.
     Lost,
-    /// It is left out, since its answers are not the first's.
+    /// It is excluded, because its answers differ from the first engine's.
     Differs,
 }
 
@@ -125,7 +125,8 @@ pub enum DeviceState {
     Compiling,
     /// It takes requests.
     Active,
-    /// It works, but is left out: it does not help, another engine or model has its hardware, or its answers differ.
+    /// It works, but gets no requests. It is left idle because it does not help, or because another engine or model
+    /// has its hardware; or it is excluded because its answers differ.
     Idle,
     /// The application paused it.
     Paused,

@@ -60,7 +60,7 @@ pub(super) fn adapter(
         (false, None, _) => return Ok(None),
         (true, Some(_), None) => bail!(
             BadModel,
-            "{:?} is {}, which does not tell where its channels are: set model_layout to nchw or nhwc",
+            "{:?} is {}, so its channels could be first or last: set model_layout to nchw or nhwc",
             model.name(),
             model.dims_text()
         ),

@@ -93,7 +93,7 @@ impl Approximations {
 
     pub(super) fn warn_of_unused(&self) {
         for alternative in self.alternatives.iter().filter(|it| !it.is_taken) {
-            tracing::warn!("no device here can try the alternative {}", text::file_name(&alternative.path));
+            tracing::warn!("no device here can try the alternative model file {}", text::file_name(&alternative.path));
         }
     }
 }

@@ -97,7 +97,7 @@ impl Files {
             if check_file(path).ok() != *version || held.next().is_some_and(|file| Self::is_replaced(path, file)) {
                 bail!(
                     BadModel,
-                    "{} has changed or gone since the model was compiled, and the devices must not differ: compile the model again",
+                    "{} has changed or gone since the model was compiled: compile the model again, so that every device runs the same file",
                     path.display()
                 );
             }

@@ -79,7 +79,7 @@ impl Lineup {
             bail!(BadConfig, "max_requests must be at least 1");
         }
         if options.tolerance.is_some_and(|tolerance| !(0.0..=f64::INFINITY).contains(&tolerance)) {
-            bail!(BadConfig, "tolerance must be a number from 0, such as 0.01 for 1% of an output's size");
+            bail!(BadConfig, "tolerance must be 0 or more, such as 0.01 for 1% of an output's size");
         }
         let file_of = |device: &Device| own_files.of(device).last().map(|(_, path)| *path).or(files.common.as_ref());
 
@@ -141,7 +141,10 @@ impl Lineup {
                     }
                 } else if name.family != choice.device.name.family && !has_key(&choice.device) {
                     // What was meant for TensorRT's GPU must not stop the program where another engine stands in.
-                    tracing::warn!("{name} means {} here, which has no setting {key:?}", choice.device.name);
+                    tracing::warn!(
+                        "{name} means {} here, which has no setting {key:?}, so the setting is ignored",
+                        choice.device.name
+                    );
                 } else {
                     own.set(&choice.device, key, value)?;
                     has_own_settings = true;
@@ -171,12 +174,15 @@ impl Lineup {
         }
         lineup.isolate(&isolated);
         if lineup.candidates.is_empty() && lineup.absent.is_empty() {
-            bail!(BadConfig, "{} leaves no device that can take the model", devices.trim());
+            bail!(BadConfig, "the device string {} selects no device that can run the model", devices.trim());
         }
         for name in settings.values.iter().map(|(name, _)| name).chain(own_files.values.iter().map(|(name, _)| name)) {
             let is_used = lineup.candidates.iter().any(|candidate| registry.means(name, &candidate.device));
             if !is_used && !lineup.absent.iter().any(|(absent, _)| name.covers(absent) || absent.covers(name)) {
-                tracing::warn!("{name} was given a setting or a file, but {} does not use it", devices.trim());
+                tracing::warn!(
+                    "{name} was given a setting or a file, but the device string {} does not use that device",
+                    devices.trim()
+                );
             }
         }
         lineup.arrange_races(options, is_plain, Approximations::new(options, formats)?);

@@ -44,7 +44,7 @@ impl DeviceList {
             None => (false, text),
             Some((prefix, list)) if is_multi(prefix) => (true, list),
             Some((prefix, _)) => {
-                return Err(fault(text, prefix.trim(), "only MULTI or AUTO can stand before the colon"));
+                return Err(fault(text, prefix.trim(), "only MULTI or AUTO can come before the colon"));
             }
         };
         let mut items = Vec::<Item>::new();
@@ -78,7 +78,7 @@ impl Item {
             return Err(fault(text, name, "a device name is missing"));
         }
         if is_multi(name) {
-            return Err(fault(text, name, format!("{name} takes a list after a colon, and cannot be in one")));
+            return Err(fault(text, name, format!("{name} starts a list, so it cannot be inside a list")));
         }
         let name = name.parse().map_err(|why| fault(text, name, why))?;
         let digits = count.strip_prefix('(').and_then(|count| count.strip_suffix(')'));
@@ -86,7 +86,7 @@ impl Item {
             digits.and_then(|digits| digits.trim().parse().ok()).filter(|count| (1..=MAX_WORKERS).contains(count));
         if !count.is_empty() && (workers.is_none() || excluded) {
             let problem =
-                format!("brackets hold a number of workers, from 1 to {MAX_WORKERS}, for a device that is used");
+                format!("brackets hold a number of workers, from 1 to {MAX_WORKERS}, and cannot follow a -DEVICE");
             return Err(fault(text, count, problem));
         }
         Ok(Self { name, excluded, workers })

@@ -77,7 +77,7 @@ fn pair(
             let open = open.iter().map(|&ours| describe(&model[ours]));
             bail!(
                 BadModel,
-                "its {kind} {} matches no single one of {}: pair them with --bind (in a program, the option bind)",
+                "its {kind} {} cannot be paired with exactly one of {}: name the pair with --bind (in a program, the option bind)",
                 describe(theirs),
                 text::list(open)
             );

@@ -69,7 +69,7 @@ impl Worker {
         let (copied_bytes, phases) = self.run_rows(state, parts)?;
         let Gathered { inputs, outputs } = &mut state.gathered;
         if !self.has_rows(outputs, count) {
-            bail!(Unsupported, "its outputs have no rows");
+            bail!(Unsupported, "the model's outputs do not have one row for each input row");
         }
         let mut first = 0;
         for (part, (_, own)) in parts.iter().zip(&mut whole.parts) {
@@ -94,7 +94,7 @@ impl Worker {
             whole.excused = self.now() - began;
         }
         if parts.len() > 1 && independence.is_refuted() {
-            bail!(Unsupported, "its rows depend on one another");
+            bail!(Unsupported, "the rows of a batch affect one another in this model");
         }
         Ok(())
     }
@@ -145,7 +145,7 @@ impl Worker {
     fn has_rows(&self, outputs: &[Output], count: usize) -> bool {
         let odd = outputs.iter().position(|output| output.tensor().shape().first() != Some(&count));
         odd.inspect(|&odd| {
-            self.refute(odd, &format!("has the shape {:?} for {count} rows", outputs[odd].tensor().shape()))
+            self.refute(odd, &format!("has shape {:?} for a batch of {count} rows", outputs[odd].tensor().shape()))
         });
         odd.is_none()
     }
@@ -155,7 +155,7 @@ impl Worker {
             let ran = self.run_rows(state, std::slice::from_ref(part));
             ran.inspect_err(|why| {
                 if why.kind() == ErrorKind::BadRequest {
-                    self.stop_batching(&format!("rows that work in a batch fail alone: {why}"));
+                    self.stop_batching(&format!("rows that succeed in a batch fail when run alone: {why}"));
                 }
             })?;
             let rows = *first_row..first_row + part.rows.len();

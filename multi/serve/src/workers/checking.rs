@@ -76,7 +76,7 @@ impl Worker {
         let inputs: Arc<[Tensor]> = sample::copy_of(interface, &part.whole())?.into();
         let request = self.context.calibration.recognise(&inputs[..interface.required_inputs().len()]);
         if request.is_none() || is_out_of_reach(part, own) {
-            bail!(Unsupported, "it is a warm-up, or lies in a device's own memory");
+            bail!(Unsupported, "the request is a warm-up, or its tensors are in device memory");
         }
         let report = if is_whole(part) {
             self.report_of(inputs, own.iter().map(|output| copy_to_host(output.tensor())).collect::<Result<_>>()?)
@@ -93,7 +93,7 @@ impl Worker {
         // One row spares a slow device a long run.
         let takes_one_row = !part.rows.is_empty() && !self.context.independence.is_refuted();
         if !takes_one_row && !is_whole(part) {
-            bail!(Unsupported, "it has the answer to only a part of the request");
+            bail!(Unsupported, "the device answered only a part of the request");
         }
         let whole = part.whole();
         let inputs: Arc<[Tensor]> = sample::copy_of(interface, if takes_one_row { part } else { &whole })?.into();
@@ -111,7 +111,7 @@ impl Worker {
                 Ok(report) => return Ok(report),
             }
         } else if is_out_of_reach {
-            bail!(Unsupported, "its tensors are in the device's own memory");
+            bail!(Unsupported, "the request's tensors are in device memory");
         }
         let copy = |output: &Output| match takes_one_row {
             true => batching::first_row(output.tensor()),
@@ -140,7 +140,7 @@ impl Worker {
 
     #[cold]
     pub(super) fn run_check(&self, state: &mut SlotState, against: &[Answer], outputs: &mut Outputs) -> Result<()> {
-        let Some(first) = against.first() else { bail!(Unsupported, "the check has been called off") };
+        let Some(first) = against.first() else { bail!(Unsupported, "the comparison of answers was cancelled") };
         self.run_scratch(state, &first.contents::<Kept>().inputs, outputs)?;
         let began = self.now();
         let model = &self.context.lender.model;

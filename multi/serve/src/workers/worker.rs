@@ -215,7 +215,7 @@ impl Worker {
                 keep.filter(|_| result.is_ok()).inspect(|keep| self.keep_answer(state, &load, *keep, &mut outputs));
                 result
             }
-            (None, None) => Err(error!(Cancelled, "its worker has been retired")),
+            (None, None) => Err(error!(Cancelled, "the request's worker has been shut down")),
         };
         outputs.swap_offered();
         first

@@ -70,7 +70,7 @@ fn after_the_dpu<'a>(subgraphs: &'a [Subgraph], dpu: &Subgraph) -> Result<Vec<&'
         } else if !dpu.inputs.iter().any(|tensor| tensor.name == op.output.name) {
             ops.push(op);
         } else if op.kind != "float2fix" || !op.inputs.iter().all(|input| inputs.contains(input)) {
-            bail!(Unsupported, "the DPU's input {:?} must be computed first", op.output.name);
+            bail!(Unsupported, "the DPU's input {:?} must first be computed on the CPU", op.output.name);
         }
     }
     Ok(ops)
@@ -180,7 +180,7 @@ impl<'a> Planner<'a> {
     /// The input of a `fix2float`, at the scale that the operator gives it.
     fn integers_of(&self, op: &Op) -> Result<Value> {
         let input = self.inputs_of(op)?.swap_remove(0);
-        required(input.scale, "input of integers")?;
+        required(input.scale, "integer input")?;
         Ok(Value { scale: Some(scale_of(op)?), ..input })
     }
 
@@ -212,7 +212,7 @@ impl<'a> Planner<'a> {
     fn add(&mut self, op: &Op) -> Result<Value> {
         let (shape, attributes) = (self.shape_of(&op.output)?, &op.attributes);
         let first = || Ok(self.inputs_of(op)?.swap_remove(0));
-        let floats = || first().and_then(|input| required(input.scale.is_none().then_some(input), "input of floats"));
+        let floats = || first().and_then(|input| required(input.scale.is_none().then_some(input), "float input"));
         let value = match &*op.kind {
             "fix2float" => self.elementwise(Operator::Scale(scale_of(op)?), self.integers_of(op)?, None),
             "float2fix" => self.elementwise(quantize(op)?, floats()?, Some(scale_of(op)?)),
@@ -226,7 +226,7 @@ impl<'a> Planner<'a> {
                 let one = required(attributes.hsigmoid_in.and_then(power_of_two), "hsigmoid_in")?;
                 let divisor = required(attributes.shift_hsigmoid.and_then(power_of_two), "shift_hsigmoid")?;
                 let input = first()?;
-                required(input.scale, "input of integers")?;
+                required(input.scale, "integer input")?;
                 let scale = required(op.output.scale(), "fix_point")?;
                 self.elementwise(Operator::FixedHardSigmoid { one, divisor }, input, Some(scale))
             }
@@ -239,7 +239,7 @@ impl<'a> Planner<'a> {
             "reshape" | "reshape-fix" | "flatten" | "squeeze" => self.reshape(first()?, &shape)?,
             "transpose" => self.transpose(op, first()?)?,
             "concat" | "concat-fix" => self.concat(op, &shape)?,
-            _ => bail!(Unsupported, "infermux does not have this operator"),
+            _ => bail!(Unsupported, "infermux does not implement this operator"),
         };
         let dtype = if value.scale.is_some() { "XINT8" } else { "FLOAT32" };
         if value.shape != shape || !op.output.dtype.eq_ignore_ascii_case(dtype) {

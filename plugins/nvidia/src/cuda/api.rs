@@ -72,7 +72,9 @@ functions! {
 unsafe fn symbol<F: Copy>(name: &str) -> Result<F> {
     // SAFETY: the caller's promise. cudarc never unloads the library.
     let found = unsafe { culib().get::<F>(name) };
-    found.map(|function| *function).map_err(|_| error!(Lost, "the NVIDIA driver lacks {name}: CUDA 11.4 is the oldest"))
+    found
+        .map(|function| *function)
+        .map_err(|_| error!(Lost, "the NVIDIA driver lacks {name}: infermux needs a driver for CUDA 11.4 or later"))
 }
 
 /// Calls the driver through an [`Api`], a [`Gpu`](super::Gpu) or a [`Current`](super::Current) context.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 const PER_CORE: usize = 16;
-const REMEDY: &str = "close another model, give it the other core, or split it into fewer parts";
+const REMEDY: &str = "close another model, use the other core, or build this model in fewer parts";
 
 /// By core. Those of other processes cannot be seen.
 static HELD: Mutex<BTreeMap<u32, usize>> = Mutex::new(BTreeMap::new());
@@ -24,7 +24,7 @@ impl Loadables {
         if *held + count > PER_CORE {
             bail!(
                 Unsupported,
-                "a DLA core holds {PER_CORE} parts; it has {held}, and the model needs {count}: {REMEDY}"
+                "a DLA core holds {PER_CORE} parts of models (loadables); {held} are in use, and this model needs {count}: {REMEDY}"
             );
         }
         *held += count;
@@ -41,7 +41,7 @@ impl Drop for Loadables {
 /// TensorRT may meet the limit first. The plan is then sound, and building it again would not help.
 pub(crate) fn explain_full_core(why: Error) -> Error {
     match why.to_string().to_lowercase().contains("loadable") {
-        true => error!(Unsupported, "{why}. A DLA core holds {PER_CORE} parts: {REMEDY}"),
+        true => error!(Unsupported, "{why}. A DLA core holds {PER_CORE} parts of models (loadables): {REMEDY}"),
         false => why,
     }
 }

@@ -26,7 +26,7 @@ pub(crate) fn targets() -> Result<Vec<Target>> {
     if cores == 0 {
         bail!(
             Lost,
-            "TensorRT {} finds no DLA on {}: Orin Nano and Thor have none, and most versions after 10.7 cannot use one",
+            "TensorRT {} finds no DLA on {}: Orin Nano and Thor have none, and most TensorRT versions after 10.7 cannot use a DLA",
             host.tensorrt.version,
             host.gpu.name
         );

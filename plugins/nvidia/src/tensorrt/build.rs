@@ -91,8 +91,8 @@ pub(crate) fn build(target: Target, recipe: &Recipe, args: &CompileArgs) -> Resu
             args.progress(&step, done).inspect_err(|_| {
                 job.is_wanted.store(false, Relaxed);
                 tracing::warn!(
-                    "the engine for {target} was still being built, so the next start begins it again: \
-                     `infermux inspect`, or the option strict, waits for it"
+                    "the engine for {target} was still being built, so the next start builds it from the beginning: \
+                     to wait for the build, run `infermux inspect` or set the option strict"
                 );
             })?;
             match receiver.recv_timeout(REPORT_EVERY) {
@@ -149,6 +149,6 @@ impl Job {
             new_timings: hear_timings,
         };
         // SAFETY: all that `build` points at outlives the call, and a context is current.
-        log::checked(ErrorKind::Unsupported, "TensorRT cannot build it", || unsafe { ffi::trt_build(&build) })
+        log::checked(ErrorKind::Unsupported, "TensorRT cannot build an engine", || unsafe { ffi::trt_build(&build) })
     }
 }

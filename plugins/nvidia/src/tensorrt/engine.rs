@@ -57,7 +57,7 @@ fn spec(tensor: &ffi::Tensor) -> Result<TensorSpec> {
         5 => DType::U8,
         7 => DType::BF16,
         8 => DType::I64,
-        code => bail!(Unsupported, "{name:?} has TensorRT's element type {code}, which infermux does not pass"),
+        code => bail!(Unsupported, "{name:?} has TensorRT's element type {code}, which infermux does not support"),
     };
     if !tensor.is_linear {
         bail!(Unsupported, "{name:?} is in a padded format: build the engine with linear (chw) inputs and outputs");
@@ -169,7 +169,8 @@ impl Context {
         let is_limited = engine.context_limit().is_some();
         let (mut free, mut raw) = (lock(&engine.free_profiles), ptr::null_mut());
         let profile = if is_limited { free.last().copied() } else { Some(0) };
-        let profile = profile.ok_or_else(|| error!(Transient, "every profile of the engine has a worker"))?;
+        let profile = profile
+            .ok_or_else(|| error!(Transient, "every optimisation profile of the engine is in use by another worker"))?;
         log::checked(ErrorKind::Transient, "TensorRT cannot make a context", || {
             let profile = ffi::or_minus_one(engine.is_dynamic().then_some(profile));
             // SAFETY: the engine and the stream are live, and a context is current.
@@ -191,7 +192,7 @@ impl Context {
     /// An output's shape for the inputs' shapes, or `None` if it depends on their values.
     pub(crate) fn shape(&self, output: &Port) -> Result<Option<Vec<usize>>> {
         let mut dims = ffi::Dims::new(&[]);
-        log::checked(ErrorKind::Unsupported, "the inputs' shapes do not go together", || {
+        log::checked(ErrorKind::Unsupported, "the inputs' shapes are not consistent with each other", || {
             // SAFETY: the context is live, and its engine has this output.
             dims = unsafe { ffi::trt_context_shape(self.raw, output.index as i32) };
             dims.sizes().is_some()
@@ -209,7 +210,7 @@ impl Context {
     pub(crate) fn unbind(&mut self, tensor: usize) -> Result<()> {
         // SAFETY: the context is live and idle, and its engine has this tensor.
         let unbind = || unsafe { ffi::trt_context_unbind(self.raw, tensor as i32) };
-        log::checked(ErrorKind::Transient, "TensorRT cannot let go of a tensor", unbind)
+        log::checked(ErrorKind::Transient, "TensorRT cannot unbind a tensor", unbind)
     }
 
     /// Starts a run with each of the engine's tensors at its address. An output with none asks `allocator`.

@@ -99,7 +99,8 @@ impl TensorRt {
             // The builder asks for these by their bare names, and the loader does not know pip's folder.
             let resources = self.folder.iter().flat_map(|it| installed::entries(it, "libnvinfer_builder_resource"));
             for path in resources.filter(|path| !infermux_sdk::text::file_name(path).contains("_win")) {
-                open(path).map_or_else(|why| tracing::warn!("a part of TensorRT's builder is left out: {why}"), drop);
+                open(path)
+                    .map_or_else(|why| tracing::warn!("a library of TensorRT's builder cannot be loaded: {why}"), drop);
             }
             let parser = self
                 .open_part("libnvonnxparser")
@@ -115,7 +116,9 @@ impl TensorRt {
             let library = self.open_part("libnvinfer_plugin");
             let added = library.and_then(|library| entry(library, "initLibNvInferPlugins")).and_then(|init| {
                 // SAFETY: the entry point is the right one.
-                log::checked(ErrorKind::Lost, "they did not start", || unsafe { ffi::trt_add_standard_layers(init) })
+                log::checked(ErrorKind::Lost, "initLibNvInferPlugins failed", || unsafe {
+                    ffi::trt_add_standard_layers(init)
+                })
             });
             added.unwrap_or_else(|why| tracing::warn!("going on without TensorRT's standard layer plugins: {why}"));
         });

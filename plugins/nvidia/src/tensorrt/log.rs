@@ -23,7 +23,7 @@ pub(super) fn allow_more_warnings() {
 fn warn(message: &str) {
     let count = WARNINGS.fetch_add(1, Relaxed);
     if message.contains("kMIN") {
-        tracing::warn!("TensorRT: {message} (set min_shapes to the least that the model takes)");
+        tracing::warn!("TensorRT: {message} (set min_shapes to the smallest shapes that the model takes)");
     } else if count < MAX_WARNINGS {
         tracing::warn!("TensorRT: {message}");
     } else {

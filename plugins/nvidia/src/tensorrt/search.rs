@@ -15,6 +15,7 @@ const MAJORS: RangeInclusive<i32> = 7..=14;
 
 /// The versions of CUDA that pip has had a TensorRT for, or may have next.
 const CUDA_MAJORS: RangeInclusive<i32> = 11..=15;
+const FOR_CUDA_13: &str = "pip install 'tensorrt>=10.16,<12'";
 const FOR_CUDA_12: &str = "pip install 'tensorrt-cu12>=10.16,<12'";
 
 pub(super) struct Found {
@@ -44,7 +45,9 @@ fn shims() -> Vec<Shim> {
     let opened = TENSORRT.compiled().map(open).into_iter().chain(carried().map(open_carried));
     let bound = opened.map(|library| library.and_then(Shim::bind));
     bound
-        .filter_map(|shim| shim.inspect_err(|why| tracing::warn!("a shim for TensorRT is left out: {why}")).ok())
+        .filter_map(|shim| {
+            shim.inspect_err(|why| tracing::warn!("a shim for TensorRT cannot be loaded, and is skipped: {why}")).ok()
+        })
         .collect()
 }
 
@@ -147,9 +150,9 @@ pub(super) fn find(driver: (i32, i32)) -> Result<Found> {
         (None, None) => {
             let remedy = match driver.0 {
                 _ if !cfg!(target_arch = "x86_64") => "on a Jetson, install nvidia-jetpack".into(),
-                ..12 => format!("{}, and then pip install 'infermux[tensorrt]'", cuda::upgrade_advice(13)),
+                ..12 => format!("{}, and then {FOR_CUDA_13}", cuda::upgrade_advice(13)),
                 12 => FOR_CUDA_12.into(),
-                _ => "pip install 'infermux[tensorrt]'".to_owned(),
+                _ => FOR_CUDA_13.to_owned(),
             };
             bail!(Lost, "TensorRT is not installed, or not on the library path: {remedy}")
         }

@@ -47,7 +47,7 @@ impl Tensor {
     pub(crate) fn on_device(dtype: DType, shape: Shape, address: Address, owner: Owner) -> Result<Self> {
         let Address { location, start, .. } = address;
         if Location::from_abi(Location::to_abi(Some(location))).is_none() || dtype == DType::String {
-            bail!(BadRequest, "a tensor of {dtype} cannot lie in {location}");
+            bail!(BadRequest, "a tensor of {dtype} cannot be stored in {location}");
         }
         if shape.bytes(dtype)? > 0 && (start == 0 || !start.is_multiple_of(dtype.size() as u64)) {
             bail!(BadRequest, "the device address {start:#x} is null, or not aligned for {dtype}");
@@ -171,7 +171,7 @@ impl Tensor {
     /// Its elements, if they are strings.
     pub fn strings(&self) -> Result<Vec<Cow<'_, str>>> {
         if self.dtype != DType::String {
-            bail!(BadRequest, "it holds {}, not string", self.dtype);
+            bail!(BadRequest, "the tensor holds {}, not string", self.dtype);
         }
         Ok(text::unpack(self.bytes()).map(String::from_utf8_lossy).collect())
     }
@@ -179,7 +179,7 @@ impl Tensor {
     /// What it holds, if it is an output that is a sequence, a map or an optional. The tensors in that are copies.
     pub fn nested(&self) -> Result<Nested<Self>> {
         if self.dtype != DType::Nested {
-            bail!(BadRequest, "it holds {}, not a sequence or a map", self.dtype);
+            bail!(BadRequest, "the tensor holds {}, not a sequence or a map", self.dtype);
         }
         Nested::read(self.bytes(), |dtype, shape, bytes| {
             let mut tensor = Self::default();

@@ -49,13 +49,14 @@ declare::compile_options! {
 
         /// How far a device's outputs may be from the first device's, as a share of their size.
         ///
-        /// A device that differs by more is left out. Without a tolerance, engines on one piece of hardware must agree as closely as rounding allows, and other devices
-        /// to 0.25. With `precision` set to `auto`, or with alternatives, it is 0.02. With infinity, nothing is compared.
+        /// A device that differs by more is excluded. Without a tolerance, engines on the same hardware must agree as
+        /// closely as rounding allows, and other devices to within 0.25. With `precision` set to `auto`, or with
+        /// alternatives, the default is 0.02. With infinity, nothing is compared.
         tolerance: f64;
 
         /// Try other engines, precisions and files while the model serves.
         ///
-        /// Otherwise it uses the remembered choice, or else the first engine.
+        /// Otherwise the model uses the remembered choice, or else the first engine.
         tune: bool = true;
 
         /// Wait for every named device, and fail if one cannot be used.
@@ -68,7 +69,8 @@ declare::compile_options! {
 
         /// How many requests may exist at once.
         ///
-        /// The default is as many as have 256 MiB of inputs, but from 64 to 4,096, and at least four for each worker.
+        /// The default is the number of requests whose inputs fill 256 MiB, kept from 64 to 4,096, and at least four for
+        /// each worker.
         max_requests: usize, in_command = false;
 
         /// Take and give `float32` where the model's inputs and outputs are quantised integers.
@@ -87,9 +89,9 @@ declare::compile_options! {
         alternatives: Vec<PathBuf>, keyword = "alternatives";
         fn alternative(file: impl AsRef<Path>) { alternatives.push(file.as_ref().into()) }
 
-        /// Give the model only these outputs, and compute nothing for the others.
+        /// Keep only these outputs of the model, and compute nothing for the others.
         ///
-        /// Its files must be ONNX.
+        /// The model's files must be ONNX.
         outputs: Vec<String>;
         fn outputs(names: &[&str]) { outputs.extend(names.iter().map(|&name| name.into())) }
 
@@ -175,7 +177,7 @@ impl CompileOptions {
     /// The model must then start quickly, so a remembered engine that is slow to compile does not serve at first.
     /// `settings` are the other runtime's options, as family, key and value. Each applies only to devices that have
     /// its key, and [`set`](Self::set) overrides it. If the library `chose_devices`, and the user did not, a device
-    /// that cannot be used is left out with no warning.
+    /// that cannot be used is skipped with no warning.
     pub fn drop_in(self, settings: Vec<(String, String, String)>, chose_devices: bool) -> Self {
         Self { is_drop_in: true, suggestions: settings, is_list_tentative: chose_devices, ..self }
     }
