@@ -16,14 +16,12 @@ pub struct OrtSlot {
     /// Those of the inputs that the request gives.
     input_names: Vec<*const c_char>,
     output_names: Vec<*const c_char>,
-    /// For each output. One that is also an input, or another output, is passed through, and its buffer left alone.
-    is_written: Vec<bool>,
     /// The inputs, then the outputs.
     values: Vec<Value>,
     handles: Vec<*mut OrtValue>,
     probes: Vec<f32>,
-    /// False once the model has answered in another shape than it declares, which ONNX Runtime tolerates only when it
-    /// allocates the output itself.
+    /// False once an output that was to be written in place has had another shape than the model declares. ONNX Runtime
+    /// allocates every output from then on.
     trusts_shapes: bool,
     sizes: Sizes,
     /// Missing only if there was no memory for them.
@@ -35,15 +33,9 @@ unsafe impl Send for OrtSlot {}
 
 impl OrtSlot {
     pub(crate) fn new(session: Arc<Session>) -> Self {
-        let names = || session.input_names.iter().chain(&session.output_names);
         Self {
             input_names: Vec::new(),
             output_names: session.output_names.iter().map(|name| name.as_ptr()).collect(),
-            is_written: session
-                .output_names
-                .iter()
-                .map(|own| names().filter(|&name| name == own).count() == 1)
-                .collect(),
             values: Vec::new(),
             handles: Vec::new(),
             probes: vec![0.0; session.checks.probes()],
@@ -75,8 +67,8 @@ impl OrtSlot {
             });
         }
         let outputs = request.outputs.iter_mut().zip(&session.signature.outputs);
-        for ((output, spec), &is_written) in outputs.zip(&self.is_written) {
-            self.values.push(match spec.shape().filter(|_| in_place && is_written && spec.dtype() != DType::String) {
+        for ((output, spec), &is_in_place) in outputs.zip(&session.is_in_place) {
+            self.values.push(match spec.shape().filter(|_| in_place && is_in_place) {
                 Some(shape) => {
                     let memory = ptr::from_mut(output.bytes_mut(shape)?);
                     let is_lent = output.blob::<Lent>().is_some();
@@ -155,9 +147,9 @@ impl Slot for OrtSlot {
         if shrinks && result.as_ref().is_err_and(|why| why.kind() != ErrorKind::Exhausted) {
             result = self.attempt(request, self.trusts_shapes, false);
         }
-        let any_in_place =
-            self.trusts_shapes && self.session.signature.outputs.iter().any(|spec| spec.shape().is_some());
-        if any_in_place
+        // A size that is computed from an input's values can still differ from the declared one.
+        if self.trusts_shapes
+            && self.session.is_in_place.contains(&true)
             && result.as_ref().is_err_and(|why| why.kind() == ErrorKind::BadRequest && is_about_operands(why))
         {
             result = self.attempt(request, false, false);

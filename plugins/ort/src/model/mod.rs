@@ -1,4 +1,5 @@
 mod division;
+mod in_place;
 mod saturation;
 mod scope;
 
@@ -55,7 +56,7 @@ impl Contents<'_> {
 }
 
 impl<'a> Source<'a> {
-    /// For ONNX Runtime's own code on the processor.
+    /// For ONNX Runtime's own code on the CPU.
     pub(crate) fn read(args: &'a CompileArgs) -> Result<Self> {
         Self::read_for(args, Reach::Everything)
     }
@@ -110,7 +111,7 @@ pub(crate) struct Session {
     pub(crate) handle: Shared<OrtSession>,
     /// Describes ordinary memory.
     memory: Shared<OrtMemoryInfo>,
-    /// The provider's device and its kind, unless it is ONNX Runtime's own code on the processor.
+    /// The provider's device and its kind, unless it is ONNX Runtime's own code on the CPU.
     pub(crate) provider: Option<(Offer, DeviceKind)>,
     pub(crate) signature: Signature,
     /// How many inputs a request must give. The others have defaults.
@@ -118,6 +119,8 @@ pub(crate) struct Session {
     pub(crate) input_names: Vec<CString>,
     /// With that of any probes last.
     pub(crate) output_names: Vec<CString>,
+    /// For each output, whether ONNX Runtime writes it into the request's buffer, or else allocates it.
+    pub(crate) is_in_place: Vec<bool>,
     pub(crate) checks: Checks,
 }
 
@@ -133,6 +136,7 @@ impl Session {
             required_inputs: 0,
             input_names: Vec::new(),
             output_names: Vec::new(),
+            is_in_place: Vec::new(),
             checks: Checks::default(),
         };
         let (allocator, kind) = (OrtAllocatorType::OrtDeviceAllocator, OrtMemType::OrtMemTypeDefault);
@@ -176,17 +180,18 @@ impl Session {
 
     /// The file's word counts, where it has one, so that every device gives the same tensors.
     fn describe(&mut self, source: Source) -> Result<()> {
-        let (mut inputs, outputs, defaults) = match source.declared {
+        let (mut inputs, outputs, defaults) = match &source.declared {
             None => (self.ports(Side::Inputs)?, self.ports(Side::Outputs)?, Vec::new()),
             Some(declared) => {
                 let output = |(index, stated): (usize, Result<TensorSpec>)| {
                     stated.or_else(|why| self.ports(Side::Outputs)?.into_iter().nth(index).ok_or(why))
                 };
-                let outputs = declared.outputs.into_iter().enumerate().map(output).collect::<Result<_>>()?;
-                (declared.inputs?, outputs, declared.inputs_with_defaults)
+                let outputs = declared.outputs.iter().cloned().enumerate().map(output).collect::<Result<_>>()?;
+                (declared.inputs.clone()?, outputs, declared.inputs_with_defaults.clone())
             }
         };
         self.required_inputs = inputs.len();
+        let sizes_may_vary = in_place::sizes_may_vary(&inputs, source.declared.as_ref());
         // With no dimensions, since one that is left out comes in a shape of its own.
         let overrides = defaults.iter().filter(|_| source.takes_overrides);
         inputs.extend(overrides.map(|spec| TensorSpec::new(spec.name(), spec.dtype(), None)));
@@ -195,6 +200,8 @@ impl Session {
         self.input_names = inputs.iter().map(TensorSpec::name).map(c_name).collect::<Result<_>>()?;
         self.output_names = outputs.iter().map(TensorSpec::name).chain(probes).map(c_name).collect::<Result<_>>()?;
         (self.signature, self.checks) = (Signature { inputs, outputs }, source.checks);
+        let inferred = if sizes_may_vary { Vec::new() } else { self.ports(Side::Outputs).unwrap_or_default() };
+        self.is_in_place = in_place::choose(&self.signature, &inferred);
         Ok(())
     }
 
