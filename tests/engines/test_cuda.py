@@ -90,7 +90,7 @@ def test_a_download_is_waited_for_before_the_processor_reads_it(cards, tmp_path)
     """ONNX Runtime takes lent memory for ordinary memory, into which a download would be done on return."""
     graph = "(float[1, 8] x) => (float[2, 2, 2] y, float[2] z) { y = Reshape(x, to) z = Det(y) }"
     model = from_text(tmp_path, graph, 17, {"to": [2, 2, 2]})
-    assert "1 of 2 nodes stay on the processor" in cards.notes(model, "CUDA.0")
+    assert "1 of 2 nodes stay on the CPU" in cards.notes(model, "CUDA.0")
     assert [result["copied_bytes"] for result in cards.run(model, "CUDA.0", feeds(3), *patient("CUDA"))] == [0] * 3
 
 

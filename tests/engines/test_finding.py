@@ -75,9 +75,10 @@ def test_each_device_says_what_it_is_made_of(tmp_path, unruly):
 
 def test_a_missing_engine_says_what_to_install():
     found = devices({})
-    for family, extra in [("VULKAN", "vulkan"), ("CUDA", "cuda"), ("OPENVINO", "openvino"), ("INTEL_NPU", "openvino")]:
+    for family, extra in [("OPENVINO", "openvino"), ("INTEL_NPU", "openvino")]:
         assert f"pip install 'infermux[{extra}]'" in found[family]["reason"]
-    assert all("Python 3.11" in found[family]["reason"] for family in ("VULKAN", "CUDA"))
+    for family, package in [("VULKAN", "onnxruntime-ep-webgpu"), ("CUDA", "onnxruntime-gpu[cuda,cudnn]")]:
+        assert all(words in found[family]["reason"] for words in ("pip install", package, "Python 3.11"))
     assert "driver" in devices(ENGINES)["VULKAN"]["reason"]
 
 
@@ -221,10 +222,10 @@ def test_nodes_that_stay_on_the_processor_are_counted_and_may_be_forbidden(tmp_p
     notes = json_lines(*model("Neg", "Det"), "--set", "VULKAN:preferredLayout=NCHW", env=vulkan())[0]["devices"][0][
         "notes"
     ]
-    assert notes == '1 of 2 nodes stay on the processor: Det "det"'
+    assert notes == '1 of 2 nodes stay on the CPU: Det "det"'
     forbidden = refusal(*model("Neg", "Det"), "--set", "VULKAN:cpu_fallback=false", env=vulkan())
-    assert 'cpu_fallback=false, but 1 of 2 nodes need the processor, the first being Det "det"' in forbidden
-    assert "it takes none of the model's nodes" in refusal(*model("Det"), env=vulkan())
+    assert 'cpu_fallback=false, but 1 of 2 nodes need the CPU, the first being Det "det"' in forbidden
+    assert "supports none of the model's nodes" in refusal(*model("Det"), env=vulkan())
     wrong = refusal(*model("Neg", "Det"), "--set", "VULKAN:preferredLayout=up", env=vulkan())
     assert "the provider refuses preferredLayout=up" in wrong
 

@@ -1,4 +1,4 @@
-//! The `ORT` device: ONNX Runtime, opened at run time. It is the tuned path on the processor. Its plugin
+//! The `ORT` device: ONNX Runtime, opened at run time. It is the tuned path on the CPU. Its plugin
 //! providers are devices too: [`Vulkan`], [`Cuda`] and [`AnyProvider`].
 //!
 //! It uses the raw C API, because the `ort` crate panics when the library is missing.

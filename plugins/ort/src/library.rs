@@ -12,7 +12,7 @@ use std::mem::offset_of;
 use std::path::PathBuf;
 use std::ptr;
 
-/// The versions of the C API that the processor needs, and that providers do. Each is that of the release 1.N.
+/// The versions of the C API that the CPU needs, and that providers do. Each is that of the release 1.N.
 const OLDEST_API: u32 = 17;
 pub(crate) const PROVIDER_API: u32 = 24;
 /// What the environment and our sessions are called in the log.
@@ -102,7 +102,7 @@ impl Runtime {
                 None => of_system().map_err(|_| {
                     error!(
                         Lost,
-                        "{FILE_NAME} was not found: pip install 'infermux[ort]', run `make demo`, or set ORT_DYLIB_PATH"
+                        "{FILE_NAME} was not found: pip install onnxruntime, or set ORT_DYLIB_PATH to the library"
                     )
                 }),
             }?;

@@ -76,10 +76,11 @@ impl SessionOptions {
             false => self.set(c"session.force_spinning_stop", c"1")?,
         }
         for line in lines.lines() {
-            let followed = line
-                .split_once('=')
-                .map_or_else(|| Err(error!(BadConfig, "it takes key=value")), |(key, value)| self.follow(key, value));
-            followed.map_err(|why| error!(BadConfig, "{SESSION_OPTIONS}: {line} is wrong: {why}"))?;
+            let followed = line.split_once('=').map_or_else(
+                || Err(error!(BadConfig, "each line must be key=value")),
+                |(key, value)| self.follow(key, value),
+            );
+            followed.map_err(|why| error!(BadConfig, "{SESSION_OPTIONS}: cannot use {line:?}: {why}"))?;
         }
         self.add_custom_operators(args)
     }
@@ -88,7 +89,7 @@ impl SessionOptions {
     fn follow(&self, key: &str, value: &str) -> Result<()> {
         use GraphOptimizationLevel::*;
         let (runtime, handle) = (self.runtime, self.handle);
-        let number = || value.parse::<i32>().map_err(|_| error!(BadConfig, "it takes a whole number"));
+        let number = || value.parse::<i32>().map_err(|_| error!(BadConfig, "the value must be a whole number"));
         // SAFETY: the handle is alive, and the library copies each string.
         unsafe {
             if let Some(name) = key.strip_prefix("dimension:") {

@@ -21,7 +21,7 @@ impl Session {
         // SAFETY: the caller's promise. The type is read as the integer that it is in C: a newer library has more.
         unsafe { ort!(self.runtime, GetTensorElementType(info, (&raw mut code).cast())) }?;
         dtype_of(code)
-            .ok_or_else(|| error!(Unsupported, "it has ONNX's element type {code}, which infermux does not pass"))
+            .ok_or_else(|| error!(Unsupported, "it has ONNX's element type {code}, which infermux does not support"))
     }
 
     /// # Safety

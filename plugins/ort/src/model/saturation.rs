@@ -1,4 +1,4 @@
-//! Makes ONNX Runtime's products of bytes exact on an x86-64 processor without VNNI.
+//! Makes ONNX Runtime's products of bytes exact on an x86-64 CPU without VNNI.
 //!
 //! There it adds each pair of products, of an unsigned byte and a signed one, in 16 bits that saturate. Nothing is lost
 //! if the signed ones are within ±64. Two unsigned operands take a slower kernel that is exact, so a wider operand has 128
@@ -33,7 +33,7 @@ fn operands(kind: &str) -> Option<(Option<Operand>, &'static [Operand])> {
     })
 }
 
-/// Which nodes run on the processor.
+/// Which nodes run on the CPU.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Reach {
     /// Those that a provider may leave to it. Providers compute dequantised products themselves, and some need them signed.

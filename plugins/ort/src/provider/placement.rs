@@ -1,4 +1,4 @@
-//! Which of a session's nodes the provider took. It leaves the others to the processor without a word.
+//! Which of a session's nodes the provider took. It leaves the others to the CPU without a word.
 
 use crate::library::{Runtime, items, ort, text_of};
 use infermux_sdk::{Result, bail, text};
@@ -12,7 +12,7 @@ const MAX_NAMED: usize = 3;
 pub(super) struct Placement {
     taken: usize,
     pub(super) takes_an_if: bool,
-    /// The operator and name of each node on the processor.
+    /// The operator and name of each node on the CPU.
     left: Vec<String>,
 }
 
@@ -56,11 +56,13 @@ impl Placement {
     pub(super) fn check(&self, cpu_fallback: bool) -> Result<()> {
         let (left, all) = (self.left.len(), self.left.len() + self.taken);
         match self.left.first() {
-            None if all == 0 => bail!(Unsupported, "the model leaves it no node to compute"),
-            Some(_) if self.taken == 0 => bail!(Unsupported, "it takes none of the model's nodes: {}", self.names()),
+            None if all == 0 => bail!(Unsupported, "the model has no node for the provider to compute"),
+            Some(_) if self.taken == 0 => {
+                bail!(Unsupported, "the provider supports none of the model's nodes: {}", self.names())
+            }
             Some(first) if !cpu_fallback => bail!(
                 Unsupported,
-                "cpu_fallback=false, but {left} of {all} nodes need the processor, the first being {first}"
+                "cpu_fallback=false, but {left} of {all} nodes need the CPU, the first being {first}"
             ),
             _ => Ok(()),
         }
@@ -77,7 +79,7 @@ impl Placement {
 
 impl fmt::Display for Placement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} nodes stay on the processor", self.left.len(), self.left.len() + self.taken)?;
+        write!(f, "{} of {} nodes stay on the CPU", self.left.len(), self.left.len() + self.taken)?;
         if self.left.is_empty() { Ok(()) } else { write!(f, ": {}", self.names()) }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Offer;
 use super::placement::Placement;
-use super::vulkan::{Flaws, keep_on_processor};
+use super::vulkan::{Flaws, keep_on_cpu};
 use crate::model::{OrtModel, Reach, Session, Source};
 use crate::options::{CUSTOM_OPS, ProviderOptions, SESSION_OPTIONS, SessionOptions};
 use infermux_onnx::guard::guard;
@@ -29,7 +29,7 @@ impl<'a> Target<'a> {
     pub(super) fn new(offer: &'a Offer, kind: DeviceKind, args: &CompileArgs) -> Result<Self> {
         allowed_precision(args)?;
         if let Some((key, _)) = args.settings().find(|(key, _)| CAPTURES.contains(key)) {
-            bail!(BadConfig, "{key} cannot be set: a captured graph gives wrong answers for the host's tensors");
+            bail!(BadConfig, "{key} cannot be set: graph capture gives wrong answers for tensors in host memory");
         }
         let options = args.settings().filter(|(key, _)| !SETTINGS.contains(key));
         let options = options.map(|(key, value)| (key.into(), value.into())).collect();
@@ -48,8 +48,7 @@ impl<'a> Target<'a> {
     ) -> Result<(OrtModel, ModelInfo)> {
         let runtime = self.offer.runtime;
         let mut own_options = self.options.clone();
-        let make_safe =
-            |model: &mut Model| guard::<Flaws>(model).inspect(|_| keep_on_processor(model, &mut own_options));
+        let make_safe = |model: &mut Model| guard::<Flaws>(model).inspect(|_| keep_on_cpu(model, &mut own_options));
         let source = if self.offer.is_webgpu() {
             Source::guarded(&args.path, make_safe)
         } else {
@@ -70,7 +69,7 @@ impl<'a> Target<'a> {
         placement.check(self.cpu_fallback)?;
         // ONNX Runtime renames the nodes of a branch that it inlines, and the option then misses them.
         if self.offer.is_webgpu() && placement.takes_an_if {
-            bail!(Unsupported, "WebGPU can be wrong for an If within one whose condition is constant");
+            bail!(Unsupported, "WebGPU can give wrong answers for an If inside another If whose condition is constant");
         }
 
         info.notes = placement.to_string();
@@ -85,7 +84,7 @@ impl<'a> Target<'a> {
 
     fn session_options(&self, options: &[(String, String)]) -> Result<SessionOptions> {
         let runtime = self.offer.runtime;
-        // The nodes that stay on the processor are mostly arithmetic on shapes.
+        // The nodes that stay on the CPU are mostly arithmetic on shapes.
         let session = SessionOptions::new(runtime, 1)?;
         session.set(c"session.record_ep_graph_assignment_info", c"1")?;
         self.offer.add_to(&session, &ProviderOptions::new(options)?)?;

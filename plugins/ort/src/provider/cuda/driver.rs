@@ -62,7 +62,7 @@ impl Driver {
             // SAFETY: any thread may call it, and 0 is its only flag.
             if let code @ 1.. = unsafe { (driver.cuInit)(0) } {
                 installed::check_access(&installed::entries("/dev".as_ref(), "nvidiactl"))?;
-                bail!(Lost, "NVIDIA's driver offers no GPU (its error {code})");
+                bail!(Lost, "NVIDIA's driver offers no GPU (CUDA error {code})");
             }
             Ok(driver)
         })
@@ -104,7 +104,7 @@ impl Driver {
 }
 
 fn check(code: u32) -> Result<()> {
-    if code == 0 { Ok(()) } else { Err(error!(Transient, "NVIDIA's driver cannot lock memory (its error {code})")) }
+    if code == 0 { Ok(()) } else { Err(error!(Transient, "NVIDIA's driver cannot lock memory (CUDA error {code})")) }
 }
 
 impl Gpu {

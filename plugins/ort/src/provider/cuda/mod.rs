@@ -21,7 +21,7 @@ use std::path::PathBuf;
 use std::ptr;
 
 const PROVIDER: &str = "CUDAExecutionProvider";
-const ADVICE: &str = "pip install 'infermux[cuda]', in Python 3.11 or later";
+const ADVICE: &str = "pip install 'onnxruntime-gpu[cuda,cudnn]', in Python 3.11 or later";
 /// The runtime's error for a driver that is older than itself.
 const INSUFFICIENT_DRIVER: u32 = 35;
 /// The first release 1.N whose wheels use CUDA 13 in place of 12.
@@ -153,7 +153,10 @@ impl Plugin for Cuda {
         }
         let mut target = Target::new(offer, DeviceKind::Gpu, args)?;
         if args.settings().any(|(key, _)| ["device_id", "use_tf32"].contains(&key)) {
-            bail!(BadConfig, "the device's name gives device_id, and precision=tf32 gives use_tf32");
+            bail!(
+                BadConfig,
+                "device_id and use_tf32 cannot be set: choose the GPU by name, as in CUDA.1, and set precision=tf32"
+            );
         }
         let uses_tf32 = allowed_precision(args)? != Precision::Fp32;
         target.options.push(("device_id".into(), index.to_string()));

@@ -1,13 +1,13 @@
-//! Keeps `If` off the WebGPU provider. Where the provider runs one, a node in a branch that stays on the processor reads
-//! zeroes for a tensor from outside the branch. Where the processor runs it, such tensors are copied, and the branches'
+//! Keeps `If` off the WebGPU provider. Where the provider runs one, a node in a branch that stays on the CPU reads
+//! zeroes for a tensor from outside the branch. Where the CPU runs it, such tensors are copied, and the branches'
 //! nodes can still be the provider's.
 
 use infermux_onnx::proto::Model;
 
 const KEEP_OFF: &str = "forceCpuNodeNames";
 
-/// Adds each `If` to the option that names nodes for the processor, one on each line.
-pub(in crate::provider) fn keep_on_processor(model: &mut Model, options: &mut Vec<(String, String)>) {
+/// Adds each `If` to the option that names nodes for the CPU, one on each line.
+pub(in crate::provider) fn keep_on_cpu(model: &mut Model, options: &mut Vec<(String, String)>) {
     let mut names = Vec::new();
     model.graph.get_or_insert_default().each_graph(&mut |graph| {
         for node in graph.nodes.iter_mut().filter(|node| node.standard_kind() == "If") {

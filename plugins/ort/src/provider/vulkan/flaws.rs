@@ -23,7 +23,7 @@ impl Engine for Flaws {
     const NAME: &str = "WebGPU";
     const INTEGER_BITS: u32 = 31;
     const CLAMPS_INTEGERS: bool = false;
-    /// It leaves `float64` to the processor.
+    /// It leaves `float64` to the CPU.
     const NARROWS_FLOAT64: bool = false;
     const FLUSHES_SUBNORMALS: bool = true;
     const CHECKS_OPERANDS: bool = false;

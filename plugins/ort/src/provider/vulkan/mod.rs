@@ -9,7 +9,7 @@ mod flaws;
 mod layer;
 mod widening;
 
-pub(super) use branches::keep_on_processor;
+pub(super) use branches::keep_on_cpu;
 pub(super) use flaws::Flaws;
 
 use super::{Offer, Provider, Target};
@@ -53,7 +53,7 @@ impl Vulkan {
     pub fn find(folders: Vec<PathBuf>) -> Result<Self> {
         let library = installed::find(&folders, "onnxruntime_ep_webgpu", "libonnxruntime_providers_webgpu.so");
         let library = library.ok_or_else(|| {
-            let advice = "pip install 'infermux[vulkan]', in Python 3.11 or later";
+            let advice = "pip install 'onnxruntime>=1.24.4' onnxruntime-ep-webgpu, in Python 3.11 or later";
             error!(Lost, "ONNX Runtime's WebGPU provider is not installed: {advice}")
         })?;
         Ok(Self { folders, library, owns_process: false })
@@ -70,7 +70,7 @@ impl Vulkan {
     fn start(&self) -> Result<&'static (Adapters, Offer)> {
         static STARTED: OnceCell<(Adapters, Offer)> = OnceCell::new();
         if !self.owns_process {
-            bail!(Lost, "{FAMILY} works only in a process of its own");
+            bail!(Lost, "{FAMILY} can run only in a child process");
         }
         STARTED.get_or_try_init(|| {
             // ONNX Runtime misses the GPUs of containers and of Arm boards, and the provider then offers nothing unless
@@ -84,7 +84,7 @@ impl Vulkan {
 }
 
 fn describe(index: u32, adapter: &Adapter, offer: &Offer) -> Device {
-    let software = if adapter.is_software() { "software on the processor, not a GPU: " } else { "" };
+    let software = if adapter.is_software() { "software on the CPU, not a GPU: " } else { "" };
     let mut device = offer.describe(&format!("{software}{}, {}", adapter.name, adapter.driver.trim()), &OPTIONS);
     device.index = Some(index);
     device.kind = Some(DeviceKind::Gpu);
@@ -115,7 +115,7 @@ impl Plugin for Vulkan {
         let choose = || Result::<_>::Ok((index, (adapters.total > 1).then(|| Layer::showing(adapter)).transpose()?));
         let (chosen, layer) = CHOSEN.get_or_try_init(choose)?;
         if *chosen != index {
-            bail!(Lost, "this process already has {FAMILY}.{chosen}");
+            bail!(Lost, "this process already uses {FAMILY}.{chosen}, and can use only one Vulkan GPU");
         }
         let mut target = Target::new(offer, DeviceKind::Gpu, args)?;
         target.options.push(("dawnBackendType".into(), "Vulkan".into()));

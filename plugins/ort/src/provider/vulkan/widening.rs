@@ -1,5 +1,5 @@
 //! The provider's shaders for `float16` add up, count and find places in `float16`, which holds no odd number past
-//! 2,048. So all but the plainest operators get `float32`, as they do on ONNX Runtime's processor.
+//! 2,048. So all but the plainest operators get `float32`, as they do on ONNX Runtime's CPU.
 
 use infermux_onnx::guard::{Editor, Scope};
 use infermux_onnx::proto::Node;
