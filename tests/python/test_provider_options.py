@@ -47,14 +47,14 @@ def test_tensorrts_profiles_and_cache_reach_the_gpu(machine, python, tmp_path):
     result = python(script, MODEL=model, OPTIONS=json.dumps(options), **machine.env)
     assert result.stdout.startswith("[-100.0, -64.0]\n") and "[1, 2] to [4, 100]" in result.stdout
     assert len(list((tmp_path / "engines").glob("tensorrt/*.engine"))) == 1 and not machine.cache.exists()
-    assert f"does not follow {TENSORRT}'s trt_sparsity_enable, and" in result.stderr
+    assert f"ignores these options of {TENSORRT}: trt_sparsity_enable\n" in result.stderr
 
 
 @pytest.mark.parametrize("shapes", ["x:1xlong", "1x8", "x:1x8,x:1"])
 def test_a_profile_that_cannot_be_read_is_named_in_a_warning(negate, profile, caplog, shapes):
     providers = [(TENSORRT, {"trt_profile_max_shapes": shapes})]
     InferenceSession(negate, providers=providers, simulate=profile({"GPU.0": 1}))
-    assert f"does not follow {TENSORRT}'s trt_profile_max_shapes" in caplog.text
+    assert f"ignores these options of {TENSORRT}: trt_profile_max_shapes" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_options_become_the_devices_settings(provider, options, settings):
     """There is no Intel GPU here, nor a mock of one, so this stops at the settings."""
     meaning = _provider_options.translate(provider, options)
     assert {f"{family}:{key}": value for family, key, value in meaning.settings} == settings
-    assert not meaning.left_out
+    assert not meaning.ignored
 
 
 def test_openvinos_cache_is_used_and_its_other_options_are_named(python, tmp_path):
@@ -83,7 +83,7 @@ def test_openvinos_cache_is_used_and_its_other_options_are_named(python, tmp_pat
     """
     result = python(script, PYTHONPATH=f"{ROOT}/frontends/python:{ROOT}/target/engines")
     assert result.stdout == "-8.0\n" and list((tmp_path / "blobs" / "openvino").iterdir())
-    assert f"does not follow {OPENVINO}'s num_streams, and" in result.stderr
+    assert f"ignores these options of {OPENVINO}: num_streams\n" in result.stderr
 
 
 def test_the_options_of_a_provider_with_no_device_do_nothing(negate, tmp_path, caplog):

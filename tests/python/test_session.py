@@ -4,6 +4,8 @@ import mmap
 import os
 import pickle
 import queue
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -68,7 +70,8 @@ def test_it_describes_and_answers_as_onnx_runtime_does(mixed, given):
     assert isinstance(ours, ort.InferenceSession) and not isinstance(theirs, InferenceSession)
     assert described(ours) == described(theirs)
     odd_arrays = [X.tolist(), [X[0]], np.repeat(X, 2, 1)[:, ::2], X[:0], ort.OrtValue.ortvalue_from_numpy(X)]
-    feeds = [FEED, FEED | {"k": np.array(5, "f4")}, *(FEED | {"x": x} for x in odd_arrays)]
+    feeds = [FEED, FEED | {"k": np.array(5, "f4")}, FEED | {"k": None, "absent": None}]
+    feeds += [FEED | {"x": x} for x in odd_arrays]
     for names in [None, [], ["s", "y"], ("z", "z")]:
         for feed in feeds:
             same(ours.run(names, feed), theirs.run(names, feed))
@@ -287,6 +290,34 @@ def test_run_async(negate, tagged):
         same(list(outcome), [[-tagged(tag)], ""])
 
 
+def test_run_async_takes_at_once_the_values_that_onnx_runtime_copies(tmp_path):
+    graph = """(float[n] a, float[n] b, string[n] c) => (float[n] y, string[n] z) { y = Add(a, b) z = Identity(c) }"""
+    session, calls = InferenceSession(from_text(tmp_path, graph), devices="ORT"), queue.Queue()
+    feed = {"a": [0, 0], "b": np.zeros(4, "f4")[::2], "c": np.array(["", ""], "U3")}
+    session.model.pause("ORT")
+    # More calls than there are threads, so that the last ones start only after the feed has changed.
+    for tag in range(100):
+        feed["a"][0] = feed["b"][0] = feed["c"][0] = tag
+        session.run_async(None, feed, lambda *arguments: calls.put(arguments), tag)
+    session.model.resume("ORT")
+    for (y, z), tag, _ in (calls.get(timeout=30) for _ in range(100)):
+        assert (y[0], z[0]) == (2 * tag, str(tag))
+
+
+def test_run_async_calls_back_once_when_no_thread_can_start(negate, tagged, monkeypatch):
+    session, tags = InferenceSession(negate), []
+
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        session.run_async(None, {"x": tagged(1)}, lambda _, tag, error: tags.append(tag), 1)
+    session.run_async(None, {"x": tagged(2)}, lambda _, tag, error: tags.append(tag), 2)
+    session._threads.shutdown()
+    assert tags == [1, 2]
+
+
 def test_terminate_ends_a_run_that_is_waiting(negate, tagged):
     session, options = InferenceSession(negate, devices="RTEN"), ort.RunOptions()
     same(session.run(None, {"x": tagged(1)}, options), [-tagged(1)])
@@ -424,3 +455,107 @@ def test_a_value_from_a_binding_follows_the_later_runs(negate, tagged):
     x += 7
     session.run_with_iobinding(binding)
     np.testing.assert_array_equal(value.numpy(), -x)
+
+
+@pytest.mark.parametrize("other", ["z", "sequence"])
+def test_a_bindings_outputs_are_never_stale(tmp_path, other):
+    """With the sequence, the binding moves to ONNX Runtime after its first run."""
+    graph = """(float[1, 3] x) => (float[1, 3] y, float[1, 3] z, seq(float[1, 3]) sequence) {
+        y = Neg(x) z = Abs(x) sequence = SequenceConstruct(x) }"""
+
+    def observe(session):
+        x, y, binding, seen = X.copy(), np.zeros_like(X), session.io_binding(), []
+        binding.bind_cpu_input("x", x)
+        binding.bind_output("y")
+        vector = binding.get_outputs_as_ortvaluevector()
+        session.run_with_iobinding(binding)
+        seen += [len(vector), vector[0].numpy().copy(), vector.element_type_at(0)]
+        (value,) = binding.get_outputs()
+        binding.bind_output(other)
+        for _ in range(2):
+            x += 1
+            session.run_with_iobinding(binding)
+            seen.append(value.numpy().copy())
+        binding.bind_output("y", "cpu", 0, np.float32, y.shape, y.ctypes.data)
+        seen.append(binding.get_outputs()[0].numpy().copy())
+        binding.bind_cpu_input("x", X * 9)
+        session.run_with_iobinding(binding)
+        return [*seen, y, value.numpy().copy(), len(vector), vector[0].numpy().copy()]
+
+    path = from_text(tmp_path, graph)
+    same(observe(InferenceSession(path)), observe(ort.InferenceSession(path)))
+
+
+def test_an_input_that_no_node_reads_need_not_be_bound(tmp_path):
+    path = from_text(tmp_path, "(float[1, 3] x, float[1] unused) => (float[1, 3] y) { y = Neg(x) }")
+    for session in (ort.InferenceSession(path), InferenceSession(path)):
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", X)
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        same(binding.copy_outputs_to_cpu(), [-X])
+
+
+def test_an_array_that_stands_for_a_scalar_shapes_the_outputs_as_on_onnx_runtime(tmp_path):
+    path = from_text(tmp_path, "(float[1, 3] x, int64 i) => (float[] y) { y = Gather<axis = 1>(x, i) }")
+    ours, theirs = InferenceSession(path), ort.InferenceSession(path)
+    for index in [np.int64([2]), [[2]], np.int64([2, 0]), np.array(2)]:
+        same(ours.run(None, {"x": X, "i": index}), theirs.run(None, {"x": X, "i": index}))
+    assert ours.model.stats().completed == 1
+
+
+def test_options_that_change_later_do_not_reach_the_session(tmp_path):
+    path = from_text(tmp_path, "(float x) => (float[] y) { y = Mul(x, k) }", weights={"k": np.float32([2])})
+    options, other_weight = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(np.float32([100]))
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    sessions = ort.InferenceSession(path, options), InferenceSession(path, options)
+    options.add_initializer("k", other_weight)
+    options.optimized_model_filepath = str(tmp_path / "other.onnx")
+    for session in sessions:
+        # This call goes to ONNX Runtime, which loads the model only now.
+        same(session.run(None, {"x": X}), [2 * X])
+        assert session.get_session_options().get_session_config_entry("session.intra_op.allow_spinning") == "0"
+    assert not (tmp_path / "other.onnx").exists()
+
+
+def test_a_session_answers_while_python_exits(negate):
+    script = f"""if True:
+        import atexit, numpy as np
+        atexit.register(lambda: Holder())
+        import infermux
+        class Holder:
+            def __init__(self, session=infermux.InferenceSession({str(negate)!r}), x=np.ones((1, 8), "f4")):
+                self.session, self.x = session, x
+            def __del__(self):
+                print(self.session.run(None, dict(x=self.x))[0].tolist()[0][0])
+        holder = Holder()
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert result.stdout == "-1.0\n" * 2, result.stderr
+
+
+@pytest.mark.parametrize(
+    "x,y,last",
+    [
+        ("float[3]", "float[m]", "y = Compress(noise, kept)"),
+        ("float[3]", "float[1]", "y = Compress(noise, kept)"),
+        ("float[n]", "float[1]", "y = Neg(noise)"),
+        ("float[3]", "float[1]", "y = Neg(noise)"),
+    ],
+    ids=["open", "sized by values", "sized by inputs", "misdeclared"],
+)
+def test_a_request_runs_once_whatever_size_its_output_has(tmp_path, capfd, x, y, last):
+    """A second run would draw the seeded generator's next numbers."""
+    graph = f"({x} x) => ({y} y) {{ noise = RandomUniformLike<seed = 1.0>(x) kept = Cast<to = 9>(x) {last} }}"
+    path, feeds = from_text(tmp_path, graph), [{"x": np.float32(it)} for it in ([1, 0, 0], [1, 0, 1], [1, 1, 1])]
+    theirs = ort.InferenceSession(path)
+    wanted = [theirs.run(None, feed) for feed in feeds]
+    capfd.readouterr()
+    ours = InferenceSession(path, devices="ORT")
+    same([ours.run(None, feed) for feed in feeds], wanted)
+    assert capfd.readouterr().err == ""
+
+
+def test_a_wrong_shape_that_only_a_run_can_show_fails_no_request(tmp_path):
+    session = InferenceSession(from_text(tmp_path, "(int64[1] n) => (float[2] y) { y = ConstantOfShape(n) }"))
+    assert [session.run(None, {"n": np.int64([size])})[0].size for size in (2, 5, 0, 2)] == [2, 5, 0, 2]

@@ -20,7 +20,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// `None` unless the feed is just the inputs, each as a plain array.
+    /// `None` unless the feed has exactly the required inputs, each as an array that needs no conversion.
     fn fill(&self, feed: &Bound<PyDict>) -> PyResult<Option<infermux::Request>> {
         let (py, model) = (feed.py(), self.model.get());
         if feed.len() != self.inputs.len() {
@@ -30,6 +30,10 @@ impl Session {
         for (index, ((name, dtype), spec)) in self.inputs.iter().zip(model.inner.inputs()).enumerate() {
             let array = feed.get_item(name)?.filter(|_| spec.dtype() != DType::String);
             let Some(array) = array.and_then(|array| Plain::of(array, dtype.bind(py))) else { return Ok(None) };
+            // ONNX Runtime lets an array stand for a scalar, and its dimensions then reach the outputs.
+            if spec.dims().is_some_and(<[_]>::is_empty) && !array.shape().is_empty() {
+                return Ok(None);
+            }
             let stays_in_place = array.bytes >= LARGE && self.lends_ordinary_memory;
             match stays_in_place.then(|| array.to_tensor(spec.dtype())).flatten() {
                 Some(tensor) => tensor.and_then(|tensor| request.set_input(index, tensor)),
@@ -40,8 +44,9 @@ impl Session {
         Ok(Some(request))
     }
 
-    /// A device's own memory is scarce, so the caller, who may keep them all, gets a copy of what lies there.
-    fn hand_over<'py>(&self, py: Python<'py>, mut done: Completed, wanted: &[usize]) -> PyResult<Bound<'py, PyList>> {
+    /// The outputs as Python's values. Those in a device's own memory are copied, because that memory is scarce and the
+    /// caller may keep every output.
+    fn to_python<'py>(&self, py: Python<'py>, mut done: Completed, wanted: &[usize]) -> PyResult<Bound<'py, PyList>> {
         let is_large = |done: &Completed, index| done.output_tensor(index).is_ok_and(|it| it.capacity() >= LARGE);
         let has_one_large = (0..self.outputs.len()).filter(|&index| is_large(&done, index)).count() == 1;
         let (values, mut last, mut copied) = (PyList::empty(py), None, 0);
@@ -58,7 +63,7 @@ impl Session {
                     copied += bytes;
                     arrays::copy_of(tensor, dtype)?
                 }
-                // It keeps the whole answer, whose buffers are then used again.
+                // This array keeps the whole result alive, so that its buffers return to the pool together.
                 _ if has_one_large => {
                     last = Some((place, index));
                     py.None().into_bound(py)
@@ -89,8 +94,8 @@ impl Session {
         Self { model, inputs, outputs, convert, lends_ordinary_memory }
     }
 
-    /// The outputs with these indices. `feed` is a filled request, or else a dict, and gives `None` unless that is
-    /// plain. `options` may have `terminate` set.
+    /// The outputs with these indices. `feed` is a filled request or a dict. A dict that `fill` does not take gives
+    /// `None`, and nothing runs. Setting `options.terminate` cancels the run.
     fn run<'py>(
         &self,
         wanted: Vec<usize>,
@@ -104,10 +109,10 @@ impl Session {
         };
         let Some(request) = request else { return Ok(None) };
         let check = || match options.map_or(Ok(false), |options| options.getattr("terminate")?.is_truthy())? {
-            true => Err(raise(Error::new(ErrorKind::Cancelled, "the run's terminate flag was set"))),
+            true => Err(raise(Error::new(ErrorKind::Cancelled, "the run was cancelled by RunOptions.terminate"))),
             false => Ok(()),
         };
         let done = self.model.get().run(py, request, options.is_none(), check)?;
-        self.hand_over(py, done, &wanted).map(Some)
+        self.to_python(py, done, &wanted).map(Some)
     }
 }

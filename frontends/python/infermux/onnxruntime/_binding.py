@@ -1,6 +1,6 @@
-"""ONNX Runtime's `IOBinding`. One with a value that is no NumPy array of numbers is left to ONNX Runtime itself."""
+"""ONNX Runtime's `IOBinding`. A binding that infermux cannot run moves to ONNX Runtime itself, and stays there."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -35,9 +35,30 @@ def _held(bound: _Bound) -> Any:
             return None
         case _, ("cpu", _, element, shape, address) if not isinstance(element, int) or element <= len(_ELEMENTS):
             return view(None, address, shape, np.dtype(_ELEMENTS[element - 1] if isinstance(element, int) else element))
-    raise UnsupportedError(
-        "a binding has a tensor that is not in the processor's memory, or that NumPy has no type for"
-    )
+    raise UnsupportedError("a bound tensor is not in CPU memory, or has a type that NumPy lacks")
+
+
+class _Outputs:
+    """Stands for the `OrtValueVector` of ONNX Runtime's binding, which always shows the binding's latest outputs."""
+
+    def __init__(self, binding: "IOBinding") -> None:
+        self._binding = binding
+
+    def __len__(self) -> int:
+        return len(self._binding._outputs)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._binding.get_outputs()[index]._get_c_value()
+
+    def __iter__(self) -> Iterator[Any]:
+        return (value._get_c_value() for value in self._binding.get_outputs())
+
+    def __getattr__(self, name: str) -> Any:
+        vector = _original.require("an OrtValue").capi._pybind_state.OrtValueVector()
+        method = getattr(vector, name)
+        for value in self:
+            vector.push_back(value)
+        return method
 
 
 class _Native:
@@ -71,16 +92,22 @@ class IOBinding(_Base):
         self._outputs: dict[str, _Bound] = {}
         # For outputs with no buffer: an array, or the `OrtValue` that the program has, which later runs write into.
         self._results: dict[str, Any] = {}
-        # ONNX Runtime's own, if that made the latest results.
+        # ONNX Runtime's own binding and session, once this binding has moved there.
         self._theirs: Any = None
+        self._their_session: Any = None
 
     @property
     def _iobinding(self) -> _Native:
         return _Native(self)
 
+    def _forward(self, method: str, *arguments: Any) -> None:
+        if self._theirs:
+            getattr(self._theirs, method)(*arguments)
+
     def _bind_input(self, name: str, method: str, *arguments: Any) -> None:
         if name not in self._owner._described:
             raise _refusal(self._owner.model._inputs.unknown(name))
+        self._forward(method, name, *arguments)
         self._inputs[name] = method, arguments
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -116,14 +143,15 @@ class IOBinding(_Base):
         self._bind_output(name, "bind_ortvalue_output", ortvalue)
 
     def _bind_output(self, name: str, method: str, *arguments: Any) -> None:
+        self._forward(method, name, *arguments)
         self._outputs[name] = method, arguments
         self._results.pop(name, None)
 
     def synchronize_inputs(self) -> None:
-        """The processor's memory needs nothing, and ONNX Runtime waits for the inputs of a run that it is left."""
+        """Does nothing, since every run waits for its inputs."""
 
     def synchronize_outputs(self) -> None:
-        """A run has ended when it returns."""
+        """Does nothing, since the outputs are ready when a run returns."""
 
     def get_outputs(self) -> list[Any]:
         if self._theirs:
@@ -145,12 +173,7 @@ class IOBinding(_Base):
         return self._results[name]
 
     def get_outputs_as_ortvaluevector(self) -> Any:
-        if self._theirs:
-            return self._theirs.get_outputs_as_ortvaluevector()
-        values, vector = self.get_outputs(), _original.require("an OrtValue").capi._pybind_state.OrtValueVector()
-        for value in values:
-            vector.push_back(value._get_c_value())
-        return vector
+        return self._theirs.get_outputs_as_ortvaluevector() if self._theirs else _Outputs(self)
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         if self._theirs:
@@ -158,26 +181,30 @@ class IOBinding(_Base):
         return [(it.numpy() if _original.is_value(it) else it).copy() for it in map(self._output, self._outputs)]
 
     def clear_binding_inputs(self) -> None:
+        self._forward("clear_binding_inputs")
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
+        self._forward("clear_binding_outputs")
         self._outputs.clear()
-        self._results, self._theirs = {}, None
+        self._results.clear()
 
     def _run(self, options: Any) -> None:
         if not self._outputs:
-            raise _refusal("no output is bound")
+            raise _refusal("no output is bound: call bind_output first")
+        if self._theirs:
+            return self._run_theirs(options)
         try:
             feed = {name: _held(bound) for name, bound in self._inputs.items()}
             targets = {name: _held(bound) for name, bound in self._outputs.items()}
-            self._check_types()
+            self._check_support()
         except UnsupportedError as why:
-            return self._leave_to(self._owner._hand_over(why), options)
+            self._move_to(self._owner._hand_over(why))
+            return self._run_theirs(options)
         try:
             results = self._owner.run(list(targets), feed, options)
         except Error as error:
             raise _original.catchable(error, "RuntimeError") from None
-        self._theirs = None
         for (name, target), result in zip(targets.items(), results, strict=True):
             given = self._results.get(name)
             if target is not None:
@@ -187,21 +214,32 @@ class IOBinding(_Base):
             else:
                 self._results[name] = result
 
-    def _check_types(self) -> None:
-        """Only ONNX Runtime can make an `OrtValue` of strings, a sequence or a map."""
+    def _check_support(self) -> None:
+        """Raises for what only ONNX Runtime can do, if it is installed."""
+        if _original.package is None:
+            return
         for spec in self._owner.model.outputs:
-            if _original.package and spec.name in self._outputs and spec.dtype.kind not in "biuf":
-                raise UnsupportedError(f'the bound output "{spec.name}" is not a tensor of one of NumPy\'s numbers')
+            if spec.name in self._outputs and spec.dtype.kind not in "biuf":
+                raise UnsupportedError(f'the bound output "{spec.name}" is not a tensor of a numeric NumPy type')
+        # ONNX Runtime needs only the inputs that a node reads.
+        for spec in self._owner.model.inputs:
+            if spec.name not in self._inputs:
+                raise UnsupportedError(f'input "{spec.name}" is not bound')
 
-    def _leave_to(self, session: Any, options: Any) -> None:
+    def _move_to(self, session: Any) -> None:
         theirs = session.io_binding()
         for name, (method, arguments) in [*self._inputs.items(), *self._outputs.items()]:
-            bind: Callable[..., None] = getattr(theirs, method)
-            bind(name, *arguments)
-        theirs.synchronize_inputs()
-        session.run_with_iobinding(theirs, options)
-        theirs.synchronize_outputs()
-        self._results, self._theirs = {}, theirs
+            getattr(theirs, method)(name, *arguments)
+        # The values that the program already has must follow the later runs.
+        for name, result in self._results.items():
+            if _original.is_value(result):
+                theirs.bind_ortvalue_output(name, result)
+        self._theirs, self._their_session, self._results = theirs, session, {}
+
+    def _run_theirs(self, options: Any) -> None:
+        self._theirs.synchronize_inputs()
+        self._their_session.run_with_iobinding(self._theirs, options)
+        self._theirs.synchronize_outputs()
 
 
 def _serving(session: Any) -> _Session | None:

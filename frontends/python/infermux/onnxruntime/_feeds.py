@@ -1,5 +1,6 @@
 """Takes a feed as strictly as ONNX Runtime does, and refuses it with the exceptions that its users catch."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,9 +21,7 @@ def invalid(message: str) -> Error:
 def _to_array(value: Any, spec: TensorSpec, model: str) -> Array:
     if _original.is_value(value):
         if not _original.is_on_host(value):
-            raise UnsupportedError(
-                f'input "{spec.name}" is an OrtValue that is not a tensor in the processor\'s memory'
-            )
+            raise UnsupportedError(f'input "{spec.name}" is an OrtValue that is not a tensor in CPU memory')
         value = value.numpy()
     elif isinstance(value, list):
         try:
@@ -37,11 +36,35 @@ def _to_array(value: Any, spec: TensorSpec, model: str) -> Array:
             value.shape
         )
     if spec.dtype.hasobject and value.dtype.kind in "UST":
-        return value
+        return value.copy()
     if value.dtype.newbyteorder("=") != spec.dtype:
         wanted = "strings" if spec.dtype.hasobject else spec.dtype
         raise invalid(f'input "{spec.name}" has type {value.dtype}, but {model} takes {wanted}')
     return np.require(value, spec.dtype, ["C", "A", "E"])
+
+
+def _specs(model: Model) -> dict[str, TensorSpec]:
+    return {spec.name: spec for spec in (*model.inputs, *model.optional_inputs)}
+
+
+def _is_frame(name: str, model: Model) -> bool:
+    return model._inputs.find(name) in model._inputs.colors
+
+
+def snapshot(feed: Mapping[str, Any], model: Model) -> dict[str, Any]:
+    """Copies the values that ONNX Runtime would copy, which the caller of `run_async` is then free to change."""
+    specs, values = _specs(model), dict(feed)
+    for name, value in feed.items():
+        if name in specs and isinstance(value, (list, np.ndarray)) and not _is_frame(name, model):
+            # The run reports a bad value.
+            with contextlib.suppress(Error):
+                values[name] = _to_array(value, specs[name], model.name)
+    return values
+
+
+def scalars_with_dimensions(arrays: Mapping[str, Array], model: Model) -> list[str]:
+    """The inputs that the model declares as scalars, and that are given as arrays with dimensions."""
+    return [name for name, spec in _specs(model).items() if spec.shape == () and name in arrays and arrays[name].ndim]
 
 
 def check_names(feed: Mapping[str, Any], model: Model) -> None:
@@ -52,11 +75,14 @@ def check_names(feed: Mapping[str, Any], model: Model) -> None:
 def check(feed: Mapping[str, Any], model: Model, described: Mapping[str, NodeArg]) -> dict[str, Array]:
     """The feed as plain arrays."""
     check_names(feed, model)
-    specs, arrays = {spec.name: spec for spec in (*model.inputs, *model.optional_inputs)}, {}
+    specs, arrays = _specs(model), {}
     for name, value in feed.items():
+        # ONNX Runtime skips None, even under a name that the model lacks.
+        if value is None and all(spec.name != name for spec in model.inputs):
+            continue
         if name not in specs:
             raise invalid(model._inputs.unknown(name))
-        if model._inputs.find(name) in model._inputs.colors:
+        if _is_frame(name, model):
             arrays[name] = value
             continue
         arrays[name] = _to_array(value, specs[name], model.name)

@@ -65,16 +65,16 @@ class Options:
     def _read(self, given: Any, must_be_known: bool) -> None:
         for name in ("enable_profiling", "optimized_model_filepath"):
             if getattr(given, name):
-                raise UnsupportedError(f"infermux does not follow SessionOptions.{name}")
+                raise UnsupportedError(f"infermux does not support SessionOptions.{name}")
         if not getattr(given, "use_per_session_threads", True):
-            raise UnsupportedError("infermux does not use ONNX Runtime's global thread pools")
+            raise UnsupportedError("infermux does not support ONNX Runtime's global thread pools")
         numbers = {name: int(getattr(given, name)) for name in _NUMBERS}
         self._entries |= {name: number for name, number in numbers.items() if number != _NUMBERS[name]}
         if (calls := _recording.calls_on(given)) is None:
-            why = "the SessionOptions were not made since infermux was imported, so what was added to them is not known"
+            why = "the SessionOptions were created before infermux was imported, so their entries cannot be read"
             if must_be_known:
                 raise UnsupportedError(why)
-            logger.warning("%s, and only their attributes are followed", why)
+            logger.warning("%s. Only their attributes are used: import infermux first", why)
             # An entry can be read back only by its name, and this one changes the weights.
             with contextlib.suppress(RuntimeError):
                 calls = [
@@ -84,13 +84,13 @@ class Options:
             if method == "register_custom_ops_library":
                 self._libraries.append(os.fspath(arguments[0]))
             elif method not in _PREFIXES:
-                raise UnsupportedError(f"infermux does not follow SessionOptions.{method}")
+                raise UnsupportedError(f"infermux does not support SessionOptions.{method}")
             elif (
                 "=" in arguments[0]
                 or "\n" in f"{arguments[0]}{arguments[1]}"
                 or (method == "add_session_config_entry" and _OF_FILES.search(arguments[0]))
             ):
-                raise UnsupportedError(f"infermux does not follow SessionOptions.{method}{arguments}")
+                raise UnsupportedError(f"infermux does not support SessionOptions.{method}{arguments}")
             # ONNX Runtime ignores an entry that it does not know, and each of its own has a dot.
             elif _PREFIXES[method] or "." in arguments[0]:
                 self._entries[_PREFIXES[method] + arguments[0]] = arguments[1]

@@ -54,13 +54,13 @@ def _class_of(kind: type[Error], names: tuple[str, ...]) -> type[Error]:
 
 def require(purpose: str) -> Any:
     if package is None:
-        raise UnsupportedError(f"{purpose} needs ONNX Runtime's package: pip install 'infermux[ort]'")
+        raise UnsupportedError(f"{purpose} needs ONNX Runtime's package: pip install onnxruntime")
     return package
 
 
 def open_session(*arguments: Any, **keywords: Any) -> Any:
-    """One that ONNX Runtime itself serves, though `install` has been called."""
-    theirs = _their_class.class_in(require("this"))
+    """A session that ONNX Runtime itself serves, even after `install`."""
+    theirs = _their_class.class_in(require("this call"))
     session = theirs.__new__(theirs)
     (_their_class.original_init or theirs.__init__)(session, *arguments, **keywords)
     return session
@@ -77,7 +77,7 @@ def is_on_host(value: Any) -> bool:
 def to_value(array: Any) -> Any:
     """An `OrtValue` with memory of its own: one over an array does not keep it alive for its own views."""
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
-        raise UnsupportedError("infermux makes an OrtValue only of a tensor of numbers")
+        raise UnsupportedError("infermux cannot return strings, a sequence or a map as an OrtValue")
     value = require("an OrtValue").OrtValue.ortvalue_from_shape_and_type(list(array.shape), array.dtype.type)
     if array.size:
         memory_of(value, array.dtype)[...] = array

@@ -36,19 +36,17 @@ class Plan:
         *,
         can_hand_over: bool,
     ) -> None:
-        self.source, self.sess_options, self.keywords, self.can_hand_over = (
-            source,
-            sess_options,
-            keywords,
-            can_hand_over,
-        )
+        """With `can_hand_over`, as under `install`, ONNX Runtime itself takes whatever infermux cannot serve."""
+        self.source, self.keywords, self.can_hand_over = source, keywords, can_hand_over
         if int(keywords.get("read_config_from_model", os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1")) == 1:
-            raise UnsupportedError("infermux does not read a configuration from the model")
+            raise UnsupportedError("infermux does not support read_config_from_model")
         if _recording.is_seeded:
-            raise UnsupportedError("infermux does not follow onnxruntime.set_seed")
+            raise UnsupportedError("infermux does not support onnxruntime.set_seed")
         self.providers = _providers.read(providers, provider_options)
         self.options = Options(sess_options, keywords.get("disabled_optimizers"), must_be_known=can_hand_over)
-        # ONNX Runtime ignores a keyword that it does not know, so a program that knows nothing of us may pass any.
+        # The program may go on to change its options for another session.
+        self.given_options, self.sess_options = sess_options, _recording.copy_of(sess_options)
+        # ONNX Runtime ignores a keyword that it does not know, so an unchanged program may pass any.
         self._own = {key: value for key, value in keywords.items() if key in OWN_KEYWORDS and not can_hand_over}
         self._own.setdefault("batching", os.environ.get("INFERMUX_BATCHING") == "1")
         for keyword, read in _VARIABLES.items():
@@ -69,14 +67,14 @@ class Plan:
         devices = self._devices or _providers.device_string(
             core, self.providers, self.options, can_hand_over=self.can_hand_over
         )
-        with self.source.as_at_first() as source:
+        with self.source.unchanged() as source:
             model = core._compile_model(
                 source, devices, (self.options.suggestions() + settings, not self._devices), **own
             )
         if self._devices and (option := self.options.needs_onnx_runtime):
             others = [it.name for it in model.stats().devices if not _providers.follows_options(it.name)]
             if others:
-                logger.warning("%s was asked for by name, but does not follow %s", ", ".join(others), option)
+                logger.warning("the session option %s has no effect on %s", option, ", ".join(others))
         self.source.hold(model._handle.original_files())
         return model
 
@@ -87,21 +85,21 @@ class Plan:
             meaning = _provider_options.translate(provider, options)
             settings += meaning.settings
             # Programs list providers that this machine may lack, and the options of those mean nothing here.
-            if (meaning.cache_dir or meaning.left_out) and _providers.devices_of(core, provider, options):
+            if (meaning.cache_dir or meaning.ignored) and _providers.devices_of(core, provider, options):
                 cache_dir = cache_dir or meaning.cache_dir or None
-                if keys := ", ".join(meaning.left_out):
-                    logger.warning("infermux does not follow %s's %s, and goes on without", provider, keys)
+                if keys := ", ".join(meaning.ignored):
+                    logger.warning("infermux ignores these options of %s: %s", provider, keys)
         return settings, cache_dir
 
     def open_theirs(self) -> Any:
         """The session that the program would have had without infermux."""
         keywords = {key: value for key, value in self.keywords.items() if key not in OWN_KEYWORDS}
         providers = list(self.providers.items()) or None
-        with self.source.as_at_first() as source:
+        with self.source.unchanged() as source:
             return _original.open_session(source, self.sess_options, providers, **keywords)
 
     def read_metadata(self) -> ModelMetadata:
-        with self.source.as_at_first() as source:
+        with self.source.unchanged() as source:
             if fields := _native.read_metadata(source):
                 return ModelMetadata(**fields)
         theirs = self.open_theirs().get_modelmeta()
@@ -113,15 +111,15 @@ class Plan:
             return {}
         if self.options.dimensions or self.options.has_denotations:
             session = self.open_theirs()
-            return {each.name: _Plain(each) for each in session.get_outputs()}
+            return {each.name: _Inferred(each) for each in session.get_outputs()}
         options = self.sess_options or _original.package.SessionOptions()
-        with self.source.as_at_first() as source:
+        with self.source.unchanged() as source:
             loaded = _original.native.InferenceSession(options, source, isinstance(source, str), False)
-        return {each.name: _Plain(each) for each in loaded.outputs_meta}
+        return {each.name: _Inferred(each) for each in loaded.outputs_meta}
 
 
-class _Plain:
-    """ONNX Runtime's own would keep its session alive."""
+class _Inferred:
+    """A copy of ONNX Runtime's `NodeArg`, which would itself keep the session alive."""
 
     def __init__(self, theirs: Any) -> None:
         self.type, self.shape = theirs.type, theirs.shape

@@ -23,12 +23,12 @@ class Meaning:
 
     settings: list[Suggestion] = field(default_factory=list)
     cache_dir: str | None = None
-    left_out: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
 
 
 def translate(provider: str, options: dict[str, str]) -> Meaning:
     if key := next((key for key in _REFUSED if _is_on(options.get(key))), None):
-        raise UnsupportedError(f"infermux does not follow {provider}'s {key}")
+        raise UnsupportedError(f"infermux does not support the option {key} of {provider}")
     if provider == CPU:
         return Meaning()
     known = ("device_type" if provider == OPENVINO else "device_id", *_REFUSED, *_ALWAYS_ON)
@@ -42,7 +42,7 @@ def translate(provider: str, options: dict[str, str]) -> Meaning:
         meaning = _of_openvino(rest, options.get("device_type", ""))
     else:
         meaning = Meaning()
-    meaning.left_out = [key for key, value in rest.items() if _is_on(value)]
+    meaning.ignored = [key for key, value in rest.items() if _is_on(value)]
     return meaning
 
 

@@ -14,13 +14,13 @@ Providers = dict[str, dict[str, str]]
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 OPENVINO = "OpenVINOExecutionProvider"
-_PROCESSOR = ("ORT", "OPENVINO", "RTEN")
+_CPU_ENGINES = ("ORT", "OPENVINO", "RTEN")
 _NVIDIA = ("GPU", "CUDA", "VULKAN")
 _FAMILIES = {
-    **dict.fromkeys([CPU, "DnnlExecutionProvider", "XnnpackExecutionProvider"], _PROCESSOR),
+    **dict.fromkeys([CPU, "DnnlExecutionProvider", "XnnpackExecutionProvider"], _CPU_ENGINES),
     **dict.fromkeys([CUDA, TENSORRT, "NvTensorRTRTXExecutionProvider"], _NVIDIA),
     **dict.fromkeys(["WebGpuExecutionProvider"], ("VULKAN",)),
-    OPENVINO: ("INTEL_GPU", "INTEL_NPU", *_PROCESSOR),
+    OPENVINO: ("INTEL_GPU", "INTEL_NPU", *_CPU_ENGINES),
 }
 # It runs nothing but its own operators, and is in every list of the available ones.
 _IGNORED = "AzureExecutionProvider"
@@ -60,12 +60,12 @@ def devices_of(core: Core, provider: str, options: dict[str, str]) -> list[str]:
     if families == _NVIDIA:
         return _nvidia_gpus(core, options.get("device_id"))
     if provider != OPENVINO:
-        return list(families) if families == _PROCESSOR else [device.name for device in core._available(*families)]
+        return list(families) if families == _CPU_ENGINES else [device.name for device in core._available(*families)]
     # Such as CPU, GPU.1, GPU_FP16 or AUTO:GPU,NPU.
     kinds = [kind.partition("_")[0] for kind in options.get("device_type", "CPU").rpartition(":")[2].split(",")]
     here = [device.name for device in core._available("INTEL_GPU", "INTEL_NPU")] if kinds != ["CPU"] else []
     found = [name for name in here if any(f"{name}.".startswith(f"INTEL_{kind}.") for kind in kinds)]
-    return found + list(_PROCESSOR) * ("CPU" in kinds)
+    return found + list(_CPU_ENGINES) * ("CPU" in kinds)
 
 
 def follows_options(device: str) -> bool:
@@ -77,7 +77,9 @@ def _following(options: Options, provider: str, devices: list[str]) -> list[str]
     if not options.needs_onnx_runtime:
         return devices
     if devices and not any(map(follows_options, devices)):
-        raise UnsupportedError(f"infermux has no device for {provider} that follows {options.needs_onnx_runtime}")
+        raise UnsupportedError(
+            f"infermux has no device for {provider} that supports the session option {options.needs_onnx_runtime}"
+        )
     return list(filter(follows_options, devices))
 
 
@@ -89,19 +91,19 @@ def device_string(core: Core, providers: Providers, options: Options, *, can_han
     for provider in (name for name in providers if name != _IGNORED):
         names += (found := _following(options, provider, devices_of(core, provider, providers[provider])))
         if not found and can_hand_over and provider in installed:
-            raise UnsupportedError(f"infermux has no device for {provider} here")
+            raise UnsupportedError(f"infermux has no device for {provider} on this machine")
         if not found:
-            logger.warning("infermux has no device for %s here, and goes on without it", provider)
-    names = list(dict.fromkeys(names or _following(options, CPU, list(_PROCESSOR))))
+            logger.warning("infermux has no device for %s on this machine, so that provider is ignored", provider)
+    names = list(dict.fromkeys(names or _following(options, CPU, list(_CPU_ENGINES))))
     # Two devices differ in their last digits.
     return "MULTI:" + ",".join(names[:1] if options.is_deterministic else names)
 
 
 def in_use(providers: Providers, devices: Iterable[str]) -> Providers:
-    """Those that were asked for and have one of these devices. As on ONNX Runtime, the processor's is always there."""
+    """Those that were asked for and have one of these devices. As on ONNX Runtime, the CPU's is always there."""
     families = {name.partition(".")[0] for name in devices}
     used = {name: options for name, options in providers.items() if families & set(_FAMILIES.get(name, ()))}
     for name in (name for name in used if _FAMILIES[name] == _NVIDIA):
-        # ONNX Runtime always reports it, and libraries put their tensors there. A call that it is left runs there too.
+        # ONNX Runtime always reports it, and libraries put their tensors there. Calls that go to it run there too.
         used[name] = {"device_id": "0"} | used[name]
     return used | {CPU: providers.get(CPU, {})}

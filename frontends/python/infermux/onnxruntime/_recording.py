@@ -18,6 +18,20 @@ def calls_on(options: object) -> list[Call] | None:
     return _calls.get(options)
 
 
+def copy_of(options: Any) -> Any:
+    """A copy of `SessionOptions`. Options whose calls are not known cannot be copied, and are returned as they are."""
+    if options is None or (calls := calls_on(options)) is None:
+        return options
+    kind = next(kind for kind in type(options).__mro__ if kind.__module__.startswith("onnxruntime.capi"))
+    copy = kind()
+    for name, member in vars(kind).items():
+        if isinstance(member, property) and member.fset:
+            setattr(copy, name, getattr(options, name))
+    for method, arguments in calls:
+        getattr(copy, method)(*arguments)
+    return copy
+
+
 def _noting(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def note(self: object, *arguments: Any, **keywords: Any) -> Any:

@@ -41,7 +41,7 @@ def _replace(onnxruntime: ModuleType) -> None:
             from ._session import InferenceSession, announce
 
             if type(self)._create_inference_session is not theirs._create_inference_session:
-                raise NotImplementedError("its class has a _create_inference_session of its own")
+                raise NotImplementedError("the session's class overrides _create_inference_session")
             served = InferenceSession._in_place_of(*arguments, **keywords)
         except Exception as error:
             why = str(error)
@@ -51,7 +51,7 @@ def _replace(onnxruntime: ModuleType) -> None:
             return announce(served)
         # If the fault is the program's, this raises just what it would have got.
         initialise(self, *arguments, **keywords)
-        logger.warning("%s runs on ONNX Runtime itself, not on infermux: %s", name_of(self._model_path), why)
+        _warn(self, why)
 
     def __getattr__(self: Any, name: str) -> Any:
         if self._infermux is None or name.startswith("__"):
@@ -66,17 +66,21 @@ def _replace(onnxruntime: ModuleType) -> None:
             return
         except Exception as error:
             why = str(error)
-        with served._plan.source.as_at_first() as source:
+        with served._plan.source.unchanged() as source:
             replacement = theirs.__new__(theirs)
-            initialise(replacement, source, served._plan.sess_options, *arguments, **keywords)
+            initialise(replacement, source, served._sess_options_initial, *arguments, **keywords)
         vars(self).update(vars(replacement), _infermux=None)
-        logger.warning("%s runs on ONNX Runtime itself, not on infermux: %s", name_of(served._model_path), why)
+        _warn(served, why)
 
     their_set_providers: Callable[..., None] = theirs.set_providers
     theirs.set_providers = functools.wraps(their_set_providers)(set_providers)
     theirs._infermux, theirs.__init__, theirs.__getattr__ = None, __init__, __getattr__
     for name in _SERVED:
         setattr(theirs, name, _dispatching(name, getattr(theirs, name)))
+
+
+def _warn(session: Any, why: str) -> None:
+    logger.warning("%s runs on ONNX Runtime itself, not on infermux: %s", name_of(session._model_path), why)
 
 
 def _dispatching(name: str, original: Callable[..., Any]) -> Callable[..., Any]:

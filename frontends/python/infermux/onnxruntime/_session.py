@@ -31,7 +31,7 @@ else:
 _ASYNC_THREADS = 64
 # The attributes of ONNX Runtime's session that its other methods, and some libraries, reach for.
 _THEIRS = ("_sess", "_input_meminfos", "_output_meminfos", "_input_epdevices", "_profiling_start_time_ns")
-# How ONNX Runtime begins to tell of a node that failed.
+# The start of ONNX Runtime's message for a node that failed.
 _NODE_FAILED = "Non-zero status code"
 
 _lock = threading.RLock()
@@ -53,9 +53,10 @@ class _Kind(abc.ABCMeta):
 
 
 class InferenceSession(_Base, metaclass=_Kind):
-    """ONNX Runtime's session, on every device that its providers name, or on all that are here.
+    """A replacement for `onnxruntime.InferenceSession`.
 
-    `devices`, and the other options of `compile_model`, are keywords.
+    It runs on the devices that `providers` name, or on every device if they name none. It also takes `devices`, and the
+    other options of `compile_model`, as keywords.
     """
 
     __module__ = "infermux"
@@ -83,7 +84,7 @@ class InferenceSession(_Base, metaclass=_Kind):
         provider_options: Any = None,
         **kwargs: Any,
     ) -> "InferenceSession":
-        """For `install`: what it cannot do goes to ONNX Runtime itself."""
+        """A session for `install`, which passes what infermux cannot do to ONNX Runtime itself."""
         session = cls.__new__(cls)
         session._open(
             Plan(Source(path_or_bytes), sess_options, providers, provider_options, kwargs, can_hand_over=True)
@@ -92,11 +93,11 @@ class InferenceSession(_Base, metaclass=_Kind):
 
     def _open(self, plan: Plan) -> None:
         model = plan.compile()
-        self._plan, self._theirs, self._told = plan, None, set[str]()
+        self._plan, self._theirs, self._warned = plan, None, set[str]()
         self._describe(model)
         self._adopt(model)
         self._model_path, self._model_bytes = plan.source.path, plan.source.contents
-        self._sess_options = self._sess_options_initial = plan.sess_options
+        self._sess_options, self._sess_options_initial = plan.sess_options, plan.given_options
         self._enable_fallback, self._from_model_package, self._fallback_providers = True, False, [_providers.CPU]
         self._captured_graph_bindings: dict[int, object] = {}
         self._provider_options = _providers.in_use(plan.providers, (device.name for device in model.stats().devices))
@@ -120,8 +121,8 @@ class InferenceSession(_Base, metaclass=_Kind):
             shapes |= {each.name: each.shape for each in plan.open_theirs().get_inputs()}
         self._described = {name: NodeArg(name, dtype, shapes[name]) for name, (dtype, _) in inputs.items()}
         # Only ONNX Runtime's own engine knows of the dimensions that were fixed.
-        self._is_stricter = any(shapes[name] != shape for name, (_, shape) in inputs.items())
-        self._is_stricter |= bool(model._inputs.colors)
+        self._checks_in_python = any(shapes[name] != shape for name, (_, shape) in inputs.items())
+        self._checks_in_python |= bool(model._inputs.colors)
         self._inputs_meta = list(self._described.values())[: len(model.inputs)]
         self._overridable_initializers = list(self._described.values())[len(model.inputs) :]
         self._outputs_meta = [NodeArg(*spec[:3], lambda name: inferred().get(name)) for spec in handle.outputs()]
@@ -135,7 +136,7 @@ class InferenceSession(_Base, metaclass=_Kind):
 
     @property
     def model(self) -> Model:
-        """The model that serves it. A forked child compiles its own, when it first needs it."""
+        """The `Model` that serves this session. A forked child compiles its own, when it first needs it."""
         if self._process != os.getpid():
             with _lock:
                 if self._process != os.getpid():
@@ -147,18 +148,21 @@ class InferenceSession(_Base, metaclass=_Kind):
     ) -> list[Any]:
         """The outputs of these names, or all of them. The arrays are the caller's, to keep and to change."""
         wanted = self._find(output_names) if output_names else self._all
-        if run_options is None and not self._is_stricter:
+        # At exit the devices are stopped. Daemon threads get an error, since they could be ended in mid-run.
+        if _exit.has_begun and _original.package and threading.current_thread() is threading.main_thread():
+            return self._run_theirs("Python is exiting", wanted, input_feed, run_options)
+        if run_options is None and not self._checks_in_python:
             try:
                 if (outputs := self._handle.run(wanted, input_feed, None)) is not None:
                     return outputs
             except ForkedError:
                 pass
             except Error as error:
-                return self._recover(error, output_names, input_feed, None)
+                return self._recover(error, wanted, input_feed, None)
         try:
-            return self._run_with_care(wanted, input_feed, run_options)
+            return self._convert_and_run(wanted, input_feed, run_options)
         except Error as error:
-            return self._recover(error, output_names, input_feed, run_options)
+            return self._recover(error, wanted, input_feed, run_options)
 
     def _find(self, names: Sequence[str]) -> list[int]:
         if isinstance(names, str):
@@ -168,39 +172,48 @@ class InferenceSession(_Base, metaclass=_Kind):
         except KeyError as unknown:
             raise _feeds.invalid(self._model._outputs.unknown(unknown.args[0])) from None
 
-    def _run_with_care(self, wanted: Sequence[int], feed: Mapping[str, Any], options: Any) -> list[Any]:
+    def _convert_and_run(self, wanted: Sequence[int], feed: Mapping[str, Any], options: Any) -> list[Any]:
         model = self.model
         if options is not None and options.terminate:
-            raise CancelledError("the run's terminate flag is set")
+            raise CancelledError("the run was cancelled by RunOptions.terminate")
         if options is not None and _recording.calls_on(options):
-            raise UnsupportedError("infermux does not follow RunOptions.add_active_adapter")
-        if not self._is_stricter and (outputs := self._handle.run(wanted, feed, options)) is not None:
+            raise UnsupportedError("infermux does not support RunOptions.add_active_adapter")
+        if not self._checks_in_python and (outputs := self._handle.run(wanted, feed, options)) is not None:
             return outputs
         arrays = _feeds.check(feed, model, self._described)
-        outputs = None if model._inputs.colors else self._handle.run(wanted, arrays, options)
-        return outputs or self._handle.run(wanted, model.request()._fill(arrays), options) or []
+        if not model._inputs.colors:
+            if (outputs := self._handle.run(wanted, arrays, options)) is not None:
+                return outputs
+            # infermux would drop those dimensions, but on ONNX Runtime they can change the outputs' shapes.
+            if _original.package and (names := _feeds.scalars_with_dimensions(arrays, model)):
+                why = f'input "{names[0]}" is a scalar but was given dimensions. Give it the shape () to use infermux'
+                return self._run_theirs(why, wanted, feed, options)
+        return self._handle.run(wanted, model.request()._fill(arrays), options) or []
 
-    def _recover(self, error: Error, names: Sequence[str] | None, feed: Mapping[str, Any], options: Any) -> list[Any]:
-        """Raises what ONNX Runtime would, unless the fault is infermux's, and ONNX Runtime may have the call."""
+    def _recover(self, error: Error, wanted: Sequence[int], feed: Mapping[str, Any], options: Any) -> list[Any]:
+        """Passes a failed call to ONNX Runtime if it might succeed there, or else raises what ONNX Runtime would."""
         if isinstance(error, BadRequestError):
             try:
                 _feeds.check(feed, self._model, self._described)
             except BadRequestError as refusal:
                 raise refusal from None
-        is_final = (
-            getattr(options, "terminate", False) or isinstance(error, BadRequestError) and _NODE_FAILED in str(error)
-        )
-        if not (is_final or _exit.has_begun) and (
-            self._plan.can_hand_over or isinstance(error, ForkedError) and _original.package
-        ):
-            return list(self._hand_over(error).run(names, feed, options))
+        node_failed = isinstance(error, BadRequestError) and _NODE_FAILED in str(error)
+        is_final = node_failed or getattr(options, "terminate", False) or _exit.has_begun
+        may_hand_over = self._plan.can_hand_over or (isinstance(error, ForkedError) and _original.package)
+        if may_hand_over and not is_final:
+            return self._run_theirs(error, wanted, feed, options)
         raise _original.catchable(error) from None
 
+    def _run_theirs(self, why: object, wanted: Sequence[int], feed: Mapping[str, Any], options: Any) -> list[Any]:
+        names = [self._outputs_meta[index].name for index in wanted]
+        return list(self._hand_over(why).run(names, feed, options))
+
     def _hand_over(self, why: object) -> Any:
+        """ONNX Runtime's own session. It warns once for each reason, or each kind of error."""
         with _lock:
-            if type(why).__name__ not in self._told:
-                self._told.add(type(why).__name__)
-                logger.warning("calls of %s go to ONNX Runtime itself: %s", name_of(self._model_path), why)
+            if (reason := why if isinstance(why, str) else type(why).__name__) not in self._warned:
+                self._warned.add(reason)
+                logger.warning("some calls of %s run on ONNX Runtime itself: %s", name_of(self._model_path), why)
             return self._open_theirs()
 
     def _open_theirs(self) -> Any:
@@ -218,9 +231,12 @@ class InferenceSession(_Base, metaclass=_Kind):
     ) -> None:
         """Later calls `callback(outputs, user_data, error)` on another thread. `error` is empty if all went well."""
         _feeds.check_names(input_feed, self._model)
-        names, feed = output_names and list(output_names), dict(input_feed)
+        names, feed = output_names and list(output_names), _feeds.snapshot(input_feed, self._model)
+        unclaimed = threading.Lock()
 
         def run() -> None:
+            if not unclaimed.acquire(blocking=False):
+                return
             try:
                 outputs, failure = self.run(names, feed, run_options), ""
             except Exception as error:
@@ -236,7 +252,7 @@ class InferenceSession(_Base, metaclass=_Kind):
         try:
             self._threads.submit(run)
         except RuntimeError:
-            # The main thread has ended, and with it every executor.
+            # The main thread has ended, or no thread could be started. In the second case the call is queued too.
             run()
 
     def run_with_ort_values(
@@ -245,7 +261,7 @@ class InferenceSession(_Base, metaclass=_Kind):
         """The same as `run`, with an `OrtValue` for each tensor."""
         try:
             if not all(map(_original.is_on_host, input_dict_ort_values.values())):
-                raise UnsupportedError("an input is an OrtValue that is not a tensor in the processor's memory")
+                raise UnsupportedError("an input is an OrtValue that is not a tensor in CPU memory")
             return [_original.to_value(each) for each in self.run(output_names, input_dict_ort_values, run_options)]
         except UnsupportedError as why:
             if not self._plan.can_hand_over:
@@ -257,9 +273,9 @@ class InferenceSession(_Base, metaclass=_Kind):
 
     def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
         if not isinstance(iobinding, IOBinding):
-            self._hand_over("its binding is of a class of the program's own").run_with_iobinding(iobinding, run_options)
+            self._hand_over("the binding's class is a subclass of IOBinding").run_with_iobinding(iobinding, run_options)
         elif iobinding._owner is not self:
-            raise ValueError("the binding is of another session")
+            raise ValueError("this IOBinding was created for another session")
         else:
             iobinding._run(run_options)
 
@@ -284,7 +300,7 @@ class InferenceSession(_Base, metaclass=_Kind):
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        """Those that were asked for and have a device. `model.stats()` says which devices those are."""
+        """The providers that were asked for and have a device. `model.stats()` says which devices those are."""
         return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
@@ -299,7 +315,7 @@ class InferenceSession(_Base, metaclass=_Kind):
             self._open(
                 Plan(
                     old.source,
-                    old.sess_options,
+                    old.given_options,
                     providers,
                     provider_options,
                     old.keywords,
@@ -310,13 +326,13 @@ class InferenceSession(_Base, metaclass=_Kind):
             raise _original.catchable(error) from None
 
     def disable_fallback(self) -> None:
-        """The devices of a list always stand in for one another."""
+        """Does nothing. A request that one device fails always goes to the session's other devices."""
 
     def enable_fallback(self) -> None:
-        """The devices of a list always stand in for one another."""
+        """Does nothing. A request that one device fails always goes to the session's other devices."""
 
     def end_profiling(self) -> str:
-        """There is no profile."""
+        """Returns an empty path, since infermux does not write ONNX Runtime's profiles."""
         return ""
 
     def __getattr__(self, name: str) -> Any:

@@ -32,12 +32,12 @@ class Source:
             raise TypeError(f"the model must be the path of a file, or bytes, not {type(given).__name__}")
 
     def hold(self, files: _native.OriginalFiles | None) -> None:
-        """Only the first that it is given are the files that it names."""
+        """Keeps the files of the first compilation. A later compilation may have read a temporary copy."""
         self._files = self._files or files
 
     @contextlib.contextmanager
-    def as_at_first(self) -> Iterator[str | bytes]:
-        """Its path, while that leads to the same files, or else a passing copy of them."""
+    def unchanged(self) -> Iterator[str | bytes]:
+        """The model as it was when the session was made: its bytes, its path, or a temporary copy of its files."""
         if self.contents is not None or self._files is None or self._files.are_unchanged():
             yield self._absolute if self.contents is None else self.contents
             return
