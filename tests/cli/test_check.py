@@ -127,6 +127,6 @@ def test_a_step_that_hangs_can_be_interrupted_for_a_report(machine):
 
 
 def test_it_replaces_no_other_file_and_names_a_wrong_device(identity, tmp_path):
-    assert "is no report" in refusal("check", "-o", identity)
+    assert "is not a report" in refusal("check", "-o", identity)
     assert "there is no model" in refusal("check", "-m", "absent.onnx", cwd=tmp_path)
     assert "GUP" in infermux("check", "-d", "GUP", cwd=tmp_path, status=1).stderr

@@ -11,10 +11,10 @@ def test_a_device_that_cannot_load_the_model_is_named(tmp_path):
     (tmp_path / "machine.toml").write_text('[[device]]\nname = "GPU.0"\nservice_ms = 1\n')
     (tmp_path / "bad.onnx").write_text("no model")
     arguments = ["compare", "-m", one_node(tmp_path / "m.onnx"), "-m", f"RTEN={tmp_path / 'bad.onnx'}"]
-    assert "RTEN is left out" in refusal(*arguments)
+    assert "RTEN is not compared" in refusal(*arguments)
 
     arguments += ["--simulate", tmp_path / "machine.toml"]
-    assert "RTEN is left out" in infermux(*arguments).stderr
+    assert "RTEN is not compared" in infermux(*arguments).stderr
     ((left_out,),) = (report["left_out"] for report in json_lines(*arguments))
     assert left_out["name"] == "RTEN" and "bad.onnx" in left_out["reason"]
 

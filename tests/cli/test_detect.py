@@ -41,7 +41,10 @@ def test_labels_and_thresholds_can_be_given(detect, tmp_path):
     ]
     assert "no objects" in infermux(*detect, "--score", "0.95").stdout
     (tmp_path / "labels.txt").write_text("path: data\ntrain: a\nval: b\nnames: [c]")
-    assert "4 labels, but the model has 3 classes" in infermux(*detect, "--labels", tmp_path / "labels.txt", status=1).stderr
+    assert (
+        "4 labels, but the model has 3 classes"
+        in infermux(*detect, "--labels", tmp_path / "labels.txt", status=1).stderr
+    )
 
 
 def test_a_detector_of_open_size_runs_at_the_size_of_its_training(detect, tmp_path):

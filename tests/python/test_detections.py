@@ -177,7 +177,7 @@ def test_boxes_are_in_the_frames_pixels_or_else_the_inputs(tmp_path):
     "change,options,words",
     [
         (np.s_[0, 6, 500], {}, "a score would be NaN"),
-        (np.s_[0, 2], {}, "edge of a box would be NaN"),
+        (np.s_[0, 2], {}, "a box has an edge at NaN"),
         (np.s_[:0], {"format": "yolov8"}, "choose yolo"),
         (np.s_[:0], {"score": 25}, "from 0 to 1"),
         (np.s_[:0], {"iou": float("nan")}, "from 0 to 1"),

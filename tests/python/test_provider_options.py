@@ -2,6 +2,8 @@
 
 import json
 
+import numpy as np
+import onnxruntime
 import pytest
 
 from infermux import InferenceSession
@@ -20,6 +22,24 @@ def test_nvidias_providers_always_report_their_device(negate, profile):
         ([(CUDA, {"device_id": 1, "use_tf32": 0})], {CUDA: {"device_id": "1", "use_tf32": "0"}, CPU: {}}),
     ]:
         assert InferenceSession(negate, providers=providers, simulate=machine).get_provider_options() == reported
+
+
+@pytest.mark.parametrize(("provider", "read"), [(CUDA, 1), (CPU, 2)])
+def test_a_bound_input_is_read_when_its_provider_would_read_it(negate, profile, provider, read):
+    """On a simulated GPU."""
+    session = InferenceSession(negate, providers=[provider], simulate=profile({"GPU.0": 1}))
+    binding, x = session.io_binding(), np.ones((1, 8), np.float32)
+    binding.bind_output("y")
+    for bind in [
+        lambda: binding.bind_cpu_input("x", x),
+        lambda: binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data),
+        lambda: binding.bind_ortvalue_input("x", onnxruntime.OrtValue.ortvalue_from_numpy(x)),
+    ]:
+        x[:] = 1
+        bind()
+        x[:] = 2
+        session.run_with_iobinding(binding)
+        assert (binding.copy_outputs_to_cpu()[0] == -read).all()
 
 
 def test_tensorrts_profiles_and_cache_reach_the_gpu(machine, python, tmp_path):

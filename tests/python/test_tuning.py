@@ -108,7 +108,9 @@ def test_an_alternative_that_is_another_model_is_warned_of(negate, detector, tmp
     assert "an alternative model file is skipped" in caplog.text and "detector.onnx" in caplog.text
 
 
-def test_a_service_starts_on_the_winner_though_the_model_has_moved_or_comes_as_bytes(compile_with, slow, tmp_path, caplog):
+def test_a_service_starts_on_the_winner_though_the_model_has_moved_or_comes_as_bytes(
+    compile_with, slow, tmp_path, caplog
+):
     with compile_with(2.02, tune=False) as model:
         assert {factor_of(model) for _ in range(100)} == {2}
         model.tune(SAMPLES)

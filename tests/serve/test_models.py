@@ -131,7 +131,7 @@ def test_one_bad_model_does_not_stop_the_others(serve, tmp_path):
         "max_batch_size: -1": 'max_batch_size cannot be "-1"',
         'backend: "python"': 'its backend is "python"',
         "sequence_batching {}": "needs sequence_batching",
-        'input { name: "z" }': 'input "z": config.pbtxt has it, but the model has "x"',
+        'input { name: "z" }': 'input "z": config.pbtxt names this tensor, but the model has only "x"',
         'input { name: "x" data_type: TYPE_INT8 }': "TYPE_INT8 in config.pbtxt, but TYPE_FP32 in the model",
         'max_batch_size: 2 input { name: "x" dims: 9 }': "[-1, 9] in config.pbtxt, but [-1, 8] in the model",
         'input { name: "x" dims: 7 reshape { shape: [1, 8] } }': "cannot be reshaped",
@@ -148,7 +148,7 @@ def test_one_bad_model_does_not_stop_the_others(serve, tmp_path):
     server = serve(tmp_path, "-d", "RTEN")
     assert server.infer("good", 1) == 2 and server.call("/v2/health/ready") == (200, {"ready": True})
     told = {model["name"]: model["reason"] for model in server.summary["models"] if model["state"] == "UNAVAILABLE"}
-    for reason, (name, why) in zip([*reasons.values(), "cut.onnx", "would have one name"], told.items(), strict=True):
+    for reason, (name, why) in zip([*reasons.values(), "cut.onnx", "the same name"], told.items(), strict=True):
         assert reason in why and why in server.log
         status, answer = server.call(f"/v2/models/{name}/infer", body_for(tagged(1)))
         assert status == 503 and why in answer["error"] and server.call(f"/v2/models/{name}/ready")[0] == 503

@@ -140,7 +140,8 @@ fn open(library: &str, model: &str, setup: &Setup) -> Result<Vec<Session>, Box<d
         let library = Box::leak(Box::new(libloading::Library::new(library)?));
         let base = library.get::<unsafe extern "system" fn() -> *const OrtApiBase>(c"OrtGetApiBase")?();
         let api = ((*base).GetApi)(17).as_ref().ok_or("ONNX Runtime is too old")?;
-        let environment = get!(api, CreateEnv(OrtLoggingLevel::ORT_LOGGING_LEVEL_ERROR, c"probe".as_ptr()));
+        // It would log an error when a reused output turns out to have another shape, which `run` recovers from.
+        let environment = get!(api, CreateEnv(OrtLoggingLevel::ORT_LOGGING_LEVEL_FATAL, c"probe".as_ptr()));
         check(api, (api.DisableTelemetryEvents)(environment));
         let options = get!(api, CreateSessionOptions());
         check(api, (api.SetIntraOpNumThreads)(options, setup.threads));

@@ -156,7 +156,7 @@ impl Decoder {
             _ => Err(format!("it needs one output of two or three dimensions, and there are {}", tables.len())),
         }?;
         match found.iter().flat_map(|it| it.edges).find(|edge| !edge.is_finite()) {
-            Some(edge) => Err(format!("the edge of a box would be {edge}")),
+            Some(edge) => Err(format!("a box has an edge at {edge}")),
             None => Ok(found),
         }
     }
@@ -204,7 +204,7 @@ impl Decoder {
             _ => false,
         };
         if found.is_empty() && has_more_classes_than_boxes && self.fitting(tables, picture).iter().any(|it| it.1) {
-            return Err("it would have more classes than boxes, and no objects".into());
+            return Err("the output has more classes than boxes, and no objects".into());
         }
         Ok(found)
     }

@@ -29,7 +29,7 @@ impl Detection {
 /// From shares of the input to its pixels.
 pub(crate) fn to_pixels(mut found: Vec<Detection>, input: Option<Size>) -> Result<Vec<Detection>, String> {
     for Detection { edges, .. } in &mut found {
-        let size = input.ok_or_else(|| format!("the boxes are shares of the picture, so {NO_SIZE}"))?;
+        let size = input.ok_or_else(|| format!("the boxes are normalised to 0 to 1, so {NO_SIZE}"))?;
         *edges = std::array::from_fn(|edge| edges[edge] * size[edge % 2] as f32);
     }
     Ok(found)

@@ -25,7 +25,7 @@ fn sorted<'a>([first, second]: [&'a Table; 2]) -> Result<(&'a Table<'a>, &'a [[f
     let are_boxes = |table: &Table| table.columns == 4 && are_shares(table, &table.values);
     let (logits, boxes) = if are_boxes(second) { (first, second) } else { (second, first) };
     if !are_boxes(boxes) || logits.rows != boxes.rows || logits.columns == 0 {
-        return Err("it needs a table of logits, and one of as many boxes in shares of the picture".into());
+        return Err("it needs a table of logits, and a table with as many boxes, normalised to 0 to 1".into());
     }
     if logits.values.iter().any(|logit| logit.is_nan()) {
         return Err("a logit is NaN".into());
@@ -41,7 +41,7 @@ pub(crate) fn detr(outputs: [&Table; 2], threshold: f32, input: Option<Size>) ->
     let (logits, boxes) = sorted(outputs)?;
     let last = logits.columns - 1;
     if last == 0 || in_most_rows(logits, |row| row.iter().all(|&logit| logit < 0.0) && softmax(row, row[last]) < SURE) {
-        return Err("its last class does not stand for \"nothing\"".into());
+        return Err("its last class is not a \"no object\" class".into());
     }
     let decode = |(logits, centre): (&[f32], &[f32; 4])| {
         let (class, best) = best_class(logits[..last].iter().copied());
@@ -54,7 +54,7 @@ pub(crate) fn detr(outputs: [&Table; 2], threshold: f32, input: Option<Size>) ->
 pub(crate) fn rtdetr(outputs: [&Table; 2], threshold: f32, input: Option<Size>) -> Result<Vec<Detection>, String> {
     let (logits, boxes) = sorted(outputs)?;
     if logits.columns > 1 && in_most_rows(logits, |row| row[row.len() - 1] > 0.0) {
-        return Err("most queries choose its last class, which so stands for \"nothing\"".into());
+        return Err("most queries choose its last class, so that class means \"no object\"".into());
     }
     let mut found = Vec::new();
     for (logits, centre) in logits.each_row().zip(boxes) {
@@ -71,7 +71,7 @@ pub(crate) fn joined(table: &Table, threshold: f32, input: Option<Size>) -> Resu
     let has_edges =
         table.rows > end2end::ENOUGH_ROWS && table.each_row().all(|row| row[0] <= row[2] && row[1] <= row[3]);
     if table.rows > end2end::MOST_ROWS || has_edges || !table.each_row().all(|row| are_shares(table, &row[..4])) {
-        return Err("its rows are not queries that begin with a centre and a size in shares of the picture".into());
+        return Err("its rows are not queries that begin with a centre and a size, normalised to 0 to 1".into());
     }
     let (has_indices, mut found) = (end2end::has_class_indices(table), Vec::new());
     for row in table.each_row() {

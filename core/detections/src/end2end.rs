@@ -35,7 +35,7 @@ pub(crate) fn decode(table: &Table, threshold: f32, input: Option<Size>) -> Resu
     for row in live_rows(table) {
         table.check_scores(&row[4..5])?;
         if !is_index(table, row[5]) {
-            return Err(format!("a class would be {}, which is no index", row[5]));
+            return Err(format!("a class is {}, which is not an index", row[5]));
         }
         found.push(Detection {
             edges: [row[0], row[1], row[2], row[3]],

@@ -27,7 +27,7 @@ impl<'a> DetectorOutput<'a> {
         let needed = shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size));
         let is_aligned = bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(dtype.size());
         if output.has_numbers() && !(needed == Some(bytes.len()) && is_aligned) {
-            bail!(BadRequest, "an output of {output} cannot be these {} bytes, or they are not aligned", bytes.len());
+            bail!(BadRequest, "{} bytes are the wrong size for an output of {output}, or are not aligned", bytes.len());
         }
         Ok(output)
     }
@@ -61,7 +61,7 @@ impl<'a> DetectorOutput<'a> {
             DType::BF16 => converted(bytes, bf16::to_f32),
             DType::F64 => converted(bytes, |value: f64| value as f32),
             _ if self.quantization.is_none() => {
-                return Err("it holds integers whose scale is not known: turn them into real numbers first".into());
+                return Err("it holds integers whose scale is not known: dequantise them first".into());
             }
             DType::I8 => dequantized::<i8>(bytes, steps),
             DType::U8 => dequantized::<u8>(bytes, steps),

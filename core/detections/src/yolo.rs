@@ -22,7 +22,7 @@ const YOLOX_STRIDES: [usize; 4] = [8, 16, 32, 64];
 pub(crate) fn check_table(table: &Table, boxes: usize, values: usize, before_classes: usize) -> Result<(), String> {
     let classes = values.saturating_sub(before_classes);
     if classes == 0 || values > boxes.max(MANY_CLASSES) {
-        return Err(format!("it would have {boxes} boxes of {classes} classes"));
+        return Err(format!("the output has {boxes} boxes of {classes} classes"));
     }
     table.check_steps()
 }

@@ -71,7 +71,12 @@ impl Difference {
         self.top1_agreement +=
             (f64::from(top1(reference) == top1(other)) - self.top1_agreement) / f64::from(self.compared);
         if reference.shape() != other.shape() && self.within_limits {
-            tracing::warn!("output {:?} has shape {:?}, against {:?}", self.name, other.shape(), reference.shape());
+            tracing::warn!(
+                "output {:?} has shape {:?}, but the reference device gives {:?}",
+                self.name,
+                other.shape(),
+                reference.shape()
+            );
         }
         if let (Some(ours), Some(theirs)) = (files::parts("", reference), files::parts("", other)) {
             self.within_limits &= ours.len() == theirs.len();
@@ -110,7 +115,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
         name: device.name,
         reason: device.last_error.map(|why| why.to_string()).unwrap_or_default(),
     }));
-    left_out.iter().for_each(|LeftOut { name, reason }| tracing::warn!("{name} is left out: {reason}"));
+    left_out.iter().for_each(|LeftOut { name, reason }| tracing::warn!("{name} is not compared: {reason}"));
     let mut devices: Vec<_> = usable
         .into_iter()
         .map(|d| Device {

@@ -60,7 +60,7 @@ impl ModelFlags {
             [(_, path)] => path.into(),
             [.., (_, path)] => {
                 return Err(format!(
-                    "two models were given for all devices: write -m DEVICE={} for one",
+                    "two models were given for all devices: to give a model to one device, write -m DEVICE={}",
                     path.display()
                 ));
             }

@@ -81,10 +81,10 @@ impl Labels {
         let are_shares = scores.iter().all(|score| (0.0..=1.001).contains(score));
         let assumed = match are_shares {
             true if (scores.iter().sum::<f64>() - 1.0).abs() >= 0.01 => {
-                "the scores lie from 0 to 1 but do not add up to 1; they are taken for probabilities: say --scores logits if they are not"
+                "the scores lie from 0 to 1 but do not add up to 1; they are treated as probabilities: give --scores logits if they are not"
             }
             false if !are_reals => {
-                "the scores are integers; they are taken for logits: say --scores probabilities to see them as they are"
+                "the scores are integers; they are treated as logits: give --scores probabilities to see them as they are"
             }
             _ => "",
         };

@@ -54,7 +54,7 @@ pub fn main(global: &Global, args: &Args) -> Outcome {
     flags::close(&model);
     match tuning {
         Err(_) if interrupt::happened() => {
-            console::remark("interrupted: the choice has not been made");
+            console::remark("interrupted: no engine was chosen");
             Ok(false)
         }
         Err(why) => Err(why.into()),

@@ -91,7 +91,7 @@ fn copies(args: &Args, figures: &Figures) -> Option<String> {
     let each = bytes(figures.copied_bytes as f64 / figures.completed.max(1) as f64);
     (figures.copied_bytes > 0 && args.memory == Memory::Own).then(|| {
         format!(
-            "{each} were copied for each request; lending removes the copies into a device's memory: try --memory lent"
+            "{each} were copied for each request; to write inputs straight into a device's memory, try --memory lent"
         )
     })
 }

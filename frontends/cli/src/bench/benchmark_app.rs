@@ -82,7 +82,7 @@ fn split_shape(value: &str, has_data_shape: bool) -> Option<Vec<OsString>> {
         is_partial = true;
         if !has_data_shape {
             if !is_only_batch {
-                tracing::warn!("-shape {item} is measured as {least}: -data_shape gives other sizes");
+                tracing::warn!("-shape {item} is measured at {least}: to measure other sizes, give -data_shape");
             }
             of_data.push(least);
         }
@@ -146,7 +146,7 @@ pub fn give_ir_to_openvino(flags: &mut ModelFlags) {
     let devices = flags.devices();
     let (name, workers) = devices.split_at(devices.find('(').unwrap_or(devices.len()));
     if is_ir && !has_own_file && names_processor(name) && !workers.contains(',') {
-        console::remark("only OPENVINO reads IR, so it stands for CPU");
+        console::remark("CPU means OPENVINO here, since no other engine reads OpenVINO's IR");
         flags.devices = Some(format!("OPENVINO{workers}"));
     }
 }

@@ -63,7 +63,7 @@ fn series(given: Option<&NamedShapes>, model: &Model) -> Result<Vec<NamedShapes>
     let each = Vec::from_iter(given.iter().flat_map(|shapes| &shapes.0).map(peel));
     let count = each.iter().map(|(_, shapes)| shapes.len()).max().unwrap_or(1);
     if let Some((name, shapes)) = each.iter().find(|(_, shapes)| ![1, count].contains(&shapes.len())) {
-        return Err(format!("-data_shape gives {name:?} {} shapes, and another input {count}", shapes.len()));
+        return Err(format!("-data_shape gives {name:?} {} shapes, but gives another input {count}", shapes.len()));
     }
     let turn = |turn: usize| each.iter().map(|(name, all)| (name.clone(), all[turn % all.len()].clone())).collect();
     Ok((0..count).map(turn).map(NamedShapes).collect())
@@ -88,7 +88,7 @@ fn list_files(args: &Args, model: &Model) -> Result<(Vec<PathBuf>, Vec<Vec<PathB
                 }
                 None if item.contains(':') && !Path::new(item).exists() => {
                     return Err(format!(
-                        "-i {item} is no file, and names none of the inputs {}",
+                        "-i {item} is not a file, and names none of the inputs {}",
                         files::input_names(model)
                     ));
                 }
@@ -174,7 +174,7 @@ pub fn make(args: &Args, model: &Model) -> Result<Inputs, String> {
         };
         if let Some((tensor, spec)) = tensors.iter().zip(&specs).find(|(tensor, spec)| !spec.accepts(tensor.shape())) {
             return Err(format!(
-                "a file gives {:?} the shape {:?}, and -data_shape another",
+                "a file gives {:?} the shape {:?}, but -data_shape gives a different shape",
                 spec.name(),
                 tensor.shape()
             ));

@@ -68,7 +68,8 @@ impl<'a> Subject<'a> {
     pub fn conclude(&self, load: &Load, tally: &Tally, solo: &HashMap<String, f64>) -> Figures {
         flags::close(&self.model);
         if self.source.used() < self.files {
-            let why = format!("each lent buffer is filled once, and --memory own goes round at most {MAX_FILES}");
+            let why =
+                format!("each lent buffer is filled once, and --memory own cycles through at most {MAX_FILES} files");
             tracing::warn!("only the first {} of the {} files were used: {why}", self.source.used(), self.files);
         }
         race::warn_if_unsettled(tally);

@@ -97,7 +97,7 @@ fn text_of(value: &Value) -> Result<String, String> {
         Value::Integer(number) => Ok(number.to_string()),
         Value::Float(number) => Ok(number.to_string()),
         Value::Boolean(is_on) => Ok(is_on.to_string()),
-        other => Err(format!("it takes one string, number or boolean, and no {}", other.type_str())),
+        other => Err(format!("it takes a string, a number or a boolean, not a value of type {}", other.type_str())),
     }
 }
 

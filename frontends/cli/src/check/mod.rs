@@ -302,7 +302,8 @@ impl Check<'_> {
         // `inspect` does not mention those that take no file of this kind.
         let is_unmentioned = |it: &&mut Device| !it.checked && it.why_unchecked.is_empty() && it.errors.is_empty();
         for device in report.devices.iter_mut().filter(is_unmentioned).filter(|_| list.is_none()) {
-            device.why_unchecked = format!("it was given no model that it takes: add -m {}=FILE", device.name);
+            device.why_unchecked =
+                format!("it was given no model in a format that it reads: add -m {}=FILE", device.name);
         }
         self.measure(report)
     }
@@ -311,7 +312,7 @@ impl Check<'_> {
 pub fn main(global: &Global, args: &Args) -> Outcome {
     let unwritable = |why| format!("cannot write {}: {why}", args.output.display());
     if report::would_replace_another_file(&args.output) {
-        return Err(format!("{} exists, and is no report: name another file with -o", args.output.display()).into());
+        return Err(format!("{} exists, and is not a report: name another file with -o", args.output.display()).into());
     }
     bench::check_writable(&args.output)?;
     let (mut models, scratch) =

@@ -127,9 +127,15 @@ impl Probe {
     pub fn faults(&self) -> Vec<String> {
         let [lone, loaded, ratio] = [self.lone_ms, self.loaded_ms, self.lent_over_own].map(short);
         let faults = [
-            (self.lone_is_delayed, format!("a lone request takes {lone} ms, but one under load only {loaded} ms")),
+            (
+                self.lone_is_delayed,
+                format!("a lone request takes {lone} ms, but a request under load takes only {loaded} ms"),
+            ),
             (!self.right_after_reuse, "it answers wrongly when a freed buffer's address is used for other data".into()),
-            (self.lent_is_slower, format!("lent buffers give only {ratio} of the throughput of the application's own")),
+            (
+                self.lent_is_slower,
+                format!("lent buffers give only {ratio} of the throughput of the application's own buffers"),
+            ),
         ];
         faults.into_iter().filter_map(|(is_found, fault)| is_found.then_some(fault)).collect()
     }

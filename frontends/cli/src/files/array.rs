@@ -76,7 +76,7 @@ pub fn read_raw(path: &Path, spec: &TensorSpec) -> Result<Tensor, String> {
     let mut tensor = Tensor::zeros(spec.dtype(), shape).map_err(|why| why.to_string())?;
     let (length, needed) = (path.metadata().map_err(unreadable)?.len(), tensor.bytes().len() as u64);
     if length != needed || spec.dtype() == DType::String {
-        return Err(format!("it has {length} bytes, and input {name:?} is {spec}, of {needed}"));
+        return Err(format!("it has {length} bytes, but input {name:?} is {spec}, which needs {needed} bytes"));
     }
     File::open(path).and_then(|mut file| file.read_exact(tensor.bytes_mut())).map_err(unreadable)?;
     Ok(tensor)

@@ -8,7 +8,7 @@ import numpy as np
 from .._arrays import view
 from .._errors import BadRequestError, Error, UnsupportedError
 from .._model import Model
-from . import _original
+from . import _original, _providers
 from ._described import NodeArg
 
 if TYPE_CHECKING or _original.package is None:  # noqa: SIM108 - mypy follows only the statement
@@ -36,6 +36,16 @@ def _held(bound: _Bound) -> Any:
         case _, ("cpu", _, element, shape, address) if not isinstance(element, int) or element <= len(_ELEMENTS):
             return view(None, address, shape, np.dtype(_ELEMENTS[element - 1] if isinstance(element, int) else element))
     raise UnsupportedError("a bound tensor is not in CPU memory, or has a type that NumPy lacks")
+
+
+def _copied(bound: _Bound) -> _Bound:
+    """The same input in memory of its own, if it is in CPU memory."""
+    try:
+        held = _held(bound)
+    except UnsupportedError:
+        return bound
+    array = held.numpy() if _original.is_value(held) else held
+    return ("bind_cpu_input", (array.copy(),)) if isinstance(array, np.ndarray) else bound
 
 
 class _Outputs:
@@ -80,6 +90,7 @@ class _Session(Protocol):
     @property
     def model(self) -> Model: ...
     def run(self, output_names: Sequence[str], input_feed: Mapping[str, Any], run_options: Any) -> list[Any]: ...
+    def get_providers(self) -> list[str]: ...
     def _hand_over(self, why: object) -> Any: ...
 
 
@@ -108,7 +119,9 @@ class IOBinding(_Base):
         if name not in self._owner._described:
             raise _refusal(self._owner.model._inputs.unknown(name))
         self._forward(method, name, *arguments)
-        self._inputs[name] = method, arguments
+        # A GPU's provider uploads an input when it is bound, so the program may already be reusing that memory at the run.
+        is_uploaded = not self._theirs and self._owner.get_providers()[0] in _providers.WITH_OWN_MEMORY
+        self._inputs[name] = _copied((method, arguments)) if is_uploaded else (method, arguments)
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         is_array = isinstance(arr_on_cpu, np.ndarray)

@@ -22,6 +22,7 @@ _FAMILIES = {
     **dict.fromkeys(["WebGpuExecutionProvider"], ("VULKAN",)),
     OPENVINO: ("INTEL_GPU", "INTEL_NPU", *_CPU_ENGINES),
 }
+WITH_OWN_MEMORY = {name for name, families in _FAMILIES.items() if "VULKAN" in families}
 # It runs nothing but its own operators, and is in every list of the available ones.
 _IGNORED = "AzureExecutionProvider"
 

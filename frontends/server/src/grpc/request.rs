@@ -36,7 +36,7 @@ fn parameter(entry: Field<'_>) -> Result<(&str, Option<u64>)> {
 /// The value of a parameter, if it has this key.
 fn number_named(wanted: &str, entry: Field) -> Result<Option<u64>> {
     match parameter(entry)? {
-        (key, None) if key == wanted => refuse!(BadRequest, "the parameter {key} must be a whole number from 0"),
+        (key, None) if key == wanted => refuse!(BadRequest, "the parameter {key} must be a whole number, 0 or more"),
         (key, number) => Ok(number.filter(|_| key == wanted)),
     }
 }

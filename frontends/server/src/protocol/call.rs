@@ -67,7 +67,11 @@ pub(crate) struct Output {
 /// A name or an id from a request.
 pub(crate) fn name(text: &str) -> Result<String> {
     if text.len() > LONGEST_NAME {
-        refuse!(BadRequest, "a name or an id may have {LONGEST_NAME} bytes, and one has {}", text.len());
+        refuse!(
+            BadRequest,
+            "a name or an id may have at most {LONGEST_NAME} bytes, but the request has a name or id of {}",
+            text.len()
+        );
     }
     Ok(text.into())
 }
@@ -91,7 +95,10 @@ impl Input {
             let sizes = sizes.filter(|sizes| sizes.len() <= MAX_RANK);
             let count = |sizes: &[usize]| sizes.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
             let (count, shape) = sizes.and_then(|sizes| Some((count(&sizes)?, sizes))).ok_or_else(|| {
-                refusal!(BadRequest, "{shape:?} is no shape: it takes up to {MAX_RANK} sizes, none negative or vast")
+                refusal!(
+                    BadRequest,
+                    "{shape:?} is not a valid shape: give up to {MAX_RANK} sizes, none negative or too large"
+                )
             })?;
             let data = data?;
             Ok(Self { name, dtype, bytes: data.bytes_for(dtype, count)?, shape, data })

@@ -121,7 +121,7 @@ impl Reader {
     fn tensor(&mut self) -> Result<TensorConfig, String> {
         let name = self.one("name")?.ok_or_else(|| format!("{}name is missing", self.path))?;
         if self.take_if("allow_ragged_batch", "true") {
-            return Err(format!("input {name:?} has allow_ragged_batch, which infermux does not do"));
+            return Err(format!("input {name:?} has allow_ragged_batch, which infermux does not support"));
         }
         Ok(TensorConfig {
             name,
@@ -144,7 +144,7 @@ impl Config {
     pub(crate) fn parse(text: &str, model: &str) -> Result<Self, String> {
         let mut file = Reader { path: String::new(), fields: pbtxt::parse(text)? };
         if let Some(needed) = NEEDED.iter().find(|needed| !file.take(needed).is_empty()) {
-            return Err(format!("the model needs {needed}, which infermux does not do"));
+            return Err(format!("the model needs {needed}, which infermux does not support"));
         }
         // The folder names the model, so any other name is reported as ignored.
         file.take_if("name", model);

@@ -82,7 +82,7 @@ impl Repository {
         let found = self.entries.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned();
         found.ok_or_else(|| {
             let known = text::list(self.entries().iter().take(20).map(|entry| format!("{:?}", entry.name)));
-            refusal!(NoModel, "there is no model {name:?}; there is {known}")
+            refusal!(NoModel, "there is no model {name:?}; the models are {known}")
         })
     }
 

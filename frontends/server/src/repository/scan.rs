@@ -96,8 +96,11 @@ pub(super) fn scan(sources: &[Source]) -> BTreeMap<String, Place> {
     for (name, path, place) in sources.iter().flat_map(models_of) {
         let (first, known) = found.entry(name).or_insert((path.clone(), place));
         if *first != path {
-            *known =
-                Place::Nowhere(format!("{} and {} would have one name: rename one", first.display(), path.display()));
+            *known = Place::Nowhere(format!(
+                "{} and {} would be served under the same name: rename one of them",
+                first.display(),
+                path.display()
+            ));
         }
     }
     found.into_iter().map(|(name, (_, place))| (name, place)).collect()
@@ -126,7 +129,7 @@ fn model_file(folder: &Path, config: &Config) -> Result<PathBuf, String> {
     let path = match (&config.file_name, usual, &files[..]) {
         (Some(name), ..) => folder.join(name),
         (None, Some(path), _) | (None, None, [path]) => path.clone(),
-        (None, None, []) => return Err(format!("{} has no model's file, such as model.onnx", folder.display())),
+        (None, None, []) => return Err(format!("{} has no model file, such as model.onnx", folder.display())),
         (None, None, _) => return Err(format!("{} has several models: name one of them model.onnx", folder.display())),
     };
     // Triton keeps a model that has files of weights in a folder of this name.

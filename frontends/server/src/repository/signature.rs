@@ -111,7 +111,8 @@ impl Signature {
             for config in configs {
                 let names = text::list(tensors.iter().map(|tensor| format!("{:?}", tensor.name)));
                 let tensor = tensors.iter_mut().find(|tensor| tensor.name == config.name);
-                let configured = tensor.ok_or_else(|| format!("config.pbtxt has it, but the model has {names}"));
+                let configured =
+                    tensor.ok_or_else(|| format!("config.pbtxt names this tensor, but the model has only {names}"));
                 configured
                     .and_then(|tensor| tensor.configure(config, stated > 0, folder))
                     .map_err(|why| format!("{kind} {:?}: {why}", config.name))?;
@@ -122,7 +123,7 @@ impl Signature {
         }
         for output in outputs.extract_if(.., |output| datatype::code(output.dtype) == 0) {
             tracing::warn!(
-                "{}: output {:?} is left out, since the protocol has no sequences or maps",
+                "{}: output {:?} is not served, since the protocol has no sequences or maps",
                 model.name(),
                 output.name
             );
