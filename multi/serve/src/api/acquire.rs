@@ -44,7 +44,7 @@ impl Watch {
 fn is_still(model: &LoadedModel) -> bool {
     // Callbacks that all wait for a lease would otherwise wait for one another.
     let callbacks_may_release = model.callbacks.are_running() && !model.callbacks.is_current_thread();
-    model.queue.in_flight() == 0 && !callbacks_may_release
+    model.dispatch.in_flight() == 0 && !callbacks_may_release
 }
 
 /// One waiting task's alarm. It has one at a time, and leaves none behind.
@@ -149,7 +149,7 @@ impl Model {
                     watch.check(model)?;
                     check_at = next_check();
                 }
-                match !model.queue.is_retired() && reminder.set(check_at, context.waker().clone()) {
+                match !model.dispatch.is_retired() && reminder.set(check_at, context.waker().clone()) {
                     true => Poll::Pending,
                     false => Poll::Ready(Err(error!(Cancelled, "the model has been shut down"))),
                 }

@@ -41,7 +41,7 @@ impl Request {
         let (model, home) = (&self.hold.model, self.submission.lease.home);
         let Input { lent, drawn, .. } = &mut self.submission.lease.inputs_mut().each[index];
         let drawn = drawn.get_or_insert_default();
-        let conversion = model.queue.worker_near(home).and_then(|worker| worker.conversion(index).cloned());
+        let conversion = model.dispatch.worker_near(home).and_then(|worker| worker.conversion(index).cloned());
         let conversion = conversion.filter(|conversion| {
             let need =
                 Need { home, input: Reading::Converted(index), dtype: conversion.dtype, shape: &conversion.shape };
@@ -55,7 +55,7 @@ impl Request {
         });
         // A caller that does not wait for each answer, and yet keeps few requests in flight, is what holds the devices up.
         let wants_help =
-            || !Computing::is_going_on() && (1..=model.queue.depth() / 2).contains(&model.queue.in_flight());
+            || !Computing::is_going_on() && (1..=model.dispatch.depth() / 2).contains(&model.dispatch.in_flight());
         drawing.draw([Some((target.form, lent.bytes_mut())), converted], wants_help);
         drawn.placement = Some(drawing.placement);
         drawn.conversion = conversion;

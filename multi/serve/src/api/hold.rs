@@ -15,7 +15,7 @@ impl Drop for Hold {
         if self.model.described().process.forked() {
             std::mem::forget(self.model.clone());
         } else if let Some(home) = self.lent_from {
-            self.model.queue.unlend(home);
+            self.model.dispatch.unlend(home);
         }
     }
 }

@@ -95,18 +95,18 @@ impl Model {
     /// How many requests to keep in flight so that every device is fed, even if results are taken in order. It gets
     /// more exact once the devices' speeds have been measured.
     pub fn depth(&self) -> usize {
-        self.live().map_or(1, |model| model.queue.depth().min(model.lender.permits.limit()))
+        self.live().map_or(1, |model| model.dispatch.depth().min(model.lender.permits.limit()))
     }
 
     /// Whether a device can answer now. It is false while every device is lost, hung, paused or excluded for its
     /// answers, and once the model takes no more requests.
     pub fn is_ready(&self) -> bool {
-        self.live().is_ok_and(|model| model.queue.is_ready())
+        self.live().is_ok_and(|model| model.dispatch.is_ready())
     }
 
     /// Its counts and its devices' health, all from one moment.
     pub fn stats(&self) -> Result<Stats> {
-        self.live().map(|model| model.queue.stats())
+        self.live().map(|model| model.dispatch.stats())
     }
 
     /// Gives a device, or a family, no new requests. Those that only it may run wait until it is resumed.
@@ -121,7 +121,7 @@ impl Model {
 
     fn set_paused(&self, device: &str, paused: bool) -> Result<()> {
         let model = self.live()?;
-        model.described().find(device)?.iter().for_each(|candidate| model.queue.set_paused(candidate, paused));
+        model.described().find(device)?.iter().for_each(|candidate| model.dispatch.set_paused(candidate, paused));
         Ok(())
     }
 
@@ -129,7 +129,7 @@ impl Model {
     pub fn reorder(&self, devices: &[&str]) -> Result<()> {
         let model = self.live()?;
         let found = devices.iter().map(|device| model.described().find(device)).collect::<Result<Vec<_>>>()?;
-        model.queue.reorder(&found.iter().flat_map(|candidates| candidates.iter()).collect::<Vec<_>>());
+        model.dispatch.reorder(&found.iter().flat_map(|candidates| candidates.iter()).collect::<Vec<_>>());
         Ok(())
     }
 

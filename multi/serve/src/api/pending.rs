@@ -70,7 +70,7 @@ impl Pending {
 
     #[inline(never)]
     fn spin<T>(&self, completion: &Completion<Ending>, block: impl FnOnce() -> T) -> T {
-        self.hold.model.queue.outlets.context.spinner.wait(|| completion.is_complete(), block)
+        self.hold.model.dispatch.outlets.context.spinner.wait(|| completion.is_complete(), block)
     }
 
     /// Whether it has ended.
@@ -98,7 +98,7 @@ impl Pending {
     /// Ends it with `Cancelled` at once, unless it has already ended. If it is still queued, it never runs.
     pub fn cancel(&self) {
         if let Some(id) = self.id.filter(|_| !self.model().process.forked()) {
-            self.hold.model.queue.cancel(id);
+            self.hold.model.dispatch.cancel(id);
         }
     }
 }

@@ -62,7 +62,7 @@ fn check(
 impl Request {
     #[inline]
     pub(super) fn new(model: &Arc<LoadedModel>, allowed: CandidateSet) -> Self {
-        let lent_from = model.has_several_memories.then(|| model.queue.lend(allowed));
+        let lent_from = model.has_several_memories.then(|| model.dispatch.lend(allowed));
         let submission = Submission {
             lease: Lease::new(&model.lender, lent_from.unwrap_or_default()),
             allowed,
@@ -105,8 +105,8 @@ impl Request {
             && self.is_untouched()
             && let Some(home) = self.hold.lent_from
         {
-            self.hold.model.queue.unlend(home);
-            self.move_to(self.hold.model.queue.lend(allowed));
+            self.hold.model.dispatch.unlend(home);
+            self.move_to(self.hold.model.dispatch.lend(allowed));
         }
         Ok(())
     }
@@ -176,7 +176,11 @@ impl Request {
         let model = self.hold.model.described();
         if self.is_untouched() && !model.interface().is_fixed && model.options.policy == Policy::Adaptive {
             let size = shape.iter().fold(1u64, |size, &each| size.saturating_mul(each as u64));
-            self.move_to(self.hold.model.queue.lend_instead(self.submission.lease.home, self.submission.allowed, size));
+            self.move_to(self.hold.model.dispatch.lend_instead(
+                self.submission.lease.home,
+                self.submission.allowed,
+                size,
+            ));
         }
     }
 
@@ -311,13 +315,13 @@ impl Request {
             _ if process.forked() => (None, false),
             Some(unset) => {
                 let name = signature.inputs[unset].name();
-                hold.lent_from.take().inspect(|home| hold.model.queue.unlend(*home));
+                hold.lent_from.take().inspect(|home| hold.model.dispatch.unlend(*home));
                 hold.model
-                    .queue
+                    .dispatch
                     .refuse(submission.lease, infermux_types::error!(BadRequest, "input {name:?} was not set"));
                 (None, false)
             }
-            None => hold.model.queue.submit(submission, hold.lent_from.take().is_some(), replaces, blocking),
+            None => hold.model.dispatch.submit(submission, hold.lent_from.take().is_some(), replaces, blocking),
         };
         (Pending::new(hold, id, completion), replaced)
     }

@@ -28,7 +28,7 @@ struct Unbudgeted<'a>(&'a LoadedModel);
 
 impl Drop for Unbudgeted<'_> {
     fn drop(&mut self) {
-        self.0.queue.end_tuning();
+        self.0.dispatch.end_tuning();
     }
 }
 
@@ -95,7 +95,7 @@ impl Tuner {
         if self.samples.is_empty() {
             bail!(BadRequest, "tuning needs at least one sample, and should have a dozen or more");
         }
-        if let Some(paused) = model.queue.candidates_in(State::Paused).first() {
+        if let Some(paused) = model.dispatch.candidates_in(State::Paused).first() {
             bail!(BadConfig, "a model cannot be tuned while {} is paused", described.candidates[paused].label);
         }
         let total = described.versions().filter(|&id| !described.candidates[id].config.only_stands_by).count();
@@ -109,10 +109,10 @@ impl Tuner {
             let goes_on = progress(&TuningProgress { done: tried.len().min(total.saturating_sub(1)), total, step });
             goes_on.then_some(()).ok_or_else(|| error!(Cancelled, "tuning was stopped"))
         };
-        let has_compiled = || model.queue.candidates_in(State::Compiling).is_empty();
+        let has_compiled = || model.dispatch.candidates_in(State::Compiling).is_empty();
         while !has_compiled() {
             report(None, "compiling")?;
-            model.queue.outlets.changed.wait_until(Some(Instant::now() + POLL), has_compiled);
+            model.dispatch.outlets.changed.wait_until(Some(Instant::now() + POLL), has_compiled);
         }
         model.forget_conversions();
         for (index, sample) in self.samples.iter().enumerate() {
@@ -121,10 +121,10 @@ impl Tuner {
             request.run().map_err(|failed| failed.error().clone().about(format_args!("sample {}", index + 1)))?;
             report(None, "running the samples")?;
         }
-        let load = &model.queue.outlets.load;
+        let load = &model.dispatch.outlets.load;
         load.was_busy.store(false, Relaxed);
         let _unbudgeted = Unbudgeted(model);
-        model.queue.begin_tuning(self.different_samples());
+        model.dispatch.begin_tuning(self.different_samples());
         let firsts = described.listed().filter(|&id| described.candidates[id].config.competitors.first() == Some(id));
         for first in firsts {
             self.race(first, &mut |on_trial| report(on_trial, "timing"))?;
@@ -137,7 +137,7 @@ impl Tuner {
                 "other programs were using the CPU during tuning, so a slightly faster engine may have been missed"
             );
         }
-        Ok(model.queue.tuning())
+        Ok(model.dispatch.tuning())
     }
 
     fn different_samples(&self) -> usize {
@@ -172,7 +172,7 @@ impl Tuner {
             _ => Box::new(self.model.map_with(samples, fill)),
         };
         for result in results {
-            let (has_ended, on_trial) = model.queue.state_of_race(first);
+            let (has_ended, on_trial) = model.dispatch.state_of_race(first);
             match result {
                 Ok(_) => is_decided.set(is_decided.get() || has_ended),
                 Err(failed) if matches!(failed.kind(), ErrorKind::Cancelled | ErrorKind::Exhausted) => {

@@ -2,7 +2,7 @@
 
 use super::effects::{Effects, announce};
 use super::records::Stage;
-use super::requests::Queue;
+use super::requests::Dispatch;
 use crate::report::Change;
 use crate::workers::Worker;
 use infermux_runtime as runtime;
@@ -25,7 +25,7 @@ pub(crate) struct Rebuilding {
     pub(crate) last_error: Option<Error>,
 }
 
-impl Queue {
+impl Dispatch {
     pub(crate) fn candidates_in(&self, wanted: State) -> CandidateSet {
         let state = self.dispatcher.lock();
         self.model().candidate_ids().filter(|&candidate| state.scheduler[self.id].state(candidate) == wanted).collect()

@@ -20,4 +20,4 @@ mod verdicts;
 pub(crate) use candidates::Rebuilding;
 pub(crate) use dispatcher::{Dispatcher, WeakDispatcher};
 pub(crate) use records::{Outlets, SlowJob, Stage, Submission};
-pub(crate) use requests::{ModelIds, Queue};
+pub(crate) use requests::{Dispatch, ModelIds};

@@ -20,14 +20,14 @@ use std::sync::{Arc, Mutex};
 #[derive(Default)]
 pub(crate) struct ModelIds(Mutex<SlotMap<ModelId, ()>>);
 
-pub(crate) struct Queue {
+pub(crate) struct Dispatch {
     pub(super) id: ModelId,
     pub(super) dispatcher: Dispatcher,
     pub(crate) outlets: Arc<Outlets>,
     model_ids: Arc<ModelIds>,
 }
 
-impl Queue {
+impl Dispatch {
     pub(crate) fn new(model_ids: &Arc<ModelIds>, dispatcher: Dispatcher, outlets: Outlets) -> Arc<Self> {
         let id = lock(&model_ids.0).insert(());
         let outlets = Arc::new(outlets);
@@ -170,7 +170,7 @@ impl Queue {
     }
 }
 
-impl RunListener for Queue {
+impl RunListener for Dispatch {
     fn finished(&self, mut outputs: Box<Outputs>) {
         let run = outputs.run;
         let mut effects = Effects::default();
@@ -216,7 +216,7 @@ impl RunListener for Queue {
     }
 }
 
-impl Drop for Queue {
+impl Drop for Dispatch {
     fn drop(&mut self) {
         let mut state = self.dispatcher.lock();
         state.scheduler.remove(self.id);

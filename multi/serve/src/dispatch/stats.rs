@@ -1,7 +1,7 @@
 //! Reads a model's figures, all from one moment.
 
 use super::records::{ModelRecord, Stage};
-use super::requests::Queue;
+use super::requests::Dispatch;
 use super::verdicts;
 use crate::report::{DeviceState, DeviceStats, Race, Stats};
 use crate::setup::Description;
@@ -163,7 +163,7 @@ impl Snapshot<'_> {
     }
 }
 
-impl Queue {
+impl Dispatch {
     fn read<T>(&self, read: impl FnOnce(Snapshot) -> T) -> T {
         let state = self.dispatcher.lock();
         read(Snapshot { model: self.model(), schedule: &state.scheduler[self.id], record: &state.models[self.id] })

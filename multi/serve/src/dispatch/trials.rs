@@ -1,13 +1,13 @@
 //! What the threads that compile and consult ask of the dispatcher, and tell it, during a race or a dispute.
 
-use super::requests::Queue;
+use super::requests::Dispatch;
 use crate::setup::Recalled;
 use infermux_runtime::CompileArgs;
 use infermux_sched::{CandidateId, CheckId, Event, Nanos, Report};
 use infermux_types::Error;
 use std::time::Duration;
 
-impl Queue {
+impl Dispatch {
     /// What a candidate is to be compiled with now.
     pub(crate) fn args(&self, candidate: CandidateId) -> CompileArgs {
         self.dispatcher.lock().models[self.id].candidates[candidate].args.clone()

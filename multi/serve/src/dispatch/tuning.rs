@@ -1,12 +1,12 @@
 //! Lets a tuner lift the budget, follow the races, and read how each version has done.
 
 use super::records::ModelRecord;
-use super::requests::Queue;
+use super::requests::Dispatch;
 use crate::report::{Trial, Tuning};
 use crate::setup::Description;
 use infermux_sched::{self as sched, CandidateId, Event, SECOND, State, Verdict};
 
-impl Queue {
+impl Dispatch {
     pub(crate) fn begin_tuning(&self, samples: usize) {
         self.step(self.dispatcher.lock(), Event::Tune { samples });
     }

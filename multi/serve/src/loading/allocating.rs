@@ -58,7 +58,7 @@ impl LoadedModel {
 
     #[inline]
     fn fit(&self, Need { home, input, dtype, shape }: Need, buffer: &mut Tensor) -> Result<()> {
-        let usage = || self.queue.worker_near(home)?.usage_for(input);
+        let usage = || self.dispatch.worker_near(home)?.usage_for(input);
         self.described().candidates[home].domain.fit_for(buffer, dtype, shape, &usage)
     }
 

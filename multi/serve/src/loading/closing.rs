@@ -14,9 +14,9 @@ const PATIENCE: Duration = Duration::from_millis(250);
 impl LoadedModel {
     /// Takes no more requests, and returns whether those that have started ended within `time`.
     pub(crate) fn drain(&self, time: Duration) -> bool {
-        self.queue.close(Stage::Closing);
-        self.queue.outlets.changed.wait_until(Instant::now().checked_add(time), || self.queue.in_flight() == 0);
-        self.queue.in_flight() == 0
+        self.dispatch.close(Stage::Closing);
+        self.dispatch.outlets.changed.wait_until(Instant::now().checked_add(time), || self.dispatch.in_flight() == 0);
+        self.dispatch.in_flight() == 0
     }
 
     /// Lets started requests finish, for at most `grace` if there is one, cancels the rest, and releases the slots.
@@ -27,19 +27,19 @@ impl LoadedModel {
             let this = self.clone();
             return self.callbacks.call(move || this.shut_down(grace, thorough));
         }
-        let is_first = self.queue.close(Stage::ShuttingDown);
+        let is_first = self.dispatch.close(Stage::ShuttingDown);
         let deadline = grace.and_then(|grace| Instant::now().checked_add(grace));
-        self.queue.outlets.changed.wait_until(deadline, || self.queue.in_flight() == 0);
-        self.queue.cancel_all();
+        self.dispatch.outlets.changed.wait_until(deadline, || self.dispatch.in_flight() == 0);
+        self.dispatch.cancel_all();
 
-        let mut slots = self.queue.retire();
+        let mut slots = self.dispatch.retire();
         self.lender.permits.wake_tasks();
         for (slots, candidate) in slots.iter_mut().zip(&self.described().candidates) {
             slots.workers.iter().for_each(Worker::retire);
             slots.model.take_if(|_| !candidate.watched);
         }
         let machine = lock(&self.machine).take();
-        for supervisor in machine.iter().flat_map(|machine| machine.leave(&self.queue)) {
+        for supervisor in machine.iter().flat_map(|machine| machine.leave(&self.dispatch)) {
             // A child that is stuck in a driver does not die at once.
             self.release_aside(move || supervisor.isolator.close());
         }
@@ -57,7 +57,7 @@ impl LoadedModel {
 
     /// Unless the caller is one of them.
     fn await_callbacks(&self, patience: Duration) {
-        let all = [&self.callbacks, &self.queue.outlets.events.in_order];
+        let all = [&self.callbacks, &self.dispatch.outlets.events.in_order];
         if !all.iter().any(|callbacks| callbacks.is_current_thread()) {
             all.iter().for_each(|callbacks| callbacks.wait(patience));
         }

@@ -52,14 +52,14 @@ impl LoadedModel {
         };
         wait_for_all |= compiled.iter().any(is_of_other_file);
         if wait_for_all {
-            self.queue.compile_all();
+            self.dispatch.compile_all();
             compiled = self.await_signatures(true);
         }
         let interface = interface::choose(model, &compiled).inspect_err(|_| drop(model.interface.set(None)))?;
         drop(model.interface.set(interface));
         self.await_devices(wait_for_all);
         self.judge(&compiled)?;
-        lock(&self.machine).iter().for_each(|machine| machine.name(&self.queue));
+        lock(&self.machine).iter().for_each(|machine| machine.name(&self.dispatch));
         Ok(())
     }
 
@@ -70,8 +70,8 @@ impl LoadedModel {
 
     /// There are none if no candidate has compiled.
     fn await_signatures(&self, of_all: bool) -> Vec<(CandidateId, Signature)> {
-        self.queue.outlets.changed.wait_until(None, || {
-            let compiling = self.queue.candidates_in(State::Compiling);
+        self.dispatch.outlets.changed.wait_until(None, || {
+            let compiling = self.dispatch.candidates_in(State::Compiling);
             let known: CandidateSet = lock(&self.signatures).iter().map(|(id, _)| *id).collect();
             (compiling - known).is_empty() || !of_all && !known.is_empty()
         });
@@ -79,9 +79,9 @@ impl LoadedModel {
     }
 
     fn await_devices(&self, wait_for_all: bool) {
-        let compiling = || self.queue.candidates_in(State::Compiling);
-        let changed = &self.queue.outlets.changed;
-        changed.wait_until(None, || compiling().is_empty() || !wait_for_all && self.queue.can_serve());
+        let compiling = || self.dispatch.candidates_in(State::Compiling);
+        let changed = &self.dispatch.outlets.changed;
+        changed.wait_until(None, || compiling().is_empty() || !wait_for_all && self.dispatch.can_serve());
         changed.wait_until(Some(Instant::now() + PATIENCE), || {
             compiling().iter().all(|id| id.index() > 0 && self.described().candidates[id].args.settings.is_empty())
         });
@@ -89,14 +89,14 @@ impl LoadedModel {
 
     /// Waits until no device is compiling.
     pub(crate) fn await_all(&self) {
-        self.queue.compile_all();
-        self.queue.outlets.changed.wait_until(None, || self.queue.candidates_in(State::Compiling).is_empty());
+        self.dispatch.compile_all();
+        self.dispatch.outlets.changed.wait_until(None, || self.dispatch.candidates_in(State::Compiling).is_empty());
     }
 
     /// Fails if the model must not go on without the devices that have failed so far.
     fn judge(&self, compiled: &[(CandidateId, Signature)]) -> Result<()> {
         let candidates = &self.described().candidates;
-        let failed = self.queue.start_serving();
+        let failed = self.dispatch.start_serving();
         let all_failed = failed.len() == self.described().listed().count();
         let is_fatal = |(id, error): &&(CandidateId, Error)| {
             let is_mismatch = error.kind() == ErrorKind::BadModel && compiled.iter().any(|(other, _)| other == id);
@@ -118,7 +118,7 @@ impl LoadedModel {
     }
 
     fn is_missed(&self, id: CandidateId) -> bool {
-        self.described().is_missed(id, self.queue.candidates_in(State::Unavailable))
+        self.described().is_missed(id, self.dispatch.candidates_in(State::Unavailable))
     }
 
     fn absences(&self) -> impl Iterator<Item = Error> {
@@ -127,7 +127,7 @@ impl LoadedModel {
 
     fn tell(&self, id: CandidateId, change: Change) {
         if self.described().primary(id) == id {
-            self.queue.outlets.events.tell(&self.described().candidates[id].label, change);
+            self.dispatch.outlets.events.tell(&self.described().candidates[id].label, change);
         }
     }
 
@@ -144,7 +144,7 @@ impl LoadedModel {
                 if is_in_place { compile(args.path.as_ref()) } else { self.files_of(id)?.with_original(compile) }?;
             if self.described().interface.get().is_none() {
                 lock(&self.signatures).push((id, model.info.signature.clone()));
-                self.queue.outlets.changed.raise();
+                self.dispatch.outlets.changed.raise();
             }
             self.activate(id, model, began.elapsed())
         };
@@ -159,8 +159,8 @@ impl LoadedModel {
                 if occasion == Occasion::Trial && matches!(why.kind(), ErrorKind::Exhausted | ErrorKind::Transient) =>
             {
                 tracing::info!("the trial of {} is skipped: {why}", self.described().candidates[id].label);
-                self.queue.skip(id, why);
-                self.queue.outlets.changed.raise();
+                self.dispatch.skip(id, why);
+                self.dispatch.outlets.changed.raise();
             }
             joined => joined.unwrap_or_else(|error| self.give_up(id, error)),
         }
@@ -168,7 +168,7 @@ impl LoadedModel {
 
     fn give_up(&self, id: CandidateId, error: Error) {
         let candidate = &self.described().candidates[id];
-        let is_serving = self.queue.give_up(id, error.clone());
+        let is_serving = self.dispatch.give_up(id, error.clone());
         if matches!(candidate.version, Version::Alternative(_)) && error.kind() == ErrorKind::BadModel {
             tracing::warn!("an alternative model file is skipped: {}", cannot_run(candidate, &error));
         } else if candidate.primary.is_some() {
@@ -177,26 +177,26 @@ impl LoadedModel {
             self.go_on_without(id, &error);
         }
         self.tell(id, Change::Unavailable(error));
-        self.queue.outlets.changed.raise();
+        self.dispatch.outlets.changed.raise();
     }
 
     fn go_on_without(&self, id: CandidateId, error: &Error) {
         log_failure(&self.described().candidates[id], error, self.is_missed(id));
         if error.kind() == ErrorKind::Lost {
-            self.queue.await_return(id);
+            self.dispatch.await_return(id);
         }
     }
 
     pub(super) fn compile_candidate(&self, id: CandidateId, path: &Path) -> Result<Arc<Model>> {
         let progress = |step: &str, done| {
             self.tell(id, Change::Compiling { step: step.into(), done });
-            self.queue.is_wanted()
+            self.dispatch.is_wanted()
         };
         let Candidate { device, supervisor, .. } = &self.described().candidates[id];
-        let args = CompileArgs { path: path.into(), ..self.queue.args(id) };
+        let args = CompileArgs { path: path.into(), ..self.dispatch.args(id) };
         let began = Instant::now();
         runtime::compile(device, &args, supervisor.as_ref().map(|supervisor| &supervisor.isolator), &progress)
-            .inspect(|_| self.queue.note_compile_time(id, began.elapsed()))
+            .inspect(|_| self.dispatch.note_compile_time(id, began.elapsed()))
     }
 
     /// Makes the slots, and tells the dispatcher.
@@ -217,11 +217,11 @@ impl LoadedModel {
             ))
         })?;
         described.note_precision(id, model.info.precision);
-        let workers = Worker::for_each_slot(self.context(), id, &model, wiring, self.queue.clone())?;
-        let slots = self.queue.places_apart_from(id) + workers.len() * model.info.batch;
+        let workers = Worker::for_each_slot(self.context(), id, &model, wiring, self.dispatch.clone())?;
+        let slots = self.dispatch.places_apart_from(id) + workers.len() * model.info.batch;
         let usual_limit = Lender::default_limit(interface.required_inputs(), slots);
         self.lender.permits.raise_limit(described.options.max_requests.unwrap_or(usual_limit));
-        if let Err(unwanted) = self.queue.activate(id, model, workers, took.as_nanos() as Nanos) {
+        if let Err(unwanted) = self.dispatch.activate(id, model, workers, took.as_nanos() as Nanos) {
             unwanted.iter().for_each(Worker::retire);
             bail!(Cancelled, "the model has been shut down");
         }

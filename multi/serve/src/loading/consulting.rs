@@ -12,16 +12,16 @@ use std::sync::Arc;
 
 impl LoadedModel {
     pub(super) fn start_consulting(self: Arc<Self>, check: CheckId, against: Vec<Answer>) {
-        let (this, queue) = (self.clone(), self.queue.clone());
+        let (this, dispatch) = (self.clone(), self.dispatch.clone());
         let consult = move || {
             let began = this.described().clock.now();
             let report = this.consult(&against).inspect_err(|why| {
                 tracing::debug!("the CPU cannot decide which of two differing devices is right: {why}")
             });
-            this.queue.consulted(check, report.ok(), this.described().clock.now() - began);
+            this.dispatch.consulted(check, report.ok(), this.described().clock.now() - began);
         };
         // Nothing can stop it, so closing must not wait for it.
-        let on_failure = move |_| queue.consulted(check, None, 0);
+        let on_failure = move |_| dispatch.consulted(check, None, 0);
         self.spawn("infermux-verify".into(), Niceness::default(), Work::Aside, consult, on_failure);
     }
 
@@ -51,7 +51,7 @@ impl LoadedModel {
         let interface = described.interface();
         let compile = |path: &Path| {
             let args = CompileArgs { path: path.into(), workers: Some(1), ..CompileArgs::default() };
-            runtime::compile(device, &args, None, &|_, _| self.queue.is_wanted())
+            runtime::compile(device, &args, None, &|_, _| self.dispatch.is_wanted())
         };
         let model = candidate.files.with_original(compile)?;
         let required = interface.required_inputs().len();

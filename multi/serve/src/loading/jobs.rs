@@ -33,7 +33,7 @@ impl LoadedModel {
             true => io::Error::other("there is no cache folder: set cache_dir"),
             false => io::Error::other("the model's files cannot be kept open, perhaps because there are over 16"),
         })?;
-        let saved = records.save(&model.candidates, || self.queue.progress_of_race(candidate));
+        let saved = records.save(&model.candidates, || self.dispatch.progress_of_race(candidate));
         saved
             .map_err(|why| io::Error::other(format!("cannot save the choice in {}: {why}", records.folder().display())))
     }

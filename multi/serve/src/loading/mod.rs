@@ -11,7 +11,7 @@ mod trials;
 
 use crate::background::{Callbacks, Niceness, Threads, Work};
 use crate::buffers::Lender;
-use crate::dispatch::Queue;
+use crate::dispatch::Dispatch;
 use crate::machine::Machine;
 use crate::setup::{CompileOptions, Description, Lineup};
 use crate::workers::WorkerContext;
@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 /// The parts of one model, each of which keeps its own state.
 pub(crate) struct LoadedModel {
-    pub(crate) queue: Arc<Queue>,
+    pub(crate) dispatch: Arc<Dispatch>,
     pub(crate) lender: Arc<Lender>,
     pub(crate) callbacks: Arc<Callbacks>,
     /// Some of its candidates have memory of their own, so that each lease is a choice.
@@ -43,15 +43,19 @@ impl LoadedModel {
                 model.start_job(job);
             }
         };
-        let queue = machine.admit(lineup, options, Box::new(start_job))?;
-        let context = &queue.outlets.context;
+        let dispatch = machine.admit(lineup, options, Box::new(start_job))?;
+        let context = &dispatch.outlets.context;
         let model = Arc::new(Self {
             lender: context.lender.clone(),
             callbacks: Callbacks::new(&context.threads),
-            has_several_memories: queue.model().candidates.iter().any(|candidate| candidate.config.memory.index() > 0),
+            has_several_memories: dispatch
+                .model()
+                .candidates
+                .iter()
+                .any(|candidate| candidate.config.memory.index() > 0),
             signatures: Mutex::default(),
             machine: Mutex::new(Some(machine.clone())),
-            queue,
+            dispatch,
         });
         this.get_or_init(|| Arc::downgrade(&model));
         Ok(model)
@@ -63,7 +67,7 @@ impl LoadedModel {
     }
 
     fn context(&self) -> &Arc<WorkerContext> {
-        &self.queue.outlets.context
+        &self.dispatch.outlets.context
     }
 
     pub(crate) fn threads(&self) -> &Arc<Threads> {

@@ -11,17 +11,17 @@ use std::time::Duration;
 impl LoadedModel {
     pub(super) fn start_rebuild(self: Arc<Self>, id: CandidateId) {
         let this = self.clone();
-        let queue = self.queue.clone();
-        let rebuild = move || this.rebuild(id).unwrap_or_else(|error| _ = this.queue.give_up(id, error));
-        self.spawn_for(id, "rebuild", rebuild, move |error| _ = queue.give_up(id, error));
+        let dispatch = self.dispatch.clone();
+        let rebuild = move || this.rebuild(id).unwrap_or_else(|error| _ = this.dispatch.give_up(id, error));
+        self.spawn_for(id, "rebuild", rebuild, move |error| _ = dispatch.give_up(id, error));
     }
 
     fn rebuild(&self, id: CandidateId) -> Result<()> {
         let candidate = &self.described().candidates[id];
         if let Some(supervisor) = &candidate.supervisor {
-            supervisor.replace_faulty_child(|| self.queue.is_in_use(candidate.config.domain));
+            supervisor.replace_faulty_child(|| self.dispatch.is_in_use(candidate.config.domain));
         }
-        let Rebuilding { count, old_model, slots, last_error } = self.queue.begin_rebuild(id);
+        let Rebuilding { count, old_model, slots, last_error } = self.dispatch.begin_rebuild(id);
         // A probe that hangs keeps its thread, so their number must be bounded.
         if self.context().outstanding.count(Work::MayHang(id)) > 2 * slots + 2 {
             return Err(last_error.unwrap_or_else(|| error!(Lost, "its earlier runs are still hung")));
@@ -36,7 +36,7 @@ impl LoadedModel {
         }
         let check_files = || {
             candidate.files.check_unchanged().inspect_err(|why| {
-                if self.queue.keep_out(id) {
+                if self.dispatch.keep_out(id) {
                     tracing::warn!("{} stays out of service: {why}", candidate.label);
                 }
             })

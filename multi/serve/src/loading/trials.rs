@@ -36,7 +36,7 @@ impl LoadedModel {
             return Ok(file);
         }
         let file = Arc::new(self.convert(candidate, converted.method).inspect_err(|why| {
-            if why.kind() == ErrorKind::Transient && self.queue.is_wanted() && converted.is_first_failure() {
+            if why.kind() == ErrorKind::Transient && self.dispatch.is_wanted() && converted.is_first_failure() {
                 tracing::warn!("{} is not tried: {why}", candidate.describe_version());
             }
         })?);
@@ -64,7 +64,7 @@ impl LoadedModel {
         let folder = private_folder().map_err(|why| error!(Transient, "it needs a temporary folder: {why}"))?;
         let target = folder.path().join("converted.onnx");
         let machine = lock(&self.machine).clone().ok_or_else(|| error!(Transient, "the model has been closed"))?;
-        let (python, is_wanted) = (machine.python(), &|| self.queue.is_wanted());
+        let (python, is_wanted) = (machine.python(), &|| self.dispatch.is_wanted());
         let job = |source: &_| {
             (model.formats.convert)(&Conversion {
                 method,

@@ -4,7 +4,7 @@ mod inventory;
 
 use crate::background::{Events, LoadMeter, Niceness, Supervisor, Threads};
 use crate::buffers::Lender;
-use crate::dispatch::{ModelIds, Outlets, Queue, SlowJob};
+use crate::dispatch::{Dispatch, ModelIds, Outlets, SlowJob};
 use crate::report::{CoreStats, Stats};
 use crate::setup::{CompileOptions, Description, Lineup, Priority};
 use crate::sync::Signal;
@@ -33,7 +33,7 @@ struct InUse {
 }
 
 struct Open {
-    queue: Arc<Queue>,
+    dispatch: Arc<Dispatch>,
     /// Its name in the machine's statistics, once it has compiled.
     name: Option<String>,
 }
@@ -58,7 +58,7 @@ impl Machine {
         let in_use = lock(&self.in_use);
         let open = in_use.iter().flat_map(|in_use| &in_use.open);
         CoreStats {
-            models: open.filter_map(|it| Some(Stats { model: it.name.clone()?, ..it.queue.stats() })).collect(),
+            models: open.filter_map(|it| Some(Stats { model: it.name.clone()?, ..it.dispatch.stats() })).collect(),
         }
     }
 
@@ -68,7 +68,7 @@ impl Machine {
         mut lineup: Lineup,
         options: CompileOptions,
         start_job: Box<dyn Fn(SlowJob) + Send + Sync>,
-    ) -> Result<Arc<Queue>> {
+    ) -> Result<Arc<Dispatch>> {
         let mut guard = lock(&self.in_use);
         let in_use = match &mut *guard {
             Some(in_use) => in_use,
@@ -87,30 +87,30 @@ impl Machine {
             start_job,
         };
         let in_use = guard.as_mut().expect("it was started above");
-        let queue = Queue::new(&in_use.model_ids, dispatcher, outlets);
-        in_use.open.push(Open { queue: queue.clone(), name: None });
+        let dispatch = Dispatch::new(&in_use.model_ids, dispatcher, outlets);
+        in_use.open.push(Open { dispatch: dispatch.clone(), name: None });
         in_use.share_processor();
-        Ok(queue)
+        Ok(dispatch)
     }
 
     /// Lists a model that has compiled. Where another has its name, it gets a number, since series must differ.
-    pub(crate) fn name(&self, queue: &Arc<Queue>) {
+    pub(crate) fn name(&self, dispatch: &Arc<Dispatch>) {
         let Some(InUse { open, .. }) = &mut *lock(&self.in_use) else { return };
-        let plain = &queue.model().interface().name;
+        let plain = &dispatch.model().interface().name;
         let names = (1..).map(|number| if number == 1 { plain.clone() } else { format!("{plain}#{number}") });
         let name = { names }.find(|name| open.iter().all(|other| other.name.as_ref() != Some(name)));
-        if let Some(own) = open.iter_mut().find(|open| Arc::ptr_eq(&open.queue, queue)) {
+        if let Some(own) = open.iter_mut().find(|open| Arc::ptr_eq(&open.dispatch, dispatch)) {
             own.name = name;
         }
     }
 
     /// Returns the child processes that no model needs any more.
-    pub(crate) fn leave(&self, queue: &Arc<Queue>) -> Vec<Arc<Supervisor>> {
+    pub(crate) fn leave(&self, dispatch: &Arc<Dispatch>) -> Vec<Arc<Supervisor>> {
         let mut guard = lock(&self.in_use);
         let Some(in_use) = &mut *guard else { return Vec::new() };
-        in_use.open.retain(|open| !Arc::ptr_eq(&open.queue, queue));
+        in_use.open.retain(|open| !Arc::ptr_eq(&open.dispatch, dispatch));
         in_use.share_processor();
-        let candidates = in_use.open.iter().flat_map(|open| &open.queue.model().candidates);
+        let candidates = in_use.open.iter().flat_map(|open| &open.dispatch.model().candidates);
         let unneeded = in_use.inventory.release_children(candidates.map(|candidate| candidate.config.domain).collect());
         guard.take_if(|in_use| in_use.open.is_empty());
         unneeded
@@ -130,13 +130,14 @@ impl InUse {
     /// Each priority gives way by one step for each higher one that is loaded on the processor, and `low` by at least
     /// one, since an engine's own threads keep the nice value that they were started with.
     fn share_processor(&self) {
-        let priority = |queue: &Queue| queue.model().options.priority;
-        let queues = || self.open.iter().map(|open| &*open.queue);
-        let on_processor = queues().filter(|queue| queue.model().candidates.iter().any(|it| it.config.is_processor));
-        let loaded: BTreeSet<_> = on_processor.map(|queue| priority(queue).rank()).collect();
-        for queue in queues() {
-            let higher = loaded.iter().filter(|&&other| other > priority(queue).rank()).count() as u8;
-            queue.outlets.context.set_niceness(Niceness(higher.max((priority(queue) == Priority::Low).into())));
+        let priority = |dispatch: &Dispatch| dispatch.model().options.priority;
+        let queues = || self.open.iter().map(|open| &*open.dispatch);
+        let on_processor =
+            queues().filter(|dispatch| dispatch.model().candidates.iter().any(|it| it.config.is_processor));
+        let loaded: BTreeSet<_> = on_processor.map(|dispatch| priority(dispatch).rank()).collect();
+        for dispatch in queues() {
+            let higher = loaded.iter().filter(|&&other| other > priority(dispatch).rank()).count() as u8;
+            dispatch.outlets.context.set_niceness(Niceness(higher.max((priority(dispatch) == Priority::Low).into())));
         }
     }
 }
