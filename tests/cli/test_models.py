@@ -114,7 +114,7 @@ def test_weights_may_be_in_other_files(tmp_path, device, location):
 )
 def test_int64_beyond_32_bits_is_refused_on_cpu_and_so_goes_elsewhere(tmp_path, node, weights, x, right):
     model = save_model(tmp_path / "m.onnx", [node], [tensor("x", "i8", [1])], [tensor("y", "i8", [1])], weights)
-    assert "in which rten computes" in evaluate(tmp_path, model, {"x": [x]}, "RTEN")
+    assert "bits that rten keeps" in evaluate(tmp_path, model, {"x": [x]}, "RTEN")
     assert evaluate(tmp_path, model, {"x": [x]}, "MULTI:RTEN,ORT")["y"].tolist() == [right]
 
 

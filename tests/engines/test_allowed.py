@@ -7,14 +7,14 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 import infermux
 from tests.differences import allowed, compare, corners
 from tests.helpers.command import evaluate
 from tests.helpers.engines import environment_for, vulkan
-from tests.helpers.models import from_text
+from tests.helpers.models import from_text, parse
 from tests.helpers.reference import reference
 
 
@@ -91,7 +91,7 @@ BRANCH = f"g () => (float[2, 2, 2] z) {{ z = {FUSED} }}"
 UNTESTED = {
     "a domain": ("y = ai.onnx.ml.Binarizer(x) }", 17, "ai.onnx.ml.Binarizer"),
     "an operator": ("y = com.microsoft.Inverse(x) }", 17, "com.microsoft.Inverse"),
-    "an opset": ("y = Neg(x) }", 5, "it in opset 5"),
+    "an opset": ("y = Neg(x) }", 5, "this operator in opset 5"),
     "a type": ("n = Cast<to = 6>(x) e = Erf(n) y = Cast<to = 1>(e) }", 12, "int32 as its input 0"),
     "an input": ("y = com.microsoft.QuickGelu(x, x) }", 17, "float32 as its input 1"),
     "an output": ("y, m = com.microsoft.SkipLayerNormalization(x, x, x) }", 17, "float32 as its output 1"),
@@ -121,6 +121,59 @@ def test_what_no_test_exercises_is_refused_by_name(tmp_path, core, case):
     for device in ["RTEN", "OPENVINO"][: 1 if case == "a subgraph" else 2]:
         with pytest.raises(infermux.UnsupportedError, match=f"is not tested with {name}"):
             core.compile_model(path, device)
+
+
+def odd_models():
+    """Files that ONNX Runtime runs, and that an engine could read differently. True where the engines must run one."""
+    tensors = "(float[1, 2, 3] x) => (float[] y)"
+    for first, last in (11, 13), (13, 11):
+        model = parse(f"{tensors} {{ y = Softmax<axis = 1>(x) }}", first)
+        model.opset_import.append(helper.make_opsetid("ai.onnx", last))
+        yield model, True
+    for kind in "Squeeze", "ReduceMax":
+        model = parse(f"{tensors} {{ y = {kind}(x) }}", 11)
+        model.graph.node[0].attribute.append(helper.make_attribute("axes", [], attr_type=onnx.AttributeProto.INTS))
+        yield model, kind == "ReduceMax"
+    yield parse(f"{tensors} {{ y = Squeeze(x, axes) }}", 13, {"axes": np.int64([])}), False
+    define = '<domain: "{}", opset_import: ["": 17]> {} (a) => (b) {{ t = {}(a) b = Add(t, t) }}'.format
+    yield parse(f"{tensors} {{ y = Neg(x) }} {define('', 'Neg', 'Abs')}"), False
+    # The first call of F1 and the eleventh call, of F, must not share the names of their tensors.
+    calls = " ".join(f"t{at + 1} = own.F(t{at})" for at in range(9))
+    functions = define("own", "F1", "Neg") + define("own", "F", "Abs")
+    yield parse(f"{tensors} {{ t0 = own.F1(x) {calls} y = own.F(t9) }} {functions}"), True
+
+
+@pytest.mark.parametrize("device", ["RTEN", "OPENVINO"])
+def test_an_odd_file_is_read_as_onnx_runtime_reads_it_or_is_refused(tmp_path, core, device):
+    path, feed = tmp_path / "odd.onnx", {"x": noise(1, 2, 3)}
+    for model, must_run in odd_models():
+        onnx.save(model, path)
+        with contextlib.suppress(*[] if must_run else [infermux.UnsupportedError]):
+            got = core.compile_model(path, device)(feed)["y"]
+            np.testing.assert_allclose(got, reference(path, feed)["y"], rtol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("device", ["OPENVINO", "VULKAN.0"])
+def test_an_index_past_the_end_of_a_request_gets_no_answer(tmp_path, monkeypatch, device):
+    for name, value in environment_for(device).items():
+        monkeypatch.setenv(name, value)
+    graph = """(float[n, k] x, int64[1, 2] at) => (float[n] column, float[1] one) {
+        column = Gather<axis = 1>(x, two)  one = GatherND(x, at) }"""
+    x = np.float32([[1, 2, 3], [4, 5, 6]])
+    with infermux.Core().compile_model(save(tmp_path, graph, two=np.int64(2)), device) as model:
+        for feed in {"x": x[:, :2].copy(), "at": np.int64([[0, 0]])}, {"x": x, "at": np.int64([[0, 3]])}:
+            with pytest.raises(infermux.UnsupportedError, match="Gather"):
+                model(feed)
+        result = model({"x": x, "at": np.int64([[1, -3]])})
+        assert (result["column"].tolist(), result["one"].tolist()) == ([3, 6], [4])
+
+
+def test_vulkan_is_not_given_an_empty_tensor_from_either_branch(tmp_path):
+    graph = """(bool c) => (float[2, n] y) { y = Softmax(t)
+        t = If(c) <then_branch = a () => (float[] p) { p = Neg(full) },
+                   else_branch = b () => (float[] q) { q = Neg(empty) }> }"""
+    path = save(tmp_path, graph, full=noise(2, 3), empty=noise(2, 0))
+    assert "empty tensor" in evaluate(tmp_path, path, {"c": np.array(False)}, "VULKAN", vulkan())
 
 
 @pytest.mark.parametrize("kind", ["L1", "L2", "LogSum", "LogSumExp", "SumSquare"])

@@ -91,6 +91,8 @@ MIXING = [
     ('Concat "c"', "c = Concat<axis = 0>(row, x) y = Slice(c, l0, lm1, l0)"),
     ('Pad "p"', "p = Pad(x, l1_0_0_0_0_0) y = Slice(p, l0, lm1, l0)"),
     ('Resize "y"', "y = Resize(x, , f2_1_1)"),
+    ('Resize "y"', 'y = Resize<coordinate_transformation_mode = "tf_crop_and_resize">'
+     "(x, f1_0_0_0_1_1, f1_1_2)"),
     ('Trilu "z"', f"f = Flatten(x) z = Trilu(f) {BACK}"),
     ('Compress "y"', "f = Reshape(x, lm1) k = Greater(f, zero) y = Compress(f, k)"),
     ('NonZero "k"', "k = NonZero(x) y = Cast<to = 1>(k)"),
@@ -122,7 +124,67 @@ MIXING = [
     ('ReduceMax "m"', "y = Div(x, m) m = ReduceMax(a) a = Abs(x)"),
 ]  # fmt: skip
 
+SPREAD = "u = Unsqueeze(z, l1_2) y = Add(x, u)"
+PLACES = f"{SIZE} r = Range(i0, n, i1)"
+SCALED = "e = Shape(z) d = Gather(e, i1) f = Cast<to = 1>(d) y = Mul(x, f)"
+# A size that depends on the number of rows, by a step that has no formula.
+OPAQUE = f"{SIZE} h = Concat<axis = 0>(ns, l1) g = ReduceMax(h) k = Min(g, l4)"
+# The sizes of a pool's output are not worked out.
+POOLED = f"{SIZE} p = MaxPool<kernel_shape = [1]>(x) e = Shape(p) d = Slice(e, l2, l3)"
+
+
+def torch_pad(pads):
+    """`torch.nn.functional.pad`, as it is exported."""
+    return f"""a = Reshape({pads}, lm1_2) b = Slice(a, lm1, lm99999999999, l0, lm1) c = Transpose(b)
+        d = Reshape(c, lm1) y = Pad(x, d)"""
+
+
+# Each of these runs, and mixes rows in a way that is easy to overlook.
+HIDDEN = [
+    # The rows cannot be traced.
+    ('Reshape "r"', "s = Shape(x) t = CumSum(s, i0) u = Sub(t, t) v = Add(s, u) r = Reshape(x, v) "
+     "y = Softmax<axis = 0>(r)"),
+    ('ConstantOfShape "o"', f"{OPAQUE} o = ConstantOfShape(k) c = Size(o) f = Cast<to = 1>(c) y = Mul(x, f)"),
+    ('If "z"', "k = RandomUniform<shape = [1]>() c = Less(k, f2) z = If(c) <then_branch = t () => (float[] a) "
+     "{ a = Transpose(x) }, else_branch = e () => (float[] b) { b = Identity(x) }> p = Softmax(z) y = Transpose(p)"),
+    # The last axis has the rows.
+    ('Softmax "z"', "m = ReduceSum<keepdims = 0>(x, l2) q = SplitToSequence<axis = 1, keepdims = 0>(m) "
+     f"a = SequenceAt(q, i0) z = Softmax(a) {SPREAD}"),
+    ('Softmax "z"', f"a = Slice(x, l0, l4, l2) d = Det(a) z = Softmax(d) {SPREAD}"),
+    # Pads that are computed.
+    ('Pad "y"', torch_pad("l0_0_0_0_1_m1")),
+    ('Pad "y"', "p = CumSum(l1_m1_0_m1_1_0, i0) y = Pad(x, p)"),
+    # Indices that reach the first row only, or another row.
+    ('ScatterElements "y"', "a = Reshape(l0, l1_1_1) u = Reshape(f9, l1_1_1) y = ScatterElements<axis = 2>(x, a, u)"),
+    ('GatherElements "g"', f"{SIZE} t = Concat<axis = 0>(l1, l1, ns) a = Expand(l0, t) "
+     "g = GatherElements<axis = 2>(x, a) y = Transpose(g)"),
+    ('Gather "y"', f"{PLACES} a = Unsqueeze(r, l1) t = Shape(a) o = Expand(l0, t) c = Concat<axis = 1>(a, o) "
+     "y = Gather(x, c)"),
+    ('GatherND "y"', f"{PLACES} a = Unsqueeze(r, l1) c = Expand(a, l1_2) f = Flatten(x) y = GatherND(f, c)"),
+    ('Gather "y"', f"{PLACES} b = Cast<to = 9>(r) c = Cast<to = 7>(b) y = Gather(x, c)"),
+    # The number of rows decides another size.
+    ('TopK "z"', f"{OPAQUE} z, at = TopK<axis = 1>(x, k) {SCALED}"),
+    ('Compress "z"', f"{SIZE} c = Less(l0_1_2_3, n) z = Compress<axis = 1>(x, c) {SCALED}"),
+    ('Resize "z"', f"{SIZE} z = Resize<axes = [1]>(x, , , ns) y = ReduceSum(z, l1)"),
+    ('Slice "z"', f"{SIZE} q = Optional(x) a = OptionalGetElement(q) z = Slice(a, l0, ns, l1) y = ReduceSum(z, l1)"),
+    ('Mul "y"', f"{SIZE} a = Add(n, i1) b = Mod(n, i2) c = Sub(a, b) f = Cast<to = 1>(c) y = Mul(x, f)"),
+    ('Loop "z"', f"{SIZE} z = Loop(n, yes) <body = b (int64 turn, bool on) => (bool still, int64 each) "
+     "{ still = Identity(on) each = Identity(turn) }> c = Size(z) f = Cast<to = 1>(c) y = Mul(x, f)"),
+    # `view` where `permute` was meant.
+    ('Reshape "r"', f"{POOLED} t = Concat<axis = 0>(d, ns, l4) r = Reshape(p, t) y = Transpose<perm = [1, 0, 2]>(r)"),
+    ('Reshape "r"', f"{POOLED} u = Transpose<perm = [2, 0, 1]>(p) t = Concat<axis = 0>(ns, d, l4) r = Reshape(u, t) "
+     "y = Relu(r)"),
+    ('Reshape "r"', f"{SIZE} a = Tile(f0_1_2_3, ns) r = Reshape(a, l4_m1_1) t = Transpose<perm = [1, 0, 2]>(r) "
+     "y = Add(x, t)"),
+    # Every row meets every other.
+    ('ConvTranspose "z"', "k = Transpose<perm = [1, 0, 2]>(x) z = ConvTranspose(x, k) y = ReduceSum(z, l1)"),
+    ('CDist "z"', 'f = Flatten(x) z = com.microsoft.CDist<metric = "sqeuclidean">(f, f) y = ReduceSum(z, l1)'),
+]  # fmt: skip
+
 INDEPENDENT = [
+    torch_pad("l1_2_0_1_0_0"),
+    "q = SplitToSequence<axis = 1, keepdims = 0>(x) t = ConcatFromSequence<axis = 0, new_axis = 1>(q) p = Softmax(t) "
+    "y = Transpose<perm = [1, 0, 2]>(p)",
     f"{SIZE} t = Concat<axis = 0>(ns, lm1) f = Reshape(x, t) z = Softmax(f) {BACK}",
     "f = Reshape(x, lm1_8) g = Gemm(f, w) y = Reshape(g, lm1_4_8)",
     # A class token, as torch.expand exports it.
@@ -169,6 +231,12 @@ def test_what_mixes_rows_is_named(verdict, node, body):
     assert node in verdict(build(body))
 
 
+@pytest.mark.parametrize("node, body", HIDDEN, ids=[node.split()[0] for node, _ in HIDDEN])
+def test_what_is_easy_to_overlook_is_named(verdict, node, body):
+    assert not are_alike(*run_joined_and_apart(model := build(body, opset=18)))
+    assert node in (verdict(model) or "")
+
+
 @pytest.mark.parametrize("body", INDEPENDENT, ids=range(len(INDEPENDENT)))
 def test_ordinary_uses_of_the_first_dimension_still_batch(verdict, body):
     assert is_independent(model := build(body))
@@ -195,20 +263,25 @@ def test_real_models_batch(verdict, name):
     assert verdict(model) is None
 
 
-def is_independent(model):
+def run_joined_and_apart(model):
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.graph_optimization_level = (
-        1,
-        onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
-    )
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     x = np.random.default_rng(0).normal(size=(ROWS, 4, 8)).astype("f4")
+    [whole, *parts] = [session.run(None, {"x": it})[0] for it in (x, *np.split(x, [1, 3]))]
+    return whole, np.concatenate(parts)
+
+
+def are_alike(whole, apart):
+    return whole.shape == apart.shape and np.allclose(whole, apart, rtol=1e-3, atol=1e-4, equal_nan=True)
+
+
+def is_independent(model):
     try:
-        [whole], parts = session.run(None, {"x": x}), [session.run(None, {"x": it})[0] for it in np.split(x, [1, 3])]
-        apart = np.concatenate(parts)
+        return are_alike(*run_joined_and_apart(model))
     except Exception:
         return False
-    return whole.shape == apart.shape and np.allclose(whole, apart, rtol=1e-3, atol=1e-4, equal_nan=True)
 
 
 # No other size is a multiple of it, so a shape shows where the rows are.

@@ -12,6 +12,12 @@ pub const MAX_FILE_BYTES: usize = i32::MAX as usize;
 const FLOAT: i32 = 1;
 const INT: i32 = 2;
 const INTS: i32 = 7;
+const LISTS: [i32; 3] = [6, INTS, 8];
+
+/// ONNX's own domain has two names.
+pub(crate) fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
 
 impl Model {
     /// Its file, of any size.
@@ -29,7 +35,7 @@ impl Model {
 
     /// The version of ONNX's own operators.
     pub fn opset(&self) -> i64 {
-        self.opsets.iter().find(|set| matches!(&*set.domain, "" | "ai.onnx")).map_or(0, |set| set.version)
+        self.opsets.iter().rfind(|set| is_standard(&set.domain)).map_or(0, |set| set.version)
     }
 
     /// Visits every constant tensor, wherever it is.
@@ -103,6 +109,11 @@ impl Attribute {
         self.subgraphs_mut().try_for_each(|subgraph| subgraph.each_tensor(visit))
     }
 
+    /// Whether it is a list of floats, integers or strings that has none.
+    pub(crate) fn is_empty_list(&self) -> bool {
+        LISTS.contains(&self.kind) && self.floats.is_empty() && self.ints.is_empty() && self.texts.is_empty()
+    }
+
     /// Its integers or floats, whether it has one or a list. A writer may leave a single 0 out.
     pub(crate) fn numbers(&self) -> impl Iterator<Item = f64> {
         let integers = self.int.or((self.kind == INT).then_some(0)).into_iter().chain(self.ints.iter().copied());
@@ -120,7 +131,7 @@ impl Node {
 
     /// Its operator if that is one of ONNX's own, or else nothing.
     pub fn standard_kind(&self) -> &str {
-        if matches!(&*self.domain, "" | "ai.onnx") { &self.kind } else { "" }
+        if is_standard(&self.domain) { &self.kind } else { "" }
     }
 
     /// Names it in a message.

@@ -117,13 +117,10 @@ pub fn is_in_ort_format(path: &Path) -> bool {
 
 fn spec(Value { name, declared }: &Value) -> Result<TensorSpec> {
     let Some(tensor) = declared.as_ref().and_then(|it| it.tensor.as_ref()).filter(|tensor| tensor.element != 0) else {
-        bail!(
-            Unsupported,
-            "{name:?} is not declared as a tensor: only the device ORT takes that, and only as an output"
-        );
+        bail!(Unsupported, "{name:?} is not declared as a tensor: only ORT supports other types, and only as outputs");
     };
     let Some(dtype) = dtype_of(tensor.element) else {
-        bail!(Unsupported, "{name:?} has ONNX's element type {}, which infermux does not pass", tensor.element);
+        bail!(Unsupported, "{name:?} has ONNX's element type {}, which infermux does not support", tensor.element);
     };
     let dim = |dim: &proto::Dim| match dim.size.map(usize::try_from) {
         Some(Ok(size)) => Dim::Fixed(size),

@@ -11,7 +11,7 @@ pub fn allowed_precision(args: &CompileArgs) -> Result<Precision> {
     }
 }
 
-/// Whether engines add products of bytes in 16 bits on this processor, as they do without VNNI.
+/// Whether engines add products of bytes in 16 bits on this CPU, as they do without VNNI.
 pub fn int8_saturates() -> bool {
     #[cfg(target_arch = "x86_64")]
     return !is_x86_feature_detected!("avx512vnni") && !is_x86_feature_detected!("avxvnni");

@@ -1,5 +1,6 @@
 //! Rewrites a model into fewer forms, with the same answers: no functions, nodes in order, and every constant a dense weight.
 
+use crate::graph::is_standard;
 use crate::proto::{Attribute, Function, Graph, Model, Node, Tensor};
 use infermux_sdk::{Result, bail};
 use std::collections::{HashMap, HashSet};
@@ -15,9 +16,18 @@ impl Model {
         let mut model = Self::read(path)?;
         model.read_external_weights(path)?;
         let functions = std::mem::take(&mut model.functions);
-        for opset in functions.iter().flat_map(|function| &function.opsets) {
+        // ONNX Runtime would run its own operator of that name, if it has one.
+        if let Some(function) = functions.iter().find(|function| is_standard(&function.domain)) {
+            bail!(Unsupported, "it defines the function {} in ONNX's own domain", function.name);
+        }
+        // Engines differ on a domain that is imported twice. ONNX Runtime takes the model's last import.
+        let imports = std::mem::take(&mut model.opsets).into_iter().rev();
+        for mut opset in imports.chain(functions.iter().flat_map(|function| function.opsets.clone())) {
+            if is_standard(&opset.domain) {
+                opset.domain.clear();
+            }
             if model.opsets.iter().all(|known| known.domain != opset.domain) {
-                model.opsets.push(opset.clone());
+                model.opsets.push(opset);
             }
         }
         // Before version 4, each weight must be an input too.
@@ -71,6 +81,9 @@ impl Inliner<'_> {
                 node.label()
             );
         }
+        if is_standard(&node.domain) {
+            node.domain.clear();
+        }
         if let Some(&function) = self.functions.get(&[&node.domain, &node.kind, &node.overload].map(String::clone)) {
             self.calls += 1;
             let mut body = function.nodes.clone();
@@ -107,7 +120,7 @@ impl Call<'_> {
             _ if name.is_empty() => return,
             (Some(at), _) => self.node.inputs.get(at).cloned().unwrap_or_default(),
             (None, Some(output)) => output.clone(),
-            (None, None) => format!("{}{}/{name}", self.function.name, self.number),
+            (None, None) => format!("{}#{}/{name}", self.function.name, self.number),
         };
     }
 

@@ -94,8 +94,8 @@ fn pci_address(info: &str) -> Option<String> {
     }
 }
 
-/// Those for which it has instructions. Asking OpenVINO would load its plugin for the processor, which is slow.
-fn precisions_of_processor() -> Vec<Precision> {
+/// Those for which it has instructions. Asking OpenVINO would load its plugin for the CPU, which is slow.
+fn precisions_of_cpu() -> Vec<Precision> {
     #[cfg(target_arch = "x86_64")]
     let (has_fp16, has_bf16) = (is_x86_feature_detected!("avx512fp16"), is_x86_feature_detected!("avx512bf16"));
     #[cfg(target_arch = "aarch64")]
@@ -136,7 +136,7 @@ impl Target {
         device.settings = vec![PRECISION_SETTING.into()];
         device.capabilities.precision_setting = Some(PRECISION_SETTING.into());
         device.capabilities.precisions = match self.kind {
-            DeviceKind::Cpu => precisions_of_processor(),
+            DeviceKind::Cpu => precisions_of_cpu(),
             DeviceKind::Npu => vec![Precision::Fp16],
             _ => vec![Precision::Fp32, Precision::Fp16],
         };

@@ -23,21 +23,25 @@ impl Engine for Flaws {
         let (operand, second, is_set) = (scope.input(node, 0), scope.input(node, 1), |name| node.int(name) == Some(1));
         let is_network = operand.grade == Grade::Noisy;
         Some(match node.standard_kind() {
-            "If" | "Loop" | "Scan" => "OpenVINO may give a subgraph stale memory",
+            "If" | "Loop" | "Scan" => "OpenVINO may run a subgraph on stale data",
             "RoiAlign" | "Unique" | "LpNormalization" | "LpPool" | "GlobalLpPool" => {
                 "OpenVINO is wrong for some inputs"
             }
             "MatMulInteger" | "ConvInteger" => "OpenVINO adds the products in float32",
-            "DynamicQuantizeLinear" => "OpenVINO rounds otherwise than ONNX",
-            "QuantizeLinear" if !can_quantize(node, scope) => "OpenVINO rounds otherwise than ONNX",
-            _ if rounds_sums_of_float16(node, scope) => "OpenVINO keeps more bits than float16 has, which can tip it",
+            "DynamicQuantizeLinear" => "OpenVINO does not round as ONNX says",
+            "QuantizeLinear" if !can_quantize(node, scope) => "OpenVINO does not round as ONNX says",
+            _ if rounds_sums_of_float16(node, scope) => {
+                "OpenVINO keeps more bits than float16 has, and so may round the other way"
+            }
 
             "LSTM" if node.input(7).is_some() || is_set("input_forget") => {
                 "OpenVINO would ignore the peepholes, or input_forget"
             }
             "GRU" | "LSTM" | "RNN" if node.input(4).is_some() => "OpenVINO may ignore sequence_lens",
             "" if node.kind == "Attention" && node.attribute("scale").is_some() => "OpenVINO would ignore scale",
-            "" if node.kind == "RotaryEmbedding" => "OpenVINO is wrong for a part of a head, and for a first position",
+            "" if node.kind == "RotaryEmbedding" => {
+                "OpenVINO is wrong when it rotates part of a head, or is given only a starting position"
+            }
             "SplitToSequence" => "OpenVINO is wrong for some splits",
             "Resize" if ignores_how_to_resize(node) => {
                 "OpenVINO would ignore antialias, axes, exclude_outside or keep_aspect_ratio_policy"
@@ -46,26 +50,26 @@ impl Engine for Flaws {
                 "OpenVINO may crash on cropping"
             }
             "Resize" | "Upsample" if operand.is_integer() && resize::interpolates(node) => {
-                "OpenVINO rounds integers otherwise"
+                "OpenVINO rounds interpolated integers differently"
             }
             "MaxPool" if is_set("storage_order") => "OpenVINO would ignore storage_order",
             "MaxPool" | "AveragePool" if may_pool_only_padding(node) => "OpenVINO may add a window of only padding",
             "AveragePool" if counts_padding_and_may_overhang(node) && is_padded(node) => {
-                "OpenVINO would count what a window overhangs as padding"
+                "OpenVINO would count the part of a window past the edge as padding"
             }
-            _ if may_skip_a_reductions_steps(node, scope) => "OpenVINO does nothing at all for no axes",
+            _ if may_skip_a_reductions_steps(node, scope) => "OpenVINO would skip it when it has no axes",
             "ConvTranspose" if node.text("auto_pad").is_some_and(|how| how.starts_with("SAME")) => {
                 "OpenVINO would ignore auto_pad"
             }
             "ConvTranspose" if node.attribute("output_shape").is_some() => "OpenVINO may crop at the other end",
             "OneHot" if operand.is_float() => "OpenVINO is wrong for some indices that are floats",
             "DFT" if is_set("onesided") => "OpenVINO gives a one-sided result another shape",
-            "DFT" if node.int("axis").is_some_and(|axis| axis < 0) => "OpenVINO counts a negative axis otherwise",
+            "DFT" if node.int("axis").is_some_and(|axis| axis < 0) => "OpenVINO counts a negative axis differently",
             "HardSigmoid" | "Selu" if ["alpha", "beta", "gamma"].iter().any(|name| node.float(name) == Some(0.0)) => {
                 "OpenVINO would take an attribute of 0 for its default"
             }
             "" if node.kind == "FusedGemm" && !matches!(node.text("activation"), Some("Relu" | "LeakyRelu")) => {
-                "OpenVINO would take the activation for a rectifier"
+                "OpenVINO would replace the activation with a ReLU"
             }
             "IsInf" | "IsNaN" if operand.dtype != Some(DType::F32) => "OpenVINO may write the result over the operand",
             "BitShift" => "OpenVINO keeps the bits that are shifted out, and gives a scalar an axis",
@@ -80,10 +84,10 @@ impl Engine for Flaws {
             "GRU" | "LSTM" | "RNN" if !operand.is_data => "OpenVINO is wrong for a constant sequence",
             "OneHot" if scope.opset < 11 && operand.range.low < 0.0 => "OpenVINO would ignore negative indices",
             "Div" if second.is_integer() && !second.is_data && second.dims.is_none() && second.range.low < 0.0 => {
-                "OpenVINO may take a divisor that comes from a shape for positive"
+                "OpenVINO may assume that a divisor computed from a shape is positive"
             }
             "ReduceL1" | "Softsign" if !operand.is_data && operand.range.low < 0.0 => {
-                "OpenVINO may take what comes from a shape for positive"
+                "OpenVINO may assume that a value computed from a shape is positive"
             }
 
             "Div" | "Mul" if scales_by_infinity(node, scope) => "OpenVINO may scale each term of a sum by the infinity",
@@ -93,19 +97,19 @@ impl Engine for Flaws {
                 "OpenVINO may lose a constant NaN"
             }
             "Erf" if scope.input(node, 0).grade != Grade::Noisy && scope.is_decisive(node) => {
-                "OpenVINO gives 0 for the smallest results, of which a later step would make much"
+                "OpenVINO rounds tiny results to 0, and a later node would magnify the error"
             }
             "Mod" if operand.is_float() => "OpenVINO's remainder of floats is not exact",
-            "TopK" if !is_network && node.output(1).is_some() => "OpenVINO orders equal values otherwise",
-            "NonMaxSuppression" if second.grade != Grade::Noisy => "OpenVINO breaks ties at the thresholds otherwise",
+            "TopK" if !is_network && node.output(1).is_some() => "OpenVINO orders equal values differently",
+            "NonMaxSuppression" if second.grade != Grade::Noisy => "OpenVINO breaks ties at the thresholds differently",
             "ScatterElements" | "ScatterND"
                 if operand.dtype == Some(DType::Bool) && node.text("reduction").is_some() =>
             {
-                "OpenVINO would add truths as numbers"
+                "OpenVINO would add booleans as numbers"
             }
-            "ReduceMean" if operand.is_integer() => "OpenVINO may keep the fraction of integers",
+            "ReduceMean" if operand.is_integer() => "OpenVINO may not truncate a mean of integers",
             "Div" if operand.is_integer() && operand.dtype.is_some_and(|dtype| dtype.size() < 4) => {
-                "OpenVINO may keep the fraction of small integers"
+                "OpenVINO may not truncate a quotient of 8-bit or 16-bit integers"
             }
             _ => return None,
         })

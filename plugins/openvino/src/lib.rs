@@ -30,10 +30,7 @@ impl OpenVino {
     /// Fails if it is not installed.
     pub fn find(folders: &[PathBuf]) -> Result<Self> {
         let library = installed::find(folders, "openvino/libs", "libopenvino_c.so");
-        Ok(Self {
-            library: library
-                .ok_or_else(|| error!(Lost, "OpenVINO is not installed: pip install 'infermux[openvino]'"))?,
-        })
+        Ok(Self { library: library.ok_or_else(|| error!(Lost, "OpenVINO is not installed: pip install openvino"))? })
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct Shared {
     pub(crate) ports: Signature,
     pub(crate) checks: Checks,
     pub(crate) kind: DeviceKind,
-    /// Whether one slot has it to itself, on the processor.
+    /// Whether one slot has it to itself, on the CPU.
     pub(crate) is_alone: bool,
 }
 
@@ -145,7 +145,11 @@ fn check_fixed(network: &Network, declared: &Signature, ports: &Signature) -> Re
         bail!(Unsupported, "an NPU needs one shape, but the input {:?} is {input}: give --shape", input.name());
     }
     if let Some(output) = open(&declared.outputs, &ports.outputs) {
-        bail!(Unsupported, "an NPU needs one shape, but that of the output {:?} depends on the data", output.name());
+        bail!(
+            Unsupported,
+            "an NPU needs one shape, but the shape of the output {:?} depends on the data",
+            output.name()
+        );
     }
     if network.is_dynamic() {
         bail!(Unsupported, "an NPU needs one shape, but a shape inside the model depends on the data");
@@ -159,7 +163,7 @@ fn check_not_forked() -> Result<()> {
     if *OWNER.get_or_init(std::process::id) != std::process::id() {
         bail!(
             Lost,
-            "OpenVINO was used before fork(), and cannot be in the child: set isolate=true, or spawn the child"
+            "OpenVINO was used before fork(), and cannot be used in the child: set isolate=true, or spawn the child"
         );
     }
     Ok(())

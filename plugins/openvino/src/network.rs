@@ -98,7 +98,7 @@ impl Network {
             let name = name.unwrap_or_else(|_| format!("{side}{index}"));
             let dtype = ELEMENTS.iter().find(|(_, code)| *code == element).map(|(dtype, _)| *dtype);
             let dtype = dtype
-                .ok_or_else(|| error!(Unsupported, "{name:?} has a type that infermux does not pass to OpenVINO"))?;
+                .ok_or_else(|| error!(Unsupported, "{name:?} has a type that infermux does not support on OpenVINO"))?;
             let dim = |dim: Interval| dim.size().map_or(Dim::Dynamic(String::new()), Dim::Fixed);
             Ok(TensorSpec::new(name, dtype, dims.map(|dims| dims.into_iter().map(dim).collect())))
         };

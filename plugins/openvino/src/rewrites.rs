@@ -29,12 +29,15 @@ pub(crate) fn rewrite(mut node: Node, scope: &Scope, editor: &mut Editor) {
         resize::probe_resize_ties(&node, "OpenVINO", editor);
     }
     if matches!(node.standard_kind(), "ReduceMax" | "ReduceMin") && operand.is_float() && !is_network {
-        editor.probe_empty(&x, format!("{} is given no elements, for which OpenVINO is wrong", node.label()));
+        editor.probe_empty(&x, format!("{} is given an empty tensor, and OpenVINO would answer wrongly", node.label()));
     }
     // It takes a tensor that is filled with one value for that value, even where the tensor is empty.
     for (name, facts) in node.inputs.iter().zip(operands()).filter(|_| BROADCASTING.contains(&node.standard_kind())) {
         if !facts.is_data && facts.dims.is_none() && facts.range.low == facts.range.high {
-            editor.probe_empty(name, format!("{} is given no elements, for which OpenVINO is wrong", node.label()));
+            editor.probe_empty(
+                name,
+                format!("{} is given an empty tensor, and OpenVINO would answer wrongly", node.label()),
+            );
         }
     }
     let constant: Vec<_> = scope.input(&node, 1).constant.iter().flatten().map(|&number| number as i64).collect();

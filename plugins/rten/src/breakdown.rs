@@ -27,7 +27,7 @@ pub(crate) fn catch<T>(when: &str, work: impl FnOnce() -> Result<T>) -> Result<T
     IS_IN_ENGINE.set(true);
     let result = catch_unwind(AssertUnwindSafe(work));
     IS_IN_ENGINE.set(false);
-    result.unwrap_or_else(|_| Err(error!(Unsupported, "rten broke down {when}")))
+    result.unwrap_or_else(|_| Err(error!(Unsupported, "rten hit an internal error {when}")))
 }
 
 /// Without threads of its own, a pool falls back on one for the whole process, whose first failure is for good.

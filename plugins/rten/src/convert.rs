@@ -33,7 +33,7 @@ pub(crate) fn to_engine<'a>(input: &'a Input, copied_bytes: &mut u64) -> Result<
         DType::U32 => converted(input, |x: u32| x as i32)?.into(),
         DType::I64 => converted(input, |x: i64| x as i32)?.into(),
         DType::U64 => converted(input, |x: u64| x as i32)?.into(),
-        other => bail!(Unsupported, "rten has no {other}"),
+        other => bail!(Unsupported, "rten does not support {other}"),
     };
     *copied_bytes += input.bytes().len() as u64;
     Ok(value.into())

@@ -48,19 +48,19 @@ impl Operator {
             ends.is_some_and(|(first, last)| (first..=last).contains(&scope.opset))
         };
         if !node.standard_kind().is_empty() && !self.allows("opsets", has_opset) {
-            return Some(format!("it in opset {}", scope.opset));
+            return Some(format!("this operator in opset {}", scope.opset));
         }
         let mut inputs = (0..node.inputs.len()).filter(|&index| node.input(index).is_some());
         // What a subgraph gives is checked where it is made.
         let mut outputs =
             (0..node.outputs.len()).filter(|&index| node.output(index).is_some() && node.subgraphs().next().is_none());
-        (node.attributes.iter().find_map(|attribute| self.untested_attribute(attribute)))
+        (node.attributes.iter().find_map(|attribute| self.untested_attribute(node, attribute)))
             .or_else(|| inputs.find_map(|index| self.untested_type("input", index, scope.input(node, index).dtype)))
             .or_else(|| outputs.find_map(|index| self.untested_type("output", index, scope.type_of(node, index))))
     }
 
     fn untested_type(&self, side: &str, index: usize, dtype: Option<DType>) -> Option<String> {
-        let dtype = dtype.map_or("a type that infermux lacks".into(), |dtype| dtype.to_string());
+        let dtype = dtype.map_or("an unknown type".into(), |dtype| dtype.to_string());
         let is_for_it = |key: &str| match key.strip_prefix(side).map(str::trim_start) {
             Some(place) if place.ends_with('+') => {
                 place.trim_end_matches('+').parse().is_ok_and(|at: usize| at <= index)
@@ -72,10 +72,14 @@ impl Operator {
         (!is_listed).then(|| format!("{dtype} as its {side} {index}"))
     }
 
-    fn untested_attribute(&self, attribute: &Attribute) -> Option<String> {
+    fn untested_attribute(&self, node: &Node, attribute: &Attribute) -> Option<String> {
         let name = &*attribute.name;
         if !self.0.contains_key(name) {
             return Some(format!("its attribute {name}"));
+        }
+        // Engines differ on whether an empty list means none, or the default. They agree in reductions and shapes.
+        if attribute.is_empty_list() && name != "shape" && !node.kind.starts_with("Reduce") {
+            return Some(format!("{name}=[]"));
         }
         let lacks = |number: f64| {
             !self.allows(name, |word| match word {

@@ -1,10 +1,10 @@
-//! Makes an engine right or silent: it follows every value through the whole graph, and refuses by name what the engine
-//! would answer wrongly.
+//! Keeps an engine from answering wrongly: it follows every value through the whole graph, and refuses by name what the
+//! engine would get wrong.
 //!
 //! An engine gets only the operators, types and attributes that the differential tests exercise, which `allowed.txt`
-//! lists. Within those, engines hold integers and `float64` in fewer bits, lose NaN, and round otherwise than ONNX says. Each describes
-//! itself as an [`Engine`]. From each tensor's type and the range that it can have, the guard then does the least that
-//! is enough:
+//! lists. Even then, engines hold integers and `float64` in fewer bits, lose NaN, and do not round as ONNX says. Each
+//! describes itself as an [`Engine`]. From each tensor's type and the range that it can have, the guard does the least
+//! that is enough. A *probe* is a few added nodes that test a tensor's values in each request.
 //!
 //! | where | it does |
 //! |---|---|

@@ -69,10 +69,10 @@ pub(super) fn write_out(node: &Node, kind: &str, scope: &Scope, editor: &mut Edi
 /// `Softmax` changed its meaning in opset 13, and ONNX Runtime rounds the number of steps in 1 down.
 fn check_softmax(node: &Node, scope: &Scope) -> Result<()> {
     if node.int("opset").is_none_or(|opset| (opset < 13) != (scope.opset < 13)) {
-        bail!(Unsupported, "the operator {} is of another opset than its model", node.label());
+        bail!(Unsupported, "the operator {} states an opset that differs from the model's", node.label());
     }
     if scope.input(node, 3).scalar().is_none_or(|scale| (scale as f32).recip().fract() != 0.0) {
-        bail!(Unsupported, "the operator {} needs a constant scale that divides 1 for its result", node.label());
+        bail!(Unsupported, "the operator {} needs a constant output scale of 1 / n, for a whole n", node.label());
     }
     Ok(())
 }

@@ -123,7 +123,7 @@ pub fn probe_resize_ties(node: &Node, engine: &str, editor: &mut Editor) {
         let excess = editor.op("Sub", &[&margin, &distance]);
         editor.probe_excess(
             &excess,
-            format!("{} has a pixel at a tie, which {engine} may break otherwise", node.label()),
+            format!("{} has a pixel exactly between two others, and {engine} may pick the wrong one", node.label()),
         );
     }
 }

@@ -16,7 +16,7 @@ const MARGIN_OF_FLOAT16: f32 = 2e-3;
 
 impl<E: Engine> Walk<E> {
     pub(super) fn integer_bits() -> String {
-        format!("the {} bits in which {} computes", E::INTEGER_BITS + 1, E::NAME)
+        format!("the {} bits that {} keeps", E::INTEGER_BITS + 1, E::NAME)
     }
 
     fn as_float(&self, name: &str, editor: &mut Editor) -> String {
@@ -60,8 +60,9 @@ impl<E: Engine> Walk<E> {
     /// From here on the engine holds the tensor's own values, or the request is refused.
     pub(super) fn settle_doubt(&mut self, name: &str, user: &str, editor: &mut Editor) -> Result<()> {
         let facts = self.scope.of(name);
-        let rounded = || format!("{user} takes float64 beyond the float32 in which {} computes", E::NAME);
-        let beyond = || format!("{user} takes an integer beyond {}", Self::integer_bits());
+        let rounded =
+            || format!("{user} has float64 values that float32 cannot hold, and {} computes in float32", E::NAME);
+        let beyond = || format!("{user} has an integer that needs more than {}", Self::integer_bits());
         match (facts.doubt, self.inputs.get(name).copied()) {
             (Doubt::None, _) => return Ok(()),
             (Doubt::Rounded, Some(index)) => {
@@ -146,7 +147,7 @@ impl<E: Engine> Walk<E> {
             self.demand(
                 name,
                 range,
-                || format!("{} is given {what}, for which {} is wrong", node.label(), E::NAME),
+                || format!("{} is given {what}, and {} would answer wrongly", node.label(), E::NAME),
                 editor,
             )?;
         }
@@ -174,7 +175,8 @@ impl<E: Engine> Walk<E> {
             let [above, below] = [0, 1].map(|index| editor.op("Abs", &[&node.inputs[index]]));
             let both = editor.op("Add", &[&above, &below]);
             let (both, zero) = (editor.cast(&both, DType::F32), editor.float(0.0));
-            let reason = format!("{} is 0 / 0 in {}, of sums that may not cancel elsewhere", node.label(), E::NAME);
+            let reason =
+                format!("{} computes 0 / 0 in {}, where another engine may not get exactly 0", node.label(), E::NAME);
             editor.probe_tie(&both, &zero, f32::MIN_POSITIVE, reason);
         }
     }
@@ -187,7 +189,7 @@ impl<E: Engine> Walk<E> {
         }
         let length = editor.op("Sub", &[limit, start]);
         let count = editor.op("Div", &[&length, by]);
-        let (count, reason) = (self.as_float(&count, editor), "turns on bits that float32 does not have");
+        let (count, reason) = (self.as_float(&count, editor), "depends on more precision than float32 has");
         let nearest = editor.with_float("Add", &count, 0.5);
         let nearest = editor.op("Floor", &[&nearest]);
         editor.probe_tie(&count, &nearest, MARGIN, format!("the length of {} {reason}", node.label()));
@@ -195,7 +197,7 @@ impl<E: Engine> Walk<E> {
 
     /// A probe would come too late.
     fn check_not_empty(&mut self, node: &Node) -> Result<()> {
-        let reason = format!("{} may be given no elements, on which {} crashes", node.label(), E::NAME);
+        let reason = format!("{} may be given an empty tensor, which crashes {}", node.label(), E::NAME);
         let causes = emptied_by(node, &self.scope);
         if causes & EMPTIED_WITHIN != 0 {
             bail!(Unsupported, "{reason}");
@@ -208,36 +210,50 @@ impl<E: Engine> Walk<E> {
 
     /// Another device then tells the user what is wrong with the request.
     fn check_validity(&mut self, node: &Node, editor: &mut Editor) -> Result<()> {
-        let (Some(data), Some(second)) = (node.input(0), node.input(1)) else { return Ok(()) };
-        let (axis, out_of_range) =
-            (node.int("axis").unwrap_or(0), || format!("{} is given an index out of range", node.label()));
-        let size = self
-            .scope
-            .of(data)
-            .dims
-            .as_ref()
-            .and_then(|dims| dims.get(axis.rem_euclid(dims.len().max(1) as i64) as usize));
-        match (node.standard_kind(), size) {
-            ("Gather" | "GatherElements" | "ScatterElements", Some(&size)) => {
-                self.demand(second, Range::new(-size as f64, size as f64 - 1.0), out_of_range, editor)?;
+        match (node.standard_kind(), node.input(0), node.input(1)) {
+            ("Gather" | "GatherElements" | "ScatterElements" | "GatherND" | "ScatterND", Some(data), Some(indices)) => {
+                self.check_indices(node, data, indices, editor)?;
             }
-            ("Gather" | "GatherElements" | "ScatterElements", None) if self.scope.of(second).is_data => {
-                let (shape, axis) = (editor.op("Shape", &[data]), editor.weight(Tensor::of_integers(&[], vec![axis])));
-                let size = editor.op("Gather", &[&shape, &axis]);
-                let (size, indices) = (editor.cast(&size, DType::F32), editor.cast(second, DType::F32));
-                let middles = editor.with_float("Add", &indices, 0.5);
-                let distances = editor.op("Abs", &[&middles]);
-                let excess = editor.op("Sub", &[&distances, &size]);
-                editor.probe_excess(&excess, out_of_range());
-            }
-            ("Div" | "Mod", _) if self.scope.of(second).is_integer() && self.scope.of(second).is_data => {
-                let (divisors, half) = (editor.cast(second, DType::F32), editor.float(0.5));
+            ("Div" | "Mod", _, Some(by)) if self.scope.of(by).is_integer() && self.scope.of(by).is_data => {
+                let (divisors, half) = (editor.cast(by, DType::F32), editor.float(0.5));
                 let sizes = editor.op("Abs", &[&divisors]);
                 let excess = editor.op("Sub", &[&half, &sizes]);
                 editor.probe_excess(&excess, format!("{} divides an integer by 0", node.label()));
             }
             _ => {}
         }
+        Ok(())
+    }
+
+    fn check_indices(&mut self, node: &Node, data: &str, indices: &str, editor: &mut Editor) -> Result<()> {
+        let out_of_range = || format!("{} is given an index out of range", node.label());
+        let (axis, has_tuples) = (node.int("axis").unwrap_or(0), node.kind.ends_with("ND"));
+        let (table, places) = (self.scope.of(data), self.scope.of(indices));
+        let size = table.dims.as_ref().and_then(|dims| dims.get(axis.rem_euclid(dims.len().max(1) as i64) as usize));
+        if let Some(&size) = size.filter(|_| !has_tuples) {
+            return self.demand(indices, Range::new(-(size as f64), size as f64 - 1.0), out_of_range, editor);
+        }
+        // A model's own indices are taken to suit its shapes and its layers, but a request may be too short for them.
+        let may_be_short = table.is_data && table.grade != Grade::Noisy && !Range::new(-1.0, 0.0).holds(places.range);
+        if !places.is_data && !may_be_short {
+            return Ok(());
+        }
+        let shape = editor.op("Shape", &[data]);
+        let sizes = if has_tuples {
+            let first = editor.weight(Tensor::of_integers(&[1], vec![node.int("batch_dims").unwrap_or(0)]));
+            let (tuples, last) = (editor.op("Shape", &[indices]), editor.weight(Tensor::of_integers(&[1], vec![-1])));
+            let depth = editor.op("Gather", &[&tuples, &last]);
+            let end = editor.op("Add", &[&first, &depth]);
+            editor.op("Slice", &[&shape, &first, &end])
+        } else {
+            let axis = editor.weight(Tensor::of_integers(&[], vec![axis]));
+            editor.op("Gather", &[&shape, &axis])
+        };
+        let (sizes, indices) = (editor.cast(&sizes, DType::F32), editor.cast(indices, DType::F32));
+        let middles = editor.with_float("Add", &indices, 0.5);
+        let distances = editor.op("Abs", &[&middles]);
+        let excess = editor.op("Sub", &[&distances, &sizes]);
+        editor.probe_excess(&excess, out_of_range());
         Ok(())
     }
 
@@ -257,7 +273,7 @@ impl<E: Engine> Walk<E> {
             Some(Grade::Rough) => MARGIN_OF_FLOAT16,
             _ => return Ok(()),
         };
-        let reason = format!("{} turns on the last bits of a value that {} only approximates", node.label(), E::NAME);
+        let reason = format!("{} depends on the last bits of a value that {} only approximates", node.label(), E::NAME);
         if jump == Jump::Elsewhere {
             bail!(Unsupported, "{reason}");
         }
@@ -289,8 +305,8 @@ impl<E: Engine> Walk<E> {
         }
         let held = self.scope.held(dtype);
         let beyond = || match held.holds(Range::of_type(dtype)) {
-            true => format!("the result of {} is beyond {dtype}, which {} does not wrap", node.label(), E::NAME),
-            false => format!("the {dtype} result of {} is beyond {}", node.label(), Self::integer_bits()),
+            true => format!("the result of {} overflows {dtype}, and {} would not wrap it", node.label(), E::NAME),
+            false => format!("the {dtype} result of {} needs more than {}", node.label(), Self::integer_bits()),
         };
         let wraps = E::wraps(dtype) && matches!(node.standard_kind(), "Add" | "Sub" | "Mul");
         let source = node.input(0).unwrap_or_default();
@@ -337,7 +353,7 @@ impl<E: Engine> Walk<E> {
                 "BitShift" | "BitwiseNot" | "ReduceL2" | "ReduceLogSum" | "ReduceLogSumExp"
             ) && !held.holds(Range::of_type(dtype)) =>
             {
-                bail!(Unsupported, "the {dtype} result of {} may be beyond {}", node.label(), Self::integer_bits())
+                bail!(Unsupported, "the {dtype} result of {} may need more than {}", node.label(), Self::integer_bits())
             }
             None => {}
         }

@@ -46,6 +46,7 @@ impl<E: Engine> Walk<E> {
             if let Some(dtype) = facts.dtype.filter(|&dtype| facts.is_integer() && !E::wraps(dtype)) {
                 facts.range = self.scope.held(dtype).or(given.range.and(facts.range));
             }
+            facts.emptied_by = given.emptied_by;
             self.scope.facts.insert(input.name.clone(), facts);
         }
     }
@@ -75,6 +76,8 @@ impl<E: Engine> Walk<E> {
                 dtype: a.dtype.or(b.dtype),
                 range: a.range.or(b.range),
                 grade: a.grade.max(b.grade),
+                is_rounded: a.is_rounded || b.is_rounded,
+                emptied_by: a.emptied_by | b.emptied_by,
                 ..a
             };
             let mut each = inner.chain(given.map(|given| self.scope.of(given)));
@@ -93,7 +96,7 @@ impl<E: Engine> Walk<E> {
         let mut reasons: Vec<_> = editors.iter().flat_map(|it| &it.probes).map(|probe| probe.reason.clone()).collect();
         reasons.dedup();
         if !reasons.is_empty() {
-            let others = if reasons.len() > MAX_REASONS { ", or the like" } else { "" };
+            let others = if reasons.len() > MAX_REASONS { ", or another such check fails" } else { "" };
             reasons.truncate(MAX_REASONS);
             let reason = format!("in {}, {}{others}", node.label(), reasons.join(", or "));
             let name = bring_out(&mut node, &mut editors, editor, self.scope.opset, &reason)?;
@@ -126,7 +129,7 @@ fn bring_out(node: &mut Node, inner: &mut [Editor], outer: &mut Editor, opset: i
             }
             node.outputs.push(name.clone());
         }
-        None => bail!(Unsupported, "it cannot be told whether, {reason}"),
+        None => bail!(Unsupported, "a Scan before opset 9 cannot be checked for this: {reason}"),
     }
     Ok(name)
 }

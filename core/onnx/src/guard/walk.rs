@@ -144,7 +144,7 @@ impl<E: Engine> Walk<E> {
         if let Some(dtype) = facts.dtype.filter(|_| facts.is_integer()) {
             let held = self.scope.held(dtype);
             if !held.holds(facts.range) {
-                let reason = format!("input {name:?} is beyond {}", Self::integer_bits());
+                let reason = format!("input {name:?} has an integer that needs more than {}", Self::integer_bits());
                 self.checks.inputs.push(InputCheck { index, demand: Demand::Within(held), reason });
             }
             facts.range = held;

@@ -2,7 +2,7 @@
 //!
 //! An operator that makes the rows' axis vanish need not be here, since its output's shape shows that.
 
-use super::facts::{Dependence, Facts, Step};
+use super::facts::{Dependence, Facts, Form, Step, Trail};
 use super::size::Size;
 
 /// The input that states an output's shape, or is there only for its type. Its elements do not reach the output's.
@@ -15,20 +15,25 @@ pub(super) fn shape_operand(kind: &str) -> Option<usize> {
     }
 }
 
-/// Whether `indices` are each row's own, in a tensor that has its rows along `axis`.
-pub(super) fn picks_own_rows(data: &Facts, axis: usize, indices: Option<&Facts>) -> bool {
-    let Some(Dependence::Place { step, .. }) = indices.map(|indices| &indices.dependence) else { return false };
-    let is_in_order = data.passes.as_ref().is_none_or(|passes| passes.may_equal(&1.into()));
-    data.rows_axis() == Some(axis) && is_in_order && data.dims[axis].per_row().is_some_and(|each| each.may_equal(step))
+/// Whether a gather or a scatter indexes the rows' axis, and gives each row its own index.
+pub(super) fn picks_own_rows(step: &Step) -> bool {
+    let (Some(data), Some(indices)) = (step.input(0), step.input(1)) else { return false };
+    let (Some(rows), Dependence::Place { step: stride, form, .. }) = (data.rows_axis(), &indices.dependence) else {
+        return false;
+    };
+    let (axis, is_in_form) = match step.kind() {
+        "GatherND" | "ScatterND" => (step.int("batch_dims", 0), *form == Form::Tuples || depth(step) == Some(1)),
+        _ => (step.int("axis", 0), *form != Form::Tuples),
+    };
+    data.axis(axis) == Some(rows)
+        && is_in_form
+        && data.has_passes(Some(&1.into()))
+        && data.dims[rows].per_row().is_some_and(|each| each.may_equal(stride))
 }
 
-/// The axis that an operator's indices, or the first of each tuple of them, go along.
-pub(super) fn indexed_axis(step: &Step) -> Option<usize> {
-    match step.kind() {
-        "Gather" | "GatherElements" | "ScatterElements" | "Scatter" => step.input(0)?.axis(step.int("axis", 0)),
-        "GatherND" | "ScatterND" => step.int("batch_dims", 0).try_into().ok(),
-        _ => None,
-    }
+/// How many axes each tuple of a `GatherND` or a `ScatterND` indexes.
+fn depth(step: &Step) -> Option<i64> {
+    step.input(1)?.shape()?.last()?.number()
 }
 
 /// Whether a node works on all of an input at once, wherever its rows are.
@@ -38,6 +43,10 @@ fn takes_all(step: &Step) -> bool {
         "NonZero" | "Unique" | "NonMaxSuppression" | "EyeLike" | "DynamicQuantizeLinear" => has_rows(0),
         "DynamicQuantizeMatMul" | "DynamicQuantizeLSTM" | "MaxUnpool" => has_rows(0),
         "RoiAlign" | "MaxRoiPool" => has_rows(0),
+        "CDist" => has_rows(0) && has_rows(1),
+        // Weights that come from the rows are applied to every row.
+        "Conv" | "ConvTranspose" | "ConvInteger" | "DeformConv" | "FusedConv" => has_rows(1),
+        "QLinearConv" => has_rows(3),
         "Compress" => has_rows(1) || has_rows(0) && step.node.int("axis").is_none(),
         "NegativeLogLikelihoodLoss" | "SoftmaxCrossEntropyLoss" => {
             has_rows(0) && step.node.text("reduction") != Some("none")
@@ -52,6 +61,34 @@ fn takes_all(step: &Step) -> bool {
     }
 }
 
+/// Whether a list that is there has other entries for the rows' axis than these. Entries that are not known may be any.
+///
+/// The list has a part for each of the `harmless`, and each part has an entry for each axis, or each that the node names.
+fn changes_rows(step: &Step, data: &Facts, list: Option<Vec<Size>>, harmless: &[Size]) -> bool {
+    let Some(list) = list.filter(|list| harmless.len() == 1 || !list.iter().any(Size::is_rest)) else { return true };
+    let count = list.len() / harmless.len();
+    let axes = if step.kind() == "Pad" { step.axes(3, count) } else { step.axes(usize::MAX, count) };
+    let Some(axes) = axes else { return true };
+    let differs = |at: usize| !list.iter().skip(at).step_by(count).eq(harmless);
+    count > 0 && axes.into_iter().enumerate().any(|(at, axis)| data.may_have_rows_along(axis) && differs(at))
+}
+
+/// Whether a `Resize` or an `Upsample` stretches or crops the rows' axis.
+fn resizes_rows(step: &Step, data: &Facts, rows: usize) -> bool {
+    let changes = |index, harmless: &[Size]| {
+        step.input(index).is_some_and(|list| changes_rows(step, data, list.elements.clone(), harmless))
+    };
+    let is_named = step.node.ints("axes").iter().any(|&axis| data.may_have_rows_along(axis));
+    let keeps_ratio = step.node.text("keep_aspect_ratio_policy").is_some_and(|policy| policy != "stretch");
+    let crops = step.node.text("coordinate_transformation_mode") == Some("tf_crop_and_resize");
+    let old_scale = step.node.attribute("scales").and_then(|scales| scales.floats.get(rows));
+    old_scale.is_some_and(|&scale| scale != 1.0)
+        || changes(if step.inputs.len() > 2 { 2 } else { 1 }, &[1.into()])
+        || changes(3, &data.dims[rows..=rows])
+        || crops && changes(1, &[0.into(), 1.into()])
+        || keeps_ratio && (is_named || step.node.attribute("axes").is_none())
+}
+
 /// Whether a node works along the axis on which its first input has the rows.
 fn goes_along(step: &Step, data: &Facts, rows: usize) -> bool {
     let is_rows = |axis: i64| data.may_have_rows_along(axis);
@@ -61,13 +98,6 @@ fn goes_along(step: &Step, data: &Facts, rows: usize) -> bool {
         step.has_list(attribute, index)
             && step.numbers(attribute, index).is_none_or(|axes| axes.into_iter().any(is_rows))
     };
-    // The element for the rows' axis, in a list that has `each` for each axis, or for each of those that are named.
-    let of_rows = |list: Option<Vec<Size>>, each: usize, axes_input: usize| {
-        let count = list.as_ref()?.len() / each;
-        let at = step.axes(axes_input, count)?.into_iter().position(is_rows)?;
-        Some(Vec::from_iter(list?.into_iter().skip(at).step_by(count.max(1))))
-    };
-    let stated_shape = shape_operand(step.kind()).and_then(|index| step.input(index));
     match step.kind() {
         "Softmax" | "LogSoftmax" | "Hardmax" if step.opset < 13 => is_from(step.int("axis", 1)),
         "QLinearSoftmax" if step.int("opset", 13) < 13 => is_from(step.int("axis", 1)),
@@ -92,27 +122,23 @@ fn goes_along(step: &Step, data: &Facts, rows: usize) -> bool {
             step.input(1).is_some_and(has_several) && is_rows(step.int("axis", 1))
         }
         "Slice" => step.cuts().map_or_else(
-            || !step.has_list("axes", 3) && rows == 0 || any("axes", 3),
+            || !step.has_list("axes", 3) || any("axes", 3),
             |cuts| cuts.iter().any(|cut| is_rows(cut.axis) && !cut.is_all_of(&data.dims[rows])),
         ),
-        "Pad" => of_rows(step.list("pads", 1), 2, 3)
-            .is_some_and(|pads| pads.iter().any(|pad| !pad.is(0) && !pad.is_unknown())),
-        "Resize" | "CenterCropPad" if stated_shape.is_some() => {
-            of_rows(stated_shape.and_then(|sizes| sizes.elements.clone()), 1, usize::MAX)
-                .is_some_and(|size| size.iter().any(|size| *size != data.dims[rows]))
+        "Pad" => changes_rows(step, data, step.list("pads", 1), &[0.into(), 0.into()]),
+        "CenterCropPad" => changes_rows(step, data, step.list("shape", 1), &data.dims[rows..=rows]),
+        "Resize" | "Upsample" => resizes_rows(step, data, rows),
+        "Gather" | "GatherElements" | "ScatterElements" | "Scatter" if is_rows(step.int("axis", 0)) => {
+            !picks_own_rows(step)
         }
-        "Resize" | "Upsample" => {
-            let scales = step.input(if step.inputs.len() > 2 { 2 } else { 1 }).and_then(|it| it.elements.clone());
-            of_rows(scales, 1, usize::MAX).is_some_and(|scale| scale.iter().any(|scale| !scale.is(1)))
-        }
-        "Gather" | "GatherElements" | "ScatterElements" | "Scatter" => {
-            is_rows(step.int("axis", 0)) && !picks_own_rows(data, rows, step.input(1))
-        }
+        // Indices with fewer rows than the data reach only its first rows.
+        "GatherElements" | "ScatterElements" | "Scatter" => step.input(1).is_some_and(|indices| {
+            indices.trail == Trail::Clear
+                && !indices.dims.get(rows).is_some_and(|it| it.may_equal(&data.dims[rows]) && it.depends_on_rows())
+        }),
         "GatherND" | "ScatterND" => {
-            let first = indexed_axis(step).unwrap_or(0);
-            let depth = step.input(1).and_then(|indices| indices.shape()?.last()?.number()).unwrap_or(1);
-            let is_indexed = rows >= first && ((rows - first) as i64) < depth;
-            is_indexed && !picks_own_rows(data, first, step.input(1))
+            let after_batch = (rows as i64).saturating_sub(step.int("batch_dims", 0));
+            (0..depth(step).unwrap_or(i64::MAX)).contains(&after_batch) && !picks_own_rows(step)
         }
         kind => rows > 0 && super::shapes::is_spatial(kind),
     }

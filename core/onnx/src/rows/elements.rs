@@ -27,6 +27,24 @@ pub(super) fn elements(step: &Step, count: Option<usize>) -> Option<Vec<Size>> {
         }
         "Concat" if is_list => (0..step.inputs.len()).map(of).collect::<Option<Vec<_>>>()?.concat(),
         "Slice" if is_list => part(of(0)?, step.cuts()?.first()?)?,
+        // PyTorch exports a `Pad` with these two steps on a table of its pads.
+        "Slice" => {
+            let mut axes = offsets(first)?;
+            for cut in step.cuts()? {
+                let along = axes.get_mut(first.axis(cut.axis)?)?;
+                let ((start, count), step) = (cut.span(along.len() as i64)?, cut.step.number()?);
+                *along = (0..count).map(|index| along[(start + index * step) as usize]).collect();
+            }
+            pick(of(0)?, &axes)?
+        }
+        "Transpose" if count == Some(of(0)?.len()) => {
+            let axes = offsets(first)?;
+            let turned = match step.node.ints("perm") {
+                [] => axes.into_iter().rev().collect(),
+                order => order.iter().map(|&axis| axes.get(axis as usize).cloned()).collect::<Option<Vec<_>>>()?,
+            };
+            pick(of(0)?, &turned)?
+        }
         "Gather" if is_list => {
             let list = written_out(of(0)?);
             let pick = |index: &Size| Some(list[from_front(index.number()?, list.len())?].clone());
@@ -54,6 +72,25 @@ pub(super) fn elements(step: &Step, count: Option<usize>) -> Option<Vec<Size>> {
 pub(super) fn split(step: &Step, before: usize, count: usize) -> Option<Vec<Size>> {
     let whole = step.input(0).filter(|whole| whole.dims.len() == 1)?;
     Some(written_out(whole.elements.as_ref()?).get(before..before + count)?.to_vec())
+}
+
+/// For each axis of a small tensor, how far each index along that axis lies from the first element.
+fn offsets(tensor: &Facts) -> Option<Vec<Vec<usize>>> {
+    let mut stride = tensor.small_count().filter(|&count| count > 0)?;
+    let along = |size: &Size| {
+        let size = usize::try_from(size.number()?).ok()?;
+        stride = stride.checked_div(size)?;
+        Some((0..size).map(|index| index * stride).collect())
+    };
+    tensor.dims.iter().map(along).collect()
+}
+
+/// The element at each sum of one offset from each axis.
+fn pick(elements: &[Size], axes: &[Vec<usize>]) -> Option<Vec<Size>> {
+    let spread = |starts: Vec<usize>, along: &Vec<usize>| {
+        starts.iter().flat_map(|start| along.iter().map(move |offset| start + offset)).collect()
+    };
+    axes.iter().fold(vec![0], spread).into_iter().map(|at| elements.get(at).cloned()).collect()
 }
 
 fn written_out(list: &[Size]) -> Vec<Size> {

@@ -18,11 +18,21 @@ pub(super) enum Dependence {
     #[default]
     None,
     /// They are the row's number times `step`, and so can index the row itself. `node` made them.
-    Place { step: Size, node: Rc<str> },
+    Place { step: Size, form: Form, node: Rc<str> },
     /// This node computed them from the number of rows, or from the row's place. That is harmless in a shape.
     Count(Rc<str>),
-    /// This node computed them, or their shape, from other rows.
+    /// They, or their shape, may come from other rows. This says why, to the user.
     Mixed(Rc<str>),
+}
+
+/// What else a [`Dependence::Place`] holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Plain,
+    /// An offset within the row has been added.
+    Offset,
+    /// The last axis holds tuples of indices, of which only the first is the row's.
+    Tuples,
 }
 
 impl Dependence {
@@ -36,7 +46,7 @@ impl Dependence {
     }
 }
 
-/// Whether a shape shows where its tensor has the rows.
+/// Whether a shape shows where its tensor has the rows. The walk goes on without that only after a custom operator.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Trail {
     #[default]
@@ -74,7 +84,19 @@ impl Facts {
     }
 
     pub(super) fn mixed_by(node: &Node) -> Self {
-        Self { dependence: Dependence::Mixed(node.label().into()), ..Self::lost() }
+        Self::mixed(format!("its {} makes each row depend on the others", node.label()))
+    }
+
+    pub(super) fn lost_in(node: &Node) -> Self {
+        Self::mixed(format!("the rows cannot be traced through its {}, which may mix them", node.label()))
+    }
+
+    fn mixed(why: String) -> Self {
+        Self { dependence: Dependence::Mixed(why.into()), ..Self::lost() }
+    }
+
+    pub(super) fn is_mixed(&self) -> bool {
+        matches!(self.dependence, Dependence::Mixed(_))
     }
 
     pub(super) fn of_weight(weight: &Tensor) -> Self {
@@ -136,6 +158,23 @@ impl Facts {
         self.rows_axis().is_some_and(|rows| is_open || self.axis(axis) == Some(rows))
     }
 
+    /// Its dimensions with one more, of unknown size. `None` if that could go on either side of the rows.
+    pub(super) fn with_new_axis(&self, axis: i64) -> Option<Vec<Size>> {
+        let mut dims = self.dims.clone();
+        let at = match self.shape() {
+            Some(shape) => from_front(axis, shape.len() + 1)?,
+            None if (0..dims.len() as i64).contains(&axis) => axis as usize,
+            None => return (!self.may_have_rows_along(axis)).then_some(dims),
+        };
+        dims.insert(at, Size::unknown());
+        Some(dims)
+    }
+
+    /// Whether it runs through the rows so often, as far as that is known.
+    pub(super) fn has_passes(&self, passes: Option<&Size>) -> bool {
+        self.passes.as_ref().zip(passes).is_none_or(|(own, other)| own.may_match(other))
+    }
+
     /// Its one element.
     pub(super) fn scalar(&self) -> Option<&Size> {
         self.elements.as_ref().filter(|elements| elements.len() == 1)?.first()
@@ -150,8 +189,9 @@ impl Facts {
             _ => Size::unknown(),
         };
         let axes = [self.rows_axis(), other.rows_axis()];
+        let are_alike = |at: usize| self.dims[at].may_equal(&other.dims[at]) && self.has_passes(other.passes.as_ref());
         let mut merged = match (self.shape(), other.shape(), axes) {
-            (.., [Some(a), Some(b)]) if a != b => Self::lost(),
+            (.., [Some(a), Some(b)]) if a != b || !are_alike(a) => Self::lost(),
             (Some(a), Some(b), _) if a.len() == b.len() => Self::of_shape(a.iter().zip(b).map(merge).collect()),
             (.., [Some(0), _]) => Self::of_shape(vec![self.dims[0].clone(), Size::rest()]),
             (.., [_, Some(0)]) => Self::of_shape(vec![other.dims[0].clone(), Size::rest()]),
@@ -162,7 +202,7 @@ impl Facts {
         if merged.trail != Trail::Clear {
             merged.dims = vec![Size::rest()];
         }
-        merged.passes = self.passes.clone().filter(|_| self.passes == other.passes);
+        merged.passes = self.passes.clone().or_else(|| other.passes.clone());
         let element = |(a, b): (&Size, &Size)| if a == b { a.clone() } else { Size::function_of([a, b]) };
         let both = self.elements.as_ref().zip(other.elements.as_ref()).filter(|(a, b)| a.len() == b.len());
         merged.elements = both.map(|(a, b)| a.iter().zip(b).map(element).collect());
@@ -227,6 +267,12 @@ impl Step<'_> {
 
     pub(super) fn int(&self, attribute: &str, default: i64) -> i64 {
         self.node.int(attribute).unwrap_or(default)
+    }
+
+    /// A size of an output that has no formula here. The inputs after the first decide it.
+    pub(super) fn some_size(&self) -> Size {
+        let is_plain = self.inputs.iter().skip(1).all(|input| input.dependence == Dependence::None);
+        if is_plain { Size::unknown() } else { Size::of_rows() }
     }
 
     /// What a `Slice` takes along each axis that it names.

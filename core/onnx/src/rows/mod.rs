@@ -1,9 +1,9 @@
 //! Finds what makes one row's answer depend on the other rows of a batch, which comparing a few batches might miss.
 //!
 //! It works out every tensor's shape as a formula in the number of rows, and so follows the rows when a graph moves them
-//! to another axis, or folds them into one with attention's heads. Only what reaches an output counts. Where it loses the
-//! rows, as after a custom operator, it accuses nothing but what takes a whole tensor at once: the host's checks of
-//! real batches cover the rest.
+//! to another axis, or folds them into one with attention's heads. Only what reaches an output counts. If it loses the
+//! rows in one of ONNX's own operators, the model is not batched. If it loses them in a custom operator, it then reports
+//! only what takes a whole tensor at once: the host's checks of real batches cover the rest.
 
 mod axes;
 mod elements;
@@ -13,7 +13,7 @@ mod shapes;
 mod size;
 
 use crate::proto::{Graph, Model, Node};
-use facts::{Dependence, Facts, Mixes, Step, Trail, from_front};
+use facts::{Dependence, Facts, Mixes, Step, Trail};
 use size::Size;
 use std::collections::HashMap;
 use std::path::Path;
@@ -39,7 +39,7 @@ pub fn find_mixing_of_rows(path: &Path) -> Option<String> {
     }
     let by_value = outputs.iter().find_map(|output| match &output.dependence {
         Dependence::None => None,
-        Dependence::Mixed(node) => Some(format!("its {node} makes each row depend on the others")),
+        Dependence::Mixed(why) => Some(why.to_string()),
         Dependence::Count(node) | Dependence::Place { node, .. } => {
             Some(format!("its {node} uses the number of rows, or a row's place among them, as a value"))
         }
@@ -82,7 +82,7 @@ impl<'a> Walk<'a> {
         self.steps += 1;
         let step = Step { node, inputs: node.inputs.iter().map(|name| self.find(name)).collect(), opset: self.opset };
         let body = |name| node.attribute(name)?.graph.as_deref();
-        let mixed = step.inputs.iter().find(|input| matches!(input.dependence, Dependence::Mixed(_)));
+        let mixed = step.inputs.iter().find(|input| input.is_mixed());
         let outputs = match (node.standard_kind(), mixed, body("body"), body("then_branch").zip(body("else_branch"))) {
             _ if self.steps > MAX_STEPS => Ok(Vec::new()),
             (_, Some(mixed), ..) => {
@@ -95,7 +95,12 @@ impl<'a> Walk<'a> {
             ("Scan", ..) => Ok(vec![Facts::lost(); node.outputs.len()]),
             _ => node::outputs(&step),
         };
-        outputs.unwrap_or_else(|Mixes| vec![Facts::mixed_by(node); node.outputs.len()])
+        let mut outputs = outputs.unwrap_or_else(|Mixes| vec![Facts::mixed_by(node); node.outputs.len()]);
+        if !node.standard_kind().is_empty() && step.inputs.iter().all(|input| input.trail == Trail::Clear) {
+            let lost = outputs.iter_mut().filter(|output| output.trail != Trail::Clear && !output.is_mixed());
+            lost.for_each(|output| *output = Facts::lost_in(node));
+        }
+        outputs
     }
 
     fn branches(&mut self, step: &Step, then: &'a Graph, otherwise: &'a Graph) -> Result<Vec<Facts>, Mixes> {
@@ -106,14 +111,14 @@ impl<'a> Walk<'a> {
                 a.iter().zip(&b).map(|(a, b)| a.either(b)).collect()
             }
         };
-        decided_by(step.node, &step.inputs, outputs)
+        decided_by(&step.inputs, outputs)
     }
 
     /// Walks a body until what it carries from one turn to the next holds for every turn. Returns all its outputs.
     fn settle(&mut self, body: &'a Graph, before: &[Facts], mut carried: Vec<Facts>, after: &[Facts]) -> Vec<Facts> {
         let summary = |it: &Facts| {
-            let numbers = |sizes: &[Size]| sizes.iter().filter(|size| !size.is_unknown()).count();
-            (it.dependence.severity(), it.trail, it.rows_axis(), numbers(&it.dims), it.elements.as_deref().map(numbers))
+            let kinds = |sizes: &[Size]| Vec::from_iter(sizes.iter().map(|it| (it.is_unknown(), it.depends_on_rows())));
+            (it.dependence.severity(), it.trail, kinds(&it.dims), it.elements.as_deref().map(kinds))
         };
         loop {
             self.steps += 1;
@@ -133,7 +138,7 @@ impl<'a> Walk<'a> {
         let outputs = self.settle(body, &[turn], carried.to_vec(), &[]);
         let deciding = Vec::from_iter(step.inputs.first().into_iter().chain(outputs.first()).cloned());
         let stack = |(index, output): (usize, Facts)| if index < carried.len() { output } else { stacked(output, 0) };
-        decided_by(step.node, &deciding, outputs.into_iter().enumerate().skip(1).map(stack).collect())
+        decided_by(&deciding, outputs.into_iter().enumerate().skip(1).map(stack).collect())
     }
 
     fn scan(&mut self, step: &Step, body: &'a Graph) -> Result<Vec<Facts>, Mixes> {
@@ -143,7 +148,9 @@ impl<'a> Walk<'a> {
             _ if whole.may_have_rows_along(axis_of("scan_input_axes", index)) => Err(Mixes),
             axis => {
                 let mut slice = Facts { elements: None, ..whole.clone() };
-                axis.filter(|_| whole.shape().is_some()).map(|axis| slice.dims.remove(axis));
+                if let Some(axis) = axis.filter(|&axis| whole.dims.get(axis).is_some_and(|size| !size.is_rest())) {
+                    slice.dims.remove(axis);
+                }
                 Ok(slice)
             }
         };
@@ -158,28 +165,18 @@ impl<'a> Walk<'a> {
 }
 
 /// What each turn of a loop gave, along a new axis.
-fn stacked(mut each: Facts, axis: i64) -> Facts {
-    match each.shape().map(|shape| from_front(axis, shape.len() + 1)) {
-        Some(Some(axis)) => each.dims.insert(axis, Size::unknown()),
-        _ if axis == 0 => each.dims.insert(0, Size::unknown()),
-        _ => {}
+fn stacked(each: Facts, axis: i64) -> Facts {
+    match each.with_new_axis(axis) {
+        Some(dims) => Facts { dims, elements: None, ..each },
+        None => Facts { dependence: each.dependence, ..Facts::lost() },
     }
-    Facts { elements: None, ..each }
 }
 
-/// The outputs of a node, given the conditions and counts that decide what it runs.
-fn decided_by(node: &Node, deciding: &[Facts], mut outputs: Vec<Facts>) -> Result<Vec<Facts>, Mixes> {
-    for decider in deciding {
-        let dependence = match &decider.dependence {
-            _ if decider.rows_axis().is_some() => return Err(Mixes),
-            Dependence::None => continue,
-            Dependence::Mixed(_) => decider.dependence.clone(),
-            _ => Dependence::Count(node.label().into()),
-        };
-        for output in &mut outputs {
-            output.elements = None;
-            output.depend_on(&Facts { dependence: dependence.clone(), ..Facts::unknown() });
-        }
+/// The outputs of a node, given the conditions and counts that decide what it runs. Those decide its shapes too.
+fn decided_by(deciding: &[Facts], outputs: Vec<Facts>) -> Result<Vec<Facts>, Mixes> {
+    if let Some(mixed) = deciding.iter().find(|decider| decider.is_mixed()) {
+        return Ok(vec![mixed.clone(); outputs.len()]);
     }
-    Ok(outputs)
+    let is_plain = |decider: &Facts| decider.rows_axis().is_none() && decider.dependence == Dependence::None;
+    if deciding.iter().all(is_plain) { Ok(outputs) } else { Err(Mixes) }
 }

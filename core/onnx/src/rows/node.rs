@@ -1,10 +1,12 @@
 //! What one node makes of its inputs, unless it has subgraphs.
 
-use super::axes::{crosses_rows, indexed_axis, picks_own_rows, shape_operand};
+use super::axes::{crosses_rows, picks_own_rows, shape_operand};
 use super::elements::{elements, split};
-use super::facts::{Dependence, Facts, MAX_RANK, Mixes, Step, Trail};
-use super::shapes::{self, Stop, keeps_first_axis};
+use super::facts::{Dependence, Facts, Form, MAX_RANK, Mixes, Step, Trail};
+use super::shapes::{self, Stop, is_elementwise, keeps_first_axis};
 use super::size::Size;
+use crate::tensor::dtype_of;
+use infermux_sdk::DType;
 
 /// The inputs whose elements bear on the outputs' elements.
 fn operands<'a>(step: &'a Step) -> impl Iterator<Item = &'a Facts> {
@@ -12,7 +14,7 @@ fn operands<'a>(step: &'a Step) -> impl Iterator<Item = &'a Facts> {
         // Its output's shape shows whether its bounds depend on the batch.
         "Slice" if input.elements.is_some() => index == 0,
         "Gather" | "GatherElements" | "GatherND" | "ScatterElements" | "ScatterND" if index == 1 => {
-            !indexed_axis(step).is_some_and(|axis| picks_own_rows(&step.inputs[0], axis, Some(input)))
+            !picks_own_rows(step)
         }
         kind => shape_operand(kind) != Some(index),
     };
@@ -24,11 +26,16 @@ fn guess(step: &Step) -> Vec<Facts> {
     let trail = step.inputs.iter().map(|input| input.trail).max().unwrap_or_default();
     let with_rows = step.inputs.iter().find(|input| input.has_rows());
     let counts = step.inputs.iter().any(|input| input.dependence != Dependence::None);
+    let is_standard = !step.node.standard_kind().is_empty();
     match with_rows {
         Some(_) if matches!(step.kind(), "Shape" | "Size") => vec![Facts { trail: Trail::Unsure, ..Facts::unknown() }],
+        // The number of rows may decide another size.
+        Some(_) if counts && !is_elementwise(step.kind()) => vec![Facts::lost()],
+        // A guess has no rank, and so would hide that the last axis has the rows.
+        Some(input) if is_standard && input.dims.len() == 1 => vec![Facts::lost()],
         Some(input) if trail == Trail::Clear && keeps_first_axis(step) => {
             let first = Facts::of_shape(vec![input.dims[0].clone(), Size::rest()]);
-            if matches!(step.kind(), "Split" | "TopK") { vec![first] } else { vec![first, Facts::lost()] }
+            if is_standard { vec![first] } else { vec![first, Facts::lost()] }
         }
         Some(_) => vec![Facts::lost()],
         None => vec![Facts { trail: if counts { Trail::Unsure } else { trail }, ..Facts::unknown() }],
@@ -48,7 +55,7 @@ fn place_rows(step: &Step, output: &mut Facts) -> Result<(), Mixes> {
         output.passes = Some(1.into());
     } else if !matches!(step.kind(), "Reshape" | "Flatten" | "Tile") {
         for passes in with_rows.filter(|(own, _)| own.may_equal(size)).filter_map(|(_, passes)| passes.as_ref()) {
-            if !output.passes.get_or_insert_with(|| passes.clone()).may_equal(passes) {
+            if !output.passes.get_or_insert_with(|| passes.clone()).may_match(passes) {
                 return Err(Mixes);
             }
         }
@@ -57,31 +64,38 @@ fn place_rows(step: &Step, output: &mut Facts) -> Result<(), Mixes> {
 }
 
 /// The step from one row's number to the next, if the output has those. Exporters write `x[arange(n), i]` with them.
-fn place_step(step: &Step, output: &Facts) -> Option<Size> {
-    let step_of = |input: &Facts| match &input.dependence {
-        Dependence::Place { step, .. } => Some(step.clone()),
+fn place(step: &Step, output: &Facts) -> Option<(Size, Form)> {
+    let place_of = |input: &Facts| match &input.dependence {
+        Dependence::Place { step, form, .. } => Some((step.clone(), *form)),
         _ => None,
     };
     let (first, others) = step.inputs.split_first()?;
     let are_plain = |inputs: &[Facts]| inputs.iter().all(|input| input.dependence == Dependence::None);
     match (step.kind(), others) {
-        ("Range", [_, delta]) if first.scalar()?.is(0) && output.dims == [Size::rows()] => delta.scalar().cloned(),
-        ("Identity" | "Cast" | "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" | "Expand", _) => step_of(first),
-        ("Slice", _) => step_of(first).filter(|_| first.dims == output.dims),
-        // The first of each tuple of indices.
+        ("Range", [_, delta]) if first.scalar()?.is(0) && output.dims == [Size::rows()] => {
+            Some((delta.scalar()?.clone(), Form::Plain))
+        }
+        ("Cast", _) if matches!(dtype_of(step.int("to", 0))?, DType::I32 | DType::I64) => place_of(first),
+        ("Identity" | "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" | "Expand", _) => {
+            place_of(first).filter(|(_, form)| *form != Form::Tuples || first.dims.last() == output.dims.last())
+        }
+        ("Slice", _) => place_of(first).filter(|(_, form)| *form != Form::Tuples && first.dims == output.dims),
         ("Concat", _) if are_plain(others) && first.axis(step.int("axis", 0))? + 1 == first.shape()?.len() => {
-            step_of(first).filter(|step| step.is(1) && first.dims.last() == Some(step))
+            let (place, _) = place_of(first)?;
+            (place.is(1) && first.dims.last()?.is(1)).then_some((place, Form::Tuples))
         }
         ("Mul" | "Add", [second]) => {
-            let (place, other) = step_of(first).map(|it| (it, second)).or_else(|| Some((step_of(second)?, first)))?;
+            let ((place, form), other) =
+                place_of(first).map(|it| (it, second)).or_else(|| Some((place_of(second)?, first)))?;
             let is_within = |offset: &Size| {
                 offset.number().is_none_or(|offset| offset >= 0 && place.number().is_none_or(|step| offset < step))
             };
             let stays_in_row = (other.is_arg || !other.has_rows()) && other.elements.iter().flatten().all(is_within);
-            match step.kind() {
+            match (step.kind(), form) {
                 _ if other.dependence != Dependence::None => None,
-                "Mul" => Some(place.times(other.scalar()?)),
-                _ => (stays_in_row && !place.is(1)).then_some(place),
+                ("Mul", Form::Plain | Form::Offset) => Some((place.times(other.scalar()?), form)),
+                ("Add", Form::Plain) if stays_in_row && !place.is(1) => Some((place, Form::Offset)),
+                _ => None,
             }
         }
         _ => None,
@@ -93,8 +107,8 @@ fn dependence(step: &Step, index: usize, output: &Facts) -> Dependence {
     if let Some(elements) = &output.elements {
         return if elements.iter().any(Size::depends_on_rows) { Dependence::Count(here()) } else { Dependence::None };
     }
-    if let Some(step) = place_step(step, output) {
-        return Dependence::Place { step, node: here() };
+    if let Some((step, form)) = place(step, output) {
+        return Dependence::Place { step, form, node: here() };
     }
     let worst = operands(step).filter(|it| it.dependence != Dependence::None).max_by_key(|it| it.has_rows());
     match worst.map(|input| (&input.dependence, input.has_rows())) {

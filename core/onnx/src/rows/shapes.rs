@@ -42,7 +42,7 @@ fn keeps_shape(kind: &str) -> bool {
         LayerNormalization RMSNormalization SimplifiedLayerNormalization SkipLayerNormalization \
         SkipSimplifiedLayerNormalization BatchNormalization InstanceNormalization GroupNormalization LpNormalization \
         MeanVarianceNormalization LRN QuantizeLinear DequantizeLinear ReverseSequence ScatterND ScatterElements Scatter \
-        RotaryEmbedding RandomNormalLike RandomUniformLike Bernoulli";
+        RotaryEmbedding RandomNormalLike RandomUniformLike Bernoulli SequenceAt SequenceErase";
     is_among(KINDS, kind)
 }
 
@@ -66,8 +66,8 @@ pub(super) fn keeps_first_axis(step: &Step) -> bool {
             "Transpose" => step.node.ints("perm").first() == Some(&0),
             "Unsqueeze" => is_after_first(step.numbers("axes", 1)),
             "Flatten" | "OneHot" => leads && step.int("axis", 1) != 0,
-            "ConcatFromSequence" => step.int("axis", 0) != 0,
-            "Gather" => leads || step.int("axis", 0) == 0,
+            "ConcatFromSequence" => step.int("new_axis", 0) == 0,
+            "Gather" => step.int("axis", 0) == 0 || !step.input(1).is_some_and(Facts::has_rows),
             "Concat" | "SequenceInsert" => true,
             kind => leads || is_elementwise(kind),
         }
@@ -159,14 +159,19 @@ fn reshape(step: &Step, data: &Facts) -> Result<Facts, Stop> {
 
 fn tile(step: &Step, data: &Facts) -> Result<Facts, Stop> {
     let repeats = known(step.list("repeats", 1).filter(|repeats| !repeats.iter().any(Size::is_rest)))?;
-    let dims = data.with_rank(repeats.len()).iter().zip(&repeats).map(|(size, times)| size.times(times)).collect();
-    let passes = data.rows_axis().and_then(|rows| Some(data.passes.as_ref()?.times(repeats.get(rows)?)));
+    let old = data.with_rank(repeats.len());
+    let dims = old.iter().zip(&repeats).map(|(size, times)| size.times(times)).collect();
+    let passes = match data.rows_axis() {
+        Some(rows) => data.passes.as_ref().zip(repeats.get(rows)).map(|(passes, times)| passes.times(times)),
+        // Each row gets one copy, and the copies follow one another. That is no matter if each is one element.
+        None => old.iter().zip(&repeats).any(|(size, times)| times.depends_on_rows() && !size.is(1)).then(|| 1.into()),
+    };
     Ok(Facts { passes, ..Facts::of_shape(dims) })
 }
 
 /// The same, but for the axes without rows, of which nothing is known.
-fn resized(shape: &[Size]) -> Shape {
-    shape.iter().map(|size| if size.depends_on_rows() { size.clone() } else { Size::unknown() }).collect()
+fn resized(step: &Step, shape: &[Size]) -> Shape {
+    shape.iter().map(|size| if size.depends_on_rows() { size.clone() } else { step.some_size() }).collect()
 }
 
 fn reduced(step: &Step, shape: &[Size], axes: &[i64]) -> Shape {
@@ -234,27 +239,39 @@ fn common_shape(step: &Step, data: &Facts) -> Result<Shape, Stop> {
             let is_new = |axis| axes.iter().any(|&named| from_front(named, rank) == Some(axis));
             known((0..rank).map(|axis| if is_new(axis) { Some(1.into()) } else { old.next() }).collect())?
         }
-        "Squeeze" if !step.has_list("axes", 1) => {
+        "Squeeze" if step.axes(1, 0).is_some_and(|axes| axes.is_empty()) => {
             let is_sure = |size: &Size| size.number().is_some() || size.depends_on_rows();
             let shape = known(data.shape().filter(|shape| shape.iter().all(is_sure)))?;
             shape.iter().filter(|size| !size.is(1)).cloned().collect()
         }
         kind if kind.starts_with("Reduce") || kind == "Squeeze" => {
             let (shape, axes) = (shape_of(0)?, known(step.axes(1, 0))?);
-            let is_all = axes.is_empty() && kind != "Squeeze" && step.int("noop_with_empty_axes", 0) == 0;
+            let is_all = axes.is_empty() && step.int("noop_with_empty_axes", 0) == 0;
             reduced(step, shape, &if is_all { (0..shape.len() as i64).collect() } else { axes })
         }
         "ArgMax" | "ArgMin" => reduced(step, shape_of(0)?, &[step.int("axis", 0)]),
         "TopK" => {
             let count = step.input(1).and_then(Facts::scalar).cloned();
-            replaced(axis(-1)?, &[count.unwrap_or_else(Size::unknown)])?
+            replaced(axis(-1)?, &[count.unwrap_or_else(|| step.some_size())])?
         }
-        "Compress" if step.node.int("axis").is_some() => replaced(axis(0)?, &[Size::unknown()])?,
+        "Compress" if step.node.int("axis").is_some() => replaced(axis(0)?, &[step.some_size()])?,
+        // A sequence has the shape of its tensors.
+        "SplitToSequence" if step.input(1).is_none() && step.int("keepdims", 1) == 0 => replaced(axis(0)?, &[])?,
+        "SplitToSequence" => replaced(axis(0)?, &[step.some_size()])?,
+        "ConcatFromSequence" if step.int("new_axis", 0) == 0 => replaced(axis(0)?, &[Size::unknown()])?,
+        "ConcatFromSequence" => known(data.with_new_axis(step.int("axis", 0)))?,
+        "Det" => known(shape_of(0)?.split_last_chunk::<2>())?.0.to_vec(),
+        "AffineGrid" => match &elements_of(1)?[..] {
+            [batch, _, spatial @ ..] if !spatial.iter().any(Size::is_rest) => {
+                [std::slice::from_ref(batch), spatial, &[Size::unknown()]].concat()
+            }
+            _ => return Err(Stop::NotKnown),
+        },
         "Concat" => concat(step, &Vec::from_iter(&step.inputs))?,
         "QLinearConcat" => concat(step, &Vec::from_iter(step.inputs.iter().skip(2).step_by(3)))?,
         "Slice" => {
             let mut shape = shape_of(0)?.to_vec();
-            let Some(cuts) = step.cuts() else { return Ok(resized(&shape)) };
+            let Some(cuts) = step.cuts() else { return Ok(resized(step, &shape)) };
             for cut in cuts {
                 let size = known(from_front(cut.axis, shape.len()).map(|axis| &mut shape[axis]))?;
                 if !cut.is_all_of(size) {
@@ -271,20 +288,19 @@ fn common_shape(step: &Step, data: &Facts) -> Result<Shape, Stop> {
                     let (front, back) = pads.split_at(shape.len());
                     shape.iter().zip(front).zip(back).map(|((size, front), back)| size.plus(front).plus(back)).collect()
                 }
-                _ => resized(shape),
+                _ => resized(step, shape),
             }
         }
-        "Upsample" | "CenterCropPad" => resized(shape_of(0)?),
-        "Resize" => match elements_of(3) {
+        kind @ ("Resize" | "CenterCropPad") => match elements_of(if kind == "Resize" { 3 } else { 1 }) {
             Ok(sizes) if step.node.attribute("axes").is_none() && !sizes.is_empty() => sizes,
-            _ => resized(shape_of(0)?),
+            _ => resized(step, shape_of(0)?),
         },
         "Gather" => replaced(axis(0)?, shape_of(1)?)?,
         "GatherElements" => {
             let (indices, axis) = (shape_of(1)?, axis(0)?);
             // A row of the indices reads the same row of the data, so the data must have one for each.
             let is_shifted = |(at, (own, index)): (usize, (&Size, &Size))| {
-                at != axis && index.depends_on_rows() && own.number().is_some()
+                at != axis && index.depends_on_rows() && !own.depends_on_rows()
             };
             if shape_of(0)?.iter().zip(indices).enumerate().any(is_shifted) {
                 return Err(Stop::Mixes);
@@ -298,8 +314,8 @@ fn common_shape(step: &Step, data: &Facts) -> Result<Shape, Stop> {
         }
         "OneHot" => {
             let (mut shape, depth) = (shape_of(0)?.to_vec(), step.input(1).and_then(Facts::scalar).cloned());
-            shape
-                .insert(known(from_front(step.int("axis", -1), shape.len() + 1))?, depth.unwrap_or_else(Size::unknown));
+            let axis = known(from_front(step.int("axis", -1), shape.len() + 1))?;
+            shape.insert(axis, depth.unwrap_or_else(|| step.some_size()));
             shape
         }
         "MatMul" | "MatMulInteger" | "MatMulIntegerToFloat" => matrix_product(shape_of(0)?, shape_of(1)?)?,
@@ -324,9 +340,8 @@ fn common_shape(step: &Step, data: &Facts) -> Result<Shape, Stop> {
         "GlobalAveragePool" | "GlobalMaxPool" | "GlobalLpPool" => {
             shape_of(0)?.iter().enumerate().map(|(axis, size)| if axis < 2 { size.clone() } else { 1.into() }).collect()
         }
-        "MaxPool" | "AveragePool" | "LpPool" | "ConvTranspose" | "DepthToSpace" | "SpaceToDepth" | "GridSample" => {
-            resized(shape_of(0)?)
-        }
+        "MaxPool" | "AveragePool" | "LpPool" | "ConvTranspose" | "DepthToSpace" | "SpaceToDepth" | "GridSample"
+        | "Upsample" => resized(step, shape_of(0)?),
         _ => return Err(Stop::NotKnown),
     })
 }
@@ -349,8 +364,11 @@ pub(super) fn outputs(step: &Step) -> Result<Vec<Facts>, Stop> {
             let axis = known(data.axis(step.int("axis", 0)))?;
             let even = shape[axis].exactly_over(&(count as i64).into()).filter(|_| !step.has_list("split", 1));
             let sizes = step.list("split", 1).or(even.map(|size| vec![size; count])).unwrap_or_default();
-            let part = |index: usize| sizes.get(index).cloned().unwrap_or_else(Size::unknown);
+            let part = |index: usize| sizes.get(index).cloned().unwrap_or_else(|| step.some_size());
             (0..count).map(|index| [&shape[..axis], &[part(index)], &shape[axis + 1..]].concat()).collect()
+        }
+        "NegativeLogLikelihoodLoss" | "SoftmaxCrossEntropyLoss" if step.node.text("reduction") == Some("none") => {
+            vec![known(step.input(1))?.dims.clone(), data.dims.clone()]
         }
         "RNN" | "GRU" | "LSTM" => {
             let ways = Size::from(if step.node.text("direction") == Some("bidirectional") { 2 } else { 1 });

@@ -10,13 +10,19 @@ enum Symbol {
     /// The number of rows in the batch.
     Rows,
     /// Something else that depends on that number, such as half of it.
-    OfRows,
+    OfRows(u64),
     /// An input's dynamic dimension.
     Named(String),
     /// Whatever it is, it does not depend on the batch.
     Unknown(u64),
     /// It ends a shape whose rank is not known, and stands for any number of dimensions without rows.
     Rest,
+}
+
+/// Tells a symbol from every other.
+fn new_id() -> u64 {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    COUNT.fetch_add(1, Relaxed)
 }
 
 /// A whole number, times some symbols.
@@ -48,8 +54,12 @@ impl Size {
 
     /// One that equals no other.
     pub(super) fn unknown() -> Self {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        Self::of(Symbol::Unknown(COUNT.fetch_add(1, Relaxed)))
+        Self::of(Symbol::Unknown(new_id()))
+    }
+
+    /// Likewise, but it depends on the number of rows.
+    pub(super) fn of_rows() -> Self {
+        Self::of(Symbol::OfRows(new_id()))
     }
 
     pub(super) fn rest() -> Self {
@@ -58,7 +68,7 @@ impl Size {
 
     /// The result of a computation on these that has no formula here.
     pub(super) fn function_of<'a>(operands: impl IntoIterator<Item = &'a Self>) -> Self {
-        if operands.into_iter().any(Self::depends_on_rows) { Self::of(Symbol::OfRows) } else { Self::unknown() }
+        if operands.into_iter().any(Self::depends_on_rows) { Self::of_rows() } else { Self::unknown() }
     }
 
     pub(super) fn product<'a>(sizes: impl IntoIterator<Item = &'a Self>) -> Self {
@@ -82,7 +92,7 @@ impl Size {
     }
 
     pub(super) fn depends_on_rows(&self) -> bool {
-        matches!(self.symbols.first(), Some(Symbol::Rows | Symbol::OfRows))
+        matches!(self.symbols.first(), Some(Symbol::Rows | Symbol::OfRows(_)))
     }
 
     /// What it is for each row, if it is in proportion to their number.
@@ -93,7 +103,7 @@ impl Size {
     pub(super) fn times(&self, other: &Self) -> Self {
         let mut symbols = [&self.symbols[..], &other.symbols].concat();
         symbols.iter_mut().filter(|symbol| **symbol == Symbol::Rest).for_each(|symbol| {
-            *symbol = Self::unknown().symbols.remove(0);
+            *symbol = Symbol::Unknown(new_id());
         });
         symbols.sort();
         match self.factor.checked_mul(other.factor) {
@@ -116,7 +126,7 @@ impl Size {
     fn cancel(&self, other: &Self) -> (Self, Self) {
         let (mut above, mut below) = (self.clone(), other.clone());
         below.symbols.retain(|symbol| {
-            let shared = above.symbols.iter().position(|own| own == symbol && *own != Symbol::OfRows);
+            let shared = above.symbols.iter().position(|own| own == symbol);
             shared.map(|at| above.symbols.remove(at)).is_none()
         });
         (above, below)
@@ -141,18 +151,24 @@ impl Size {
         })
     }
 
-    /// False only where it is plain that `other` does not divide it.
+    /// False where it is plain that `other` does not divide it, or would only if its symbols were all 1.
     pub(super) fn may_be_multiple_of(&self, other: &Self) -> bool {
         let (above, below) = self.cancel(other);
         match (above.number(), below.number()) {
             (Some(above), Some(below)) => above.checked_rem(below).is_none_or(|rest| rest == 0),
-            (Some(above), None) => below.is_unknown() || above > below.factor,
+            (Some(above), None) => above > below.factor,
             _ => true,
         }
     }
 
-    /// False only where it is plain that they differ.
-    pub(super) fn may_equal(&self, other: &Self) -> bool {
+    /// Whether each may be a multiple of the other.
+    pub(super) fn may_match(&self, other: &Self) -> bool {
         self.may_be_multiple_of(other) && other.may_be_multiple_of(self)
+    }
+
+    /// The same, but an unknown size may be 1 too. It suits sizes that must be equal for the model to run at all.
+    pub(super) fn may_equal(&self, other: &Self) -> bool {
+        let (own, others) = self.cancel(other);
+        own.is_unknown() || others.is_unknown() || self.may_match(other)
     }
 }

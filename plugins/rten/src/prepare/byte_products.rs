@@ -1,4 +1,4 @@
-//! `MatMulInteger` and `ConvInteger` on an x86-64 processor without AVX-512 VNNI.
+//! `MatMulInteger` and `ConvInteger` on an x86-64 CPU without AVX-512 VNNI.
 //!
 //! There rten adds each pair of products, of an unsigned byte and a signed one, in 16 bits that saturate. Nothing is
 //! lost if the unsigned ones are at most 128, or the signed ones within ±64. So wider weights are taken in two halves.

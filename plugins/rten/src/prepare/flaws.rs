@@ -17,21 +17,28 @@ pub(super) fn flaw(node: &Node, scope: &Scope) -> Option<&'static str> {
         "ScatterElements" | "ScatterND"
             if scope.input(node, 0).dtype == Some(DType::Bool) && node.text("reduction") == Some("add") =>
         {
-            "rten would add truths as numbers"
+            "rten would add booleans as numbers"
         }
-        "Celu" if node.float("alpha").is_some_and(|alpha| alpha < 0.0) => "rten lacks it for a negative alpha",
+        "Celu" if node.float("alpha").is_some_and(|alpha| alpha < 0.0) => "rten does not support a negative alpha",
         "Erf" if scope.input(node, 0).grade != Grade::Noisy && scope.is_decisive(node) => {
-            "rten gives 0 for the smallest results, of which a later step would make much"
+            "rten rounds tiny results to 0, and a later node would magnify the error"
         }
         "MaxPool" | "AveragePool" if skips_at_the_start(node) => "rten would not centre windows that leave gaps",
-        "Pad" if has_input(3) => "rten takes no axes",
-        "QuantizeLinear" if quantizes_widely() => "rten quantises only to 8 bits",
-        "ReduceL2" if may_skip_a_reductions_steps(node, scope) => "rten does nothing at all for no axes",
-        "SequenceInsert" if has_input(2) && scope.input(node, 2).range.low < 0.0 => {
-            "rten is off by one for a place that is counted from the end"
+        "Pad" if has_input(3) => "rten does not support the input axes",
+        "Squeeze" if scope.input(node, 1).constant.as_ref().is_some_and(Vec::is_empty) => {
+            "rten would skip it when its list of axes is empty"
         }
-        "Dropout" if has_input(2) && scope.input(node, 2).scalar() != Some(0.0) => "rten does not train",
-        _ if may_saturate(node, scope) && !has_known_types(node, scope) => "rten's sums saturate on this processor",
+        "QuantizeLinear" if quantizes_widely() => "rten quantises only to 8 bits",
+        "ReduceL2" if may_skip_a_reductions_steps(node, scope) => "rten would skip it when it has no axes",
+        "SequenceInsert" if has_input(2) && scope.input(node, 2).range.low < 0.0 => {
+            "rten is off by one for a negative position"
+        }
+        "Dropout" if has_input(2) && scope.input(node, 2).scalar() != Some(0.0) => {
+            "rten does not support training_mode"
+        }
+        _ if may_saturate(node, scope) && !has_known_types(node, scope) => {
+            "rten's sums of 8-bit products saturate on this CPU"
+        }
         _ if pads_at_the_start(node) && lower_pads(node, scope).is_none() => {
             "rten would take SAME_LOWER for SAME_UPPER"
         }

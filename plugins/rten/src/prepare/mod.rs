@@ -45,7 +45,7 @@ impl Engine for Rten {
 /// The model for rten, and what each request must pass.
 pub(crate) fn prepare(path: &Path, signature: &Signature) -> Result<(Model, Checks)> {
     if let Some(spec) = signature.inputs.iter().chain(&signature.outputs).find(|spec| spec.dtype() == DType::String) {
-        bail!(Unsupported, "{:?} is {}, which rten does not have", spec.name(), spec.dtype());
+        bail!(Unsupported, "{:?} is {}, which rten does not support", spec.name(), spec.dtype());
     }
     let mut model = Model::load(path)?;
     let checks = guard::<Rten>(&mut model)?;

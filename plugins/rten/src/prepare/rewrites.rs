@@ -220,7 +220,7 @@ fn keep_rank(node: &Node, scope: &Scope, editor: &mut Editor) {
 fn probe_power_in_floats(node: &Node, editor: &mut Editor) {
     let base = editor.cast(&node.inputs[0], DType::F32);
     for values in [editor.op("Pow", &[&base, &node.inputs[1]]), base] {
-        let reason = format!("{} is beyond the 24 bits in which rten computes it", node.label());
+        let reason = format!("{} needs more than the 24 bits that rten keeps for it", node.label());
         editor.probe_range(&values, Range::new(-2f64.powi(23), 2f64.powi(23)), reason);
     }
 }
@@ -239,7 +239,7 @@ fn through_floats(node: &Node, editor: &mut Editor) {
         editor.add(Node::new("ReduceSum", &[&sizes.inputs[0]], ""))
     };
     let excess = editor.with_float("Sub", &sizes, 2f32.powi(23));
-    editor.probe_excess(&excess, format!("{} is beyond the 24 bits in which rten computes it", node.label()));
+    editor.probe_excess(&excess, format!("{} needs more than the 24 bits that rten keeps for it", node.label()));
     let result = editor.add(signed);
     editor.cast(&result, DType::I32);
 }
@@ -290,7 +290,10 @@ fn gather_nearest(node: &Node, editor: &mut Editor) {
     let shape = editor.cast(&shape, DType::F32);
     let difference = editor.op("Sub", &[&shape, &shapes[1]]);
     let excess = editor.op("Abs", &[&difference]);
-    editor.probe_excess(&excess, format!("{} resizes more than its last two axes, which rten cannot", node.label()));
+    editor.probe_excess(
+        &excess,
+        format!("{} resizes more than its last two axes, which rten does not support", node.label()),
+    );
     editor.add(Node::new("Squeeze", &[&image], "").with_ints("axes", vec![0]));
 }
 

@@ -170,7 +170,7 @@ impl<'a, 'v> Walk<'a, 'v> {
         }
         // The count, or the lack of one, may have been clamped.
         if turn == i32::MAX && condition != 0 {
-            bail!(Unsupported, "{} has more turns than rten can count", step.node.name);
+            bail!(Unsupported, "{} has more iterations than rten can count", step.node.name);
         }
         for parts in scans {
             let bytes = parts.iter().map(|part| sizes::bytes(&part.as_view())).sum();
