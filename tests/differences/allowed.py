@@ -30,6 +30,7 @@ HEAD = """\
 #
 # Under each operator are its opsets, the element types of its inputs and outputs, and the values of its attributes.
 # `input 2+` is that input and all later ones. Each item of a list must be among the values, and `*` is any value.
+# `needs` lists the inputs that cannot be left out.
 """
 # Of the integers that give a size or a place, one that is negative or above 1 stands for all such. Any other is a
 # choice among behaviours, and stands only for itself.
@@ -106,16 +107,32 @@ def exercised(model):
     }
 
 
+def needed_inputs(models):
+    """By operator. ONNX has no schemas for ONNX Runtime's own, so those need the first two if every test gives them."""
+    needed, single = {}, onnx.defs.OpSchema.FormalParameterOption.Single
+    for model in models:
+        opset = next((it.version for it in model.opset_import if not it.domain), 0)
+        for node in filter(lambda node: node.domain in ("", MICROSOFT), model.graph.node):
+            formal = None if is_onnx_runtimes_own(node) else version(node.op_type, opset)[0].inputs
+            places = range(2) if formal is None else (at for at, it in enumerate(formal) if it.option == single)
+            given = {at for at in places if any(node.input[at : at + 1])}
+            operator = f"{node.domain}.{node.op_type}".lstrip(".")
+            needed[operator] = needed.get(operator, given) & given
+    return needed
+
+
 def text_of(seeds):
     models = [steps.make(seed).model for seed in seeds] + [onnx.load(case / "model.onnx") for case in tensor_cases()]
     operators = defaultdict(lambda: defaultdict(list))
     for operator, key, value in sorted(set().union(*map(exercised, models))):
         operators[operator][key].append(value)
-    text = HEAD
+    text, needed = HEAD, needed_inputs(models)
     for operator, lines in operators.items():
         opsets = enumerate(sorted(map(int, lines.pop("opsets"))))
         runs = [[at for _, at in run] for _, run in itertools.groupby(opsets, lambda pair: pair[1] - pair[0])]
         text += f"\n{operator}\n  opsets: {' '.join(f'{run[0]}..{run[-1]}' for run in runs)}\n"
+        if needed[operator]:
+            text += f"  needs: {' '.join(map(str, sorted(needed[operator])))}\n"
         for key in sorted(lines, key=lambda key: (" " not in key, key)):
             text += f"  {key}: {' '.join(lines[key])}\n"
     return text

@@ -94,6 +94,7 @@ UNTESTED = {
     "an opset": ("y = Neg(x) }", 5, "this operator in opset 5"),
     "a type": ("n = Cast<to = 6>(x) e = Erf(n) y = Cast<to = 1>(e) }", 12, "int32 as its input 0"),
     "an input": ("y = com.microsoft.QuickGelu(x, x) }", 17, "float32 as its input 1"),
+    "a missing input": ("y = Conv(x) }", 17, "its input 1 left out"),
     "an output": ("y, m = com.microsoft.SkipLayerNormalization(x, x, x) }", 17, "float32 as its output 1"),
     "an attribute": ("y = Softmax<temperature = 2.0>(x) }", 17, "its attribute temperature"),
     "a number": (f"y = {FUSED} }}", 17, "transBatchA=1"),

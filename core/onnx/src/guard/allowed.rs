@@ -50,6 +50,11 @@ impl Operator {
         if !node.standard_kind().is_empty() && !self.allows("opsets", has_opset) {
             return Some(format!("this operator in opset {}", scope.opset));
         }
+        // OpenVINO crashes on some nodes that lack one.
+        let mut needed = self.0.get("needs").into_iter().flat_map(|places| places.split(' ').flat_map(str::parse));
+        if let Some(index) = needed.find(|&index| node.input(index).is_none()) {
+            return Some(format!("its input {index} left out"));
+        }
         let mut inputs = (0..node.inputs.len()).filter(|&index| node.input(index).is_some());
         // What a subgraph gives is checked where it is made.
         let mut outputs =
