@@ -75,10 +75,11 @@ def test_each_device_says_what_it_is_made_of(tmp_path, unruly):
 
 def test_a_missing_engine_says_what_to_install():
     found = devices({})
-    for family, extra in [("VULKAN", "vulkan"), ("CUDA", "cuda"), ("OPENVINO", "openvino"), ("INTEL_NPU", "openvino")]:
+    for family, extra in [("VULKAN", "vulkan"), ("CUDA", "cuda")]:
         assert f"pip install 'infermux[{extra}]'" in found[family]["reason"]
     assert all("Python 3.11" in found[family]["reason"] for family in ("VULKAN", "CUDA"))
     assert "driver" in devices(ENGINES)["VULKAN"]["reason"]
+    assert all("pip install openvino" in found[family]["reason"] for family in ("OPENVINO", "INTEL_NPU"))
 
 
 def test_gpu_and_npu_mean_other_families_unless_a_plugin_has_them(tmp_path, unruly):

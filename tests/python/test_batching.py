@@ -11,8 +11,9 @@ from tests.helpers.paths import MODELS
 from tests.helpers.reference import reference
 
 ROWS = "(float[n, 8] x) => (float[n, 8] y)"
-# It gives x again as h, by a way that the reading of the graph does not follow. Only real batches can then tell.
-HIDDEN = "s = Shape(x) once = Constant<value_ints = [1]>() t = Tile(s, once) h = Reshape(x, t)"
+# It gives x again as h. The rows are lost in an operator that is not ONNX's own, so only real batches can tell.
+HIDDEN = """q = SequenceConstruct(x) t = ConcatFromSequence<axis = 0, new_axis = 1>(q) g = com.microsoft.Gelu(t)
+    s = Shape<start = 1>(g) h = Reshape(x, s)"""
 
 
 def all_at_once(model, inputs, device="ORT"):

@@ -61,9 +61,9 @@ fn takes_all(step: &Step) -> bool {
     }
 }
 
-/// Whether a list that is there has other entries for the rows' axis than these. Entries that are not known may be any.
+/// Whether a node's list, such as its pads, gives the rows' axis anything but the `harmless` entries, or may do so.
 ///
-/// The list has a part for each of the `harmless`, and each part has an entry for each axis, or each that the node names.
+/// The list has one part for each of those. A part has an entry for each axis, or for each that the node names.
 fn changes_rows(step: &Step, data: &Facts, list: Option<Vec<Size>>, harmless: &[Size]) -> bool {
     let Some(list) = list.filter(|list| harmless.len() == 1 || !list.iter().any(Size::is_rest)) else { return true };
     let count = list.len() / harmless.len();

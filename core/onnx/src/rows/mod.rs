@@ -1,9 +1,9 @@
 //! Finds what makes one row's answer depend on the other rows of a batch, which comparing a few batches might miss.
 //!
-//! It works out every tensor's shape as a formula in the number of rows, and so follows the rows when a graph moves them
-//! to another axis, or folds them into one with attention's heads. Only what reaches an output counts. If it loses the
-//! rows in one of ONNX's own operators, the model is not batched. If it loses them in a custom operator, it then reports
-//! only what takes a whole tensor at once: the host's checks of real batches cover the rest.
+//! It works out every tensor's shape as a formula in the number of rows, and so follows the rows when a graph moves
+//! them to another axis, or folds them into one with attention's heads. Only what reaches an output counts. If it loses
+//! the rows in one of ONNX's own operators, the model is not batched. If it loses them in a custom operator, it then
+//! reports only what takes a whole tensor at once: the host's checks of real batches cover the rest.
 
 mod axes;
 mod elements;
