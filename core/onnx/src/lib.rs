@@ -25,7 +25,7 @@ mod wire;
 pub use cores::{Cores, available_cores};
 pub use external::locate_weights;
 pub use graph::MAX_FILE_BYTES;
-pub use levels::quantization_of;
+pub use levels::quantizations_of;
 pub use metadata::Metadata;
 pub use outline::{Outline, is_in_ort_format, read_signature};
 pub use precision::{allowed_precision, int8_saturates};

@@ -45,13 +45,13 @@ impl Engine for Flaws {
                 "WebGPU rounds integers otherwise"
             }
             "Erf" if scope.input(node, 0).grade != Grade::Noisy && scope.is_decisive(node) => {
-                "WebGPU gives 0 for the smallest results, of which a later step would make much"
+                "WebGPU rounds its smallest results to 0, and a later node would magnify that error"
             }
             "MaxPool" | "AveragePool" if skips_at_the_start(node) => "WebGPU would not centre windows that leave gaps",
             "Pad" if node.text("mode").is_some_and(|mode| mode != "constant") && crops(node, scope) => {
                 "WebGPU would pad with elements that are to be cut off"
             }
-            "Where" if scope.input(node, 1).dtype == Some(DType::Bool) => "WebGPU fails to broadcast truths",
+            "Where" if scope.input(node, 1).dtype == Some(DType::Bool) => "WebGPU fails to broadcast booleans",
             "Slice" if node.input(4).is_some() && scope.input(node, 4).range.low < 0.0 => {
                 "WebGPU is wrong for some steps backwards"
             }
