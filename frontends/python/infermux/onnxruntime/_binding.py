@@ -119,7 +119,7 @@ class IOBinding(_Base):
         if name not in self._owner._described:
             raise _refusal(self._owner.model._inputs.unknown(name))
         self._forward(method, name, *arguments)
-        # A GPU's provider uploads an input when it is bound, so the program may already be reusing that memory at the run.
+        # A GPU's provider uploads an input when it is bound, so the program may reuse that memory before the run.
         is_uploaded = not self._theirs and self._owner.get_providers()[0] in _providers.WITH_OWN_MEMORY
         self._inputs[name] = _copied((method, arguments)) if is_uploaded else (method, arguments)
 
