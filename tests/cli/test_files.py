@@ -145,8 +145,8 @@ def test_labels_give_probabilities_and_must_fit(tmp_path, identity, array):
 @pytest.mark.parametrize(
     "scores,flags,best,warning",
     [
-        ([0.98, 0.9, 0.1], [], 0.98, "taken for probabilities"),
-        ([0.53, 0.2, 0], [], 0.53, "taken for probabilities"),
+        ([0.98, 0.9, 0.1], [], 0.98, "treated as probabilities"),
+        ([0.53, 0.2, 0], [], 0.53, "treated as probabilities"),
         ([1, 0, 0], ["--scores", "logits"], 0.57612, ""),
         ([7, 2, 1], ["--scores", "probabilities"], 7, ""),
     ],

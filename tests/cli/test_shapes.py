@@ -42,4 +42,4 @@ def test_a_shape_is_never_ignored_beside_files(tmp_path, array):
     assert "cannot be used with" in refusal("compare", *arguments, array)
     assert "takes [1, 9]" in refusal("bench", *arguments, array)
     np.savez(tmp_path / "x.npz", x=np.load(array))
-    assert "-data_shape another" in refusal("bench", *arguments, tmp_path / "x.npz")
+    assert "gives a different shape" in refusal("bench", *arguments, tmp_path / "x.npz")

@@ -69,7 +69,7 @@ pub(crate) fn name(text: &str) -> Result<String> {
     if text.len() > LONGEST_NAME {
         refuse!(
             BadRequest,
-            "a name or an id may have at most {LONGEST_NAME} bytes, but the request has a name or id of {}",
+            "a name or an id may have at most {LONGEST_NAME} bytes, but the request has one of {}",
             text.len()
         );
     }
