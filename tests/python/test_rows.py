@@ -16,6 +16,7 @@ from tests.helpers.models import parse
 from tests.helpers.paths import MODELS
 
 SIZE = "s = Shape(x) n = Gather(s, i0) ns = Unsqueeze(n, l0)"
+RAMP = "ramp = Reshape(f1_2_3_4_5, l5_1_1)"
 BACK = "sx = Shape(x) y = Reshape(z, sx)"
 WEIGHTS = {
     "w": np.ones((8, 8), "f4"),
@@ -162,6 +163,10 @@ HIDDEN = [
      "y = Gather(x, c)"),
     ('GatherND "y"', f"{PLACES} a = Unsqueeze(r, l1) c = Expand(a, l1_2) f = Flatten(x) y = GatherND(f, c)"),
     ('Gather "y"', f"{PLACES} b = Cast<to = 9>(r) c = Cast<to = 7>(b) y = Gather(x, c)"),
+    # A constant is fitted to the number of rows.
+    ('Resize "z"', f"{RAMP} s = Shape(x) z = Resize(ramp, , , s) y = Add(x, z)"),
+    ('Resize "z"', f"{RAMP} {SIZE} z = Resize<axes = [0]>(ramp, , , ns) y = Add(x, z)"),
+    ('CenterCropPad "z"', f"{RAMP} s = Shape(x) z = CenterCropPad(ramp, s) y = Add(x, z)"),
     # The number of rows decides another size.
     ('TopK "z"', f"{OPAQUE} z, at = TopK<axis = 1>(x, k) {SCALED}"),
     ('Compress "z"', f"{SIZE} c = Less(l0_1_2_3, n) z = Compress<axis = 1>(x, c) {SCALED}"),

@@ -496,6 +496,18 @@ def test_an_input_that_no_node_reads_need_not_be_bound(tmp_path):
         same(binding.copy_outputs_to_cpu(), [-X])
 
 
+def test_a_binding_that_forgot_an_input_stays_on_infermux(tmp_path):
+    session = InferenceSession(from_text(tmp_path, "(float[1, 3] x) => (float[1, 3] y) { y = Neg(x) }"))
+    binding = session.io_binding()
+    binding.bind_output("y")
+    with pytest.raises(RuntimeError):
+        session.run_with_iobinding(binding)
+    binding.bind_cpu_input("x", X)
+    session.run_with_iobinding(binding)
+    same(binding.copy_outputs_to_cpu(), [-X])
+    assert session.model.stats().completed == 1
+
+
 def test_an_array_that_stands_for_a_scalar_shapes_the_outputs_as_on_onnx_runtime(tmp_path):
     path = from_text(tmp_path, "(float[1, 3] x, int64 i) => (float[] y) { y = Gather<axis = 1>(x, i) }")
     ours, theirs = InferenceSession(path), ort.InferenceSession(path)

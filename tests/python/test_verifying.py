@@ -188,3 +188,14 @@ def test_a_request_that_is_too_large_is_split_only_if_its_parts_can_be_checked(l
             np.testing.assert_array_equal(model(x)[0], x)
         else:
             pytest.raises(infermux.UnsupportedError, model, x)
+
+
+def test_a_product_with_quantised_weights_is_called_int8_and_excludes_no_engine(tmp_path):
+    """ONNX Runtime then quantises the other factor too, and is 0.004 from the exact answer."""
+    weights = {"w": random.integers(-127, 127, (64, 64), np.int8), "scale": np.float32(0.01)}
+    text = "(float[1, 64] x) => (float[1, 64] y) { f = DequantizeLinear(w, scale) y = MatMul(x, f) }"
+    path = from_text(tmp_path, text, 21, weights)
+    with infermux.compile_model(path, "MULTI:ORT,RTEN", policy="round-robin") as model:
+        run = lambda: model(random.random((1, 64), np.float32))  # noqa: E731
+        wait_until(lambda: left_out(model) or model.stats().devices[1].completed, run)
+        assert (left_out(model), run().precision) == ([], "int8")

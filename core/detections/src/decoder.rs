@@ -93,7 +93,7 @@ impl Decoder {
     }
 
     /// How many labels the caller has. Outputs with another number of classes are then an error, since their objects
-    /// would get wrong names.
+    /// would get wrong names. `End2End` and `RtDetr` fail only on an object whose class has no label.
     pub fn labels(self, count: usize) -> Self {
         Self { labels: Some(count), ..self }
     }

@@ -58,7 +58,17 @@ impl Outline {
 
     fn of(mut model: Model) -> Self {
         let (mut operators, mut types, mut weight_locations) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-        model.each_node(&mut |node| _ = operators.insert(node.kind.clone()));
+        let (mut dequantised, mut factors) = (HashSet::new(), HashSet::new());
+        model.each_node(&mut |node| {
+            operators.insert(node.kind.clone());
+            match &*node.kind {
+                "DequantizeLinear" => dequantised.extend(node.output(0).map(String::from)),
+                "MatMul" | "Gemm" => factors.extend(node.input(1).map(String::from)),
+                _ => {}
+            }
+        });
+        // ONNX Runtime multiplies by quantised weights in INT8, though the file quantises nothing else.
+        let is_quantised = has_any(&operators, QUANTISING) || !dequantised.is_disjoint(&factors);
         let _ = model.each_tensor(&mut |tensor| {
             types.insert(tensor.element);
             weight_locations.extend(tensor.is_external.then(|| tensor.location().to_owned()));
@@ -78,7 +88,7 @@ impl Outline {
             inputs_with_defaults: with_defaults.into_iter().filter(|_| model.ir_version >= 4).flat_map(spec).collect(),
             outputs: graph.outputs.iter().map(spec).collect(),
             precision: match () {
-                () if has_any(&operators, QUANTISING) => Precision::Int8,
+                () if is_quantised => Precision::Int8,
                 () if types.contains(&code_of(DType::BF16)) => Precision::Bf16,
                 () if types.contains(&code_of(DType::F16)) => Precision::Fp16,
                 () => Precision::Fp32,

@@ -64,7 +64,7 @@ enum Part {
 enum Treatment {
     Skip,
     Keep,
-    /// Text for people, which ONNX Runtime takes even if it is not UTF-8.
+    /// Text, which ONNX Runtime takes even if it is not UTF-8.
     KeepProse,
     Enter(Part),
 }
@@ -77,7 +77,7 @@ fn treatment(part: Part, field: u64, nesting: u32) -> Treatment {
         (Model, 1 | 5 | 8) | (Node, 4) | (Tensor, 2 | 8 | 13 | 14) => Keep,
         // Inputs, outputs and the values between them.
         (Graph, 11..=13) if nesting == 1 => Keep,
-        (Model, 2 | 4 | 6) | (Graph, 2 | 10) | (Entry, 1 | 2) => KeepProse,
+        (Model, 2 | 4 | 6) | (Graph, 2 | 10) | (Node | Entry, 1 | 2) => KeepProse,
         (Model, 14) => Enter(Entry),
         (Model, 25) => Enter(Function),
         (Model, 7) | (Attribute, 6 | 11) => Enter(Graph),

@@ -29,7 +29,7 @@ def _picture(outputs: list[Output], index: int) -> list[Output]:
     """One picture's part of each table, so that a loop over a batch decodes each picture once."""
     count = next((len(array) if array.ndim == 3 else 1 for array, *_ in outputs if array.ndim in (2, 3)), 1)
     if not -count <= index < count:
-        raise BadRequestError(f"the batch has {count} pictures, so there is no picture {index}")
+        raise BadRequestError(f"there is no picture {index} in a batch of {count}")
     first = index % count
     return [(array[first : first + 1] if array.ndim == 3 else array, name, steps) for array, name, steps in outputs]
 

@@ -56,6 +56,11 @@ fn takes_all(step: &Step) -> bool {
             let has_no_axes = !step.has_list("axes", 1) || step.list("axes", 1).is_some_and(|axes| axes.is_empty());
             has_rows(0) && has_no_axes && step.int("noop_with_empty_axes", 0) == 0
         }
+        // What is fitted to the number of rows gives each row a value that depends on its place.
+        kind @ ("Resize" | "CenterCropPad") => {
+            let sizes = shape_operand(kind).and_then(|index| step.input(index));
+            !has_rows(0) && sizes.is_some_and(|sizes| sizes.dependence != Dependence::None)
+        }
         "Reshape" | "Expand" | "Tile" => step.input(1).is_some_and(|shape| shape.rows_axis().is_some()),
         _ => false,
     }

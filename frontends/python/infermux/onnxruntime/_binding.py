@@ -206,14 +206,13 @@ class IOBinding(_Base):
         if not self._outputs:
             raise _refusal("no output is bound: call bind_output first")
         if self._theirs:
-            return self._run_theirs(options)
+            return _run_theirs(self._their_session, self._theirs, options)
         try:
             feed = {name: _held(bound) for name, bound in self._inputs.items()}
             targets = {name: _held(bound) for name, bound in self._outputs.items()}
             self._check_support()
         except UnsupportedError as why:
-            self._move_to(self._owner._hand_over(why))
-            return self._run_theirs(options)
+            return self._move_to(self._owner._hand_over(why), options)
         try:
             results = self._owner.run(list(targets), feed, options)
         except Error as error:
@@ -239,7 +238,8 @@ class IOBinding(_Base):
             if spec.name not in self._inputs:
                 raise UnsupportedError(f'input "{spec.name}" is not bound')
 
-    def _move_to(self, session: Any) -> None:
+    def _move_to(self, session: Any, options: Any) -> None:
+        """Runs there, and stays only if that succeeds: the cause may be a mistake that the program then corrects."""
         theirs = session.io_binding()
         for name, (method, arguments) in [*self._inputs.items(), *self._outputs.items()]:
             getattr(theirs, method)(name, *arguments)
@@ -247,12 +247,14 @@ class IOBinding(_Base):
         for name, result in self._results.items():
             if _original.is_value(result):
                 theirs.bind_ortvalue_output(name, result)
+        _run_theirs(session, theirs, options)
         self._theirs, self._their_session, self._results = theirs, session, {}
 
-    def _run_theirs(self, options: Any) -> None:
-        self._theirs.synchronize_inputs()
-        self._their_session.run_with_iobinding(self._theirs, options)
-        self._theirs.synchronize_outputs()
+
+def _run_theirs(session: Any, binding: Any, options: Any) -> None:
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding, options)
+    binding.synchronize_outputs()
 
 
 def _serving(session: Any) -> _Session | None:
