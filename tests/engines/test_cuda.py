@@ -122,7 +122,7 @@ def test_missing_cuda_libraries_are_named(cards):
     cards.env["LD_LIBRARY_PATH"] = str(DRIVER.parent)
     if "CUDA.0" in (devices := cards.devices()):
         pytest.skip("this machine has NVIDIA's real software")
-    assert re.search(r"libcu\S+: cannot open.*pip install 'infermux\[cuda\]'", devices["CUDA"]["reason"], re.S)
+    assert re.search(r"libcu\S+: cannot open.*pip install 'onnxruntime-gpu", devices["CUDA"]["reason"], re.S)
 
 
 def test_a_library_that_the_other_wheel_wrote_over_is_not_used_for_cuda(cards, tmp_path):
