@@ -2,7 +2,7 @@
 
 use crate::proto::Model;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
+use std::io::{self, Read, Seek};
 use std::path::Path;
 
 /// What an ONNX file says of itself. Its fields have the names that ONNX Runtime gives them.
@@ -22,7 +22,7 @@ pub struct Metadata {
 impl Metadata {
     /// Reads it from the ONNX file at this path.
     pub fn of_file(path: &Path) -> io::Result<Self> {
-        Self::read(BufReader::new(File::open(path)?))
+        Self::read(File::open(path)?)
     }
 
     /// Reads it from the bytes of an ONNX file, and skips the weights.
